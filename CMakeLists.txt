@@ -1,0 +1,18 @@
+cmake_minimum_required(VERSION 3.25)
+project(sandboxd VERSION 0.1.0 LANGUAGES CXX)
+
+option(SANDBOXD_TESTS "Build the unit tests" ON)
+option(SANDBOXD_SANITIZE "Build with ASan and UBSan" OFF)
+
+include(cmake/Targets.cmake)
+include(cmake/Dependencies.cmake)
+
+foreach(folder sys wire codec loop confine contract image audit init runner launcher supervisor clients/cpp cli)
+  add_subdirectory(src/${folder})
+endforeach()
+add_subdirectory(policies)
+
+if(SANDBOXD_TESTS)
+  enable_testing()
+  add_subdirectory(tests/unit)
+endif()

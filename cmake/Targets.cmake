@@ -1,0 +1,61 @@
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_CXX_FLAGS_RELEASE -O2)
+set(CMAKE_CXX_STANDARD 23) # for std::expected
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+# The build tree has the layout of an installed one, so that programs find their parts the same way in both.
+set(SANDBOXD_BIN ${PROJECT_BINARY_DIR}/bin)
+set(SANDBOXD_LIBEXEC ${PROJECT_BINARY_DIR}/libexec/sandboxd)
+set(SANDBOXD_SHARE ${PROJECT_BINARY_DIR}/share/sandboxd)
+
+add_compile_options(-U_FORTIFY_SOURCE $<$<CONFIG:Release>:-D_FORTIFY_SOURCE=2> -Wall -Wextra -Wconversion -Werror
+                    -Wno-missing-field-initializers -fstack-protector-strong -ffunction-sections -fdata-sections)
+# GCC 12 reports overlapping copies inside std::string's operator+ (GCC bug 105329).
+add_compile_options(-Wno-restrict)
+add_compile_definitions(_GLIBCXX_ASSERTIONS SANDBOXD_VERSION="${PROJECT_VERSION}")
+add_link_options(LINKER:-z,relro,-z,now,--gc-sections,--as-needed)
+include_directories(${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
+
+function(sandboxd_sanitize target)
+  if(SANDBOXD_SANITIZE)
+    target_compile_options(${target} PRIVATE -fsanitize=address,undefined -fno-sanitize-recover=all)
+    target_link_options(${target} PUBLIC -fsanitize=address,undefined)
+  endif()
+endfunction()
+
+# sandboxd_library(name [IN_CELL] SOURCES ... USES ...)
+# IN_CELL code is linked into the static init, which cannot carry the sanitizers' runtime.
+function(sandboxd_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "IN_CELL" "" "SOURCES;USES")
+  add_library(${name} STATIC ${arg_SOURCES})
+  target_link_libraries(${name} PUBLIC ${arg_USES})
+  if(NOT arg_IN_CELL)
+    sandboxd_sanitize(${name})
+  endif()
+endfunction()
+
+# sandboxd_program(name [IN_CELL] FOLDER dir SOURCES ... USES ...)
+function(sandboxd_program name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "IN_CELL" "FOLDER" "SOURCES;USES")
+  add_executable(${name} ${arg_SOURCES})
+  target_link_libraries(${name} PRIVATE ${arg_USES})
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${arg_FOLDER})
+  if(arg_IN_CELL)
+    target_link_options(${name} PRIVATE -static-pie)
+  else()
+    target_link_options(${name} PRIVATE -pie)
+    sandboxd_sanitize(${name})
+  endif()
+endfunction()
+
+# Copies files of the current source folder into the build tree, writable by their owner alone.
+function(sandboxd_copy destination)
+  foreach(file ${ARGN})
+    configure_file(${file} ${destination}/${file} COPYONLY NO_SOURCE_PERMISSIONS)
+  endforeach()
+endfunction()

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <stdexcept>
+#include <string>
+
+#include "sandboxd/socket_path.h"
+
+namespace sandboxd {
+
+// An error that the daemon answered with, or a failure to reach it, whose reason is "unavailable".
+class ClientError : public std::runtime_error {
+ public:
+  // From a JSON-RPC error object.
+  explicit ClientError(const nlohmann::ordered_json& error);
+  ClientError(const std::string& message, const std::string& reason);
+
+  // Such as "policy_denied".
+  [[nodiscard]] std::string reason() const;
+  // The whole error object.
+  [[nodiscard]] const nlohmann::ordered_json& json() const { return *error_; }
+
+ private:
+  std::shared_ptr<const nlohmann::ordered_json> error_;
+};
+
+// One connection to the daemon, for one thread at a time. Destroying it cancels its job.run calls.
+class Client {
+ public:
+  using Json = nlohmann::ordered_json;
+
+  explicit Client(const std::string& socket_path = default_socket_path());
+  // Takes over a connected socket.
+  explicit Client(int socket);
+  Client(Client&& other) noexcept;
+  Client& operator=(Client&& other) noexcept;
+  ~Client();
+
+  // Gives the result, or throws the error. What else arrives meanwhile is kept for receive().
+  Json call(const std::string& method, const Json& params = Json::object());
+
+  // Queues a request without waiting, and gives its id.
+  std::int64_t send(const std::string& method, const Json& params = Json::object());
+  // The next answer or notification, as a whole JSON-RPC message. Gives nothing if `wake_fd` becomes readable
+  // first.
+  std::optional<Json> receive(int wake_fd = -1);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace sandboxd

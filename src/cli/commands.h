@@ -1,0 +1,46 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cli/daemon.h"
+#include "cli/job_source.h"
+
+// Each gives the exit code. A refusal by the daemon is thrown as a ClientError.
+namespace sandboxd::cli {
+
+inline constexpr int kDidNotRun = 125;
+
+struct RunOptions {
+  JobSource job;
+  std::string artifact_folder;
+  bool json = false;
+};
+Result<int> run(const DaemonOptions& daemon, const RunOptions& options);
+Result<int> check_job(const DaemonOptions& daemon, const JobSource& job);
+
+struct BatchOptions {
+  std::string file, policy;
+  std::size_t in_flight = 32;
+};
+Result<int> batch(const DaemonOptions& daemon, const BatchOptions& options);
+
+Result<int> list_jobs(const DaemonOptions& daemon, bool all, bool json);
+Result<int> cancel_jobs(const DaemonOptions& daemon, const std::vector<std::string>& ids);
+
+struct TailOptions {
+  std::size_t count = 20;
+  bool follows = false, json = false;
+};
+Result<int> tail_audit(const DaemonOptions& daemon, const TailOptions& options);
+
+Result<int> doctor(DaemonOptions daemon, const std::string& policy);
+
+Result<int> build_images(const std::string& folder, const std::vector<std::string>& recipes);
+Result<int> list_images(const std::string& folder, bool json);
+Result<int> inspect_image(const std::string& folder, const std::string& image);
+Result<int> verify_images(const std::string& folder, const std::vector<std::string>& images);
+Result<int> remove_images(const std::string& folder, const std::vector<std::string>& images);
+
+}  // namespace sandboxd::cli

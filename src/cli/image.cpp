@@ -1,0 +1,104 @@
+#include "cli/commands.h"
+#include "cli/terminal.h"
+#include "codec/text.h"
+#include "image/build.h"
+#include "image/digest.h"
+#include "sys/files.h"
+
+namespace sandboxd::cli {
+namespace {
+
+Result<ImageReference> reference_to(const std::string& image) {
+  const auto reference = ImageReference::parse(image);
+  if (!reference) return fail(in_quotes(image) + " is neither an image's name nor a whole sha256: digest");
+  return *reference;
+}
+
+Result<Recipe> find_recipe(const std::string& name) {
+  if (!is_plain_name(name) || name.ends_with(".json")) return load_recipe(name);
+  std::vector<std::string> known;
+  for (const std::string& folder : {std::string("/etc/sandboxd/policies/images"),
+                                    TRY(install_prefix()) + "/share/sandboxd/policies/images"}) {
+    if (const std::string path = folder + "/" + name + ".json"; exists(path)) return load_recipe(path);
+    for (const std::string& file : list_folder(folder).value_or(std::vector<std::string>{})) {
+      if (file.ends_with(".json")) known.push_back(file.substr(0, file.rfind('.')));
+    }
+  }
+  return fail("there is no recipe " + in_quotes(name) + "; " +
+              suggestion(name, {known.begin(), known.end()}));
+}
+
+Result<> verify(const Image& image) {
+  const Measure measure = TRY(measure_image(image.root(), image.manifest));
+  const std::string name = image.manifest.name + "@" + image.manifest.digest;
+  if (measure.digest != image.manifest.digest) {
+    return fail(name + " has changed since it was built; run: sudo sbx image build " + image.manifest.name);
+  }
+  return print_line(name + " ok");
+}
+
+}  // namespace
+
+Result<int> build_images(const std::string& folder, const std::vector<std::string>& recipes) {
+  std::vector<Recipe> found;
+  for (const std::string& name : recipes) found.push_back(TRY(find_recipe(name)));
+  if (::geteuid() != 0) return fail("building an image needs root; run it with sudo");
+  for (const Recipe& recipe : found) {
+    const Manifest built = TRY(build_image(
+        recipe, ImageStore(folder), [&](const std::string& step) { complain(recipe.name + ": " + step); }));
+    TRY(print_line(built.name + "@" + built.digest));
+  }
+  return 0;
+}
+
+Result<int> list_images(const std::string& folder, bool json) {
+  std::vector<std::vector<std::string>> rows{{"NAME", "PYTHON", "SIZE", "BUILT", "DIGEST"}};
+  for (const Image& image : TRY(ImageStore(folder).list())) {
+    const Manifest& manifest = image.manifest;
+    Json entry = manifest.to_json();
+    entry.erase("packages");
+    entry["names"] = image.names;
+    if (json) TRY(print_line(to_text(entry)));
+    for (const std::string& name :
+         image.names.empty() ? std::vector{"(old " + manifest.name + ")"} : image.names) {
+      rows.push_back({name, manifest.python, std::to_string(manifest.size_bytes / kMiB) + " MiB",
+                      manifest.created.substr(0, manifest.created.find('T')), manifest.digest});
+    }
+  }
+  if (!json) TRY(print_table(rows));
+  return 0;
+}
+
+Result<int> inspect_image(const std::string& folder, const std::string& image) {
+  const Image found = TRY(ImageStore(folder).find(TRY(reference_to(image))));
+  Json json = found.manifest.to_json();
+  json["root"] = found.root();
+  TRY(print_line(to_text(json, 2)));
+  return 0;
+}
+
+Result<int> verify_images(const std::string& folder, const std::vector<std::string>& images) {
+  const ImageStore store(folder);
+  std::vector<Image> found;
+  if (images.empty()) found = TRY(store.list());
+  for (const std::string& image : images) found.push_back(TRY(store.find(TRY(reference_to(image)))));
+  int exit_code = 0;
+  for (const Image& image : found) {
+    const Result<> verified = verify(image);
+    if (verified) continue;
+    complain(verified.error().message);
+    exit_code = 1;
+  }
+  return exit_code;
+}
+
+Result<int> remove_images(const std::string& folder, const std::vector<std::string>& images) {
+  for (const std::string& image : images) {
+    const bool is_cleared = TRY(ImageStore(folder).remove(TRY(reference_to(image))));
+    TRY(print_line("removed " + image +
+                   (is_cleared ? "" : "; files that are still in use go with the next build or removal")));
+  }
+  return 0;
+}
+
+}  // namespace sandboxd::cli

@@ -1,0 +1,131 @@
+#include "cli/job_file.h"
+
+#include <filesystem>
+#include <set>
+
+#include "codec/crypto.h"
+#include "codec/text.h"
+#include "contract/field.h"
+#include "sys/files.h"
+
+namespace sandboxd::cli {
+namespace {
+
+constexpr const char* kTooLarge = "a job and its files must fit in 64 MiB; give large input as a dataset";
+
+class Loader {
+ public:
+  explicit Loader(std::string folder) : folder_(std::move(folder)) {}
+
+  Result<> load_content(Json& content, const std::string& pointer) {
+    if (!content.contains("path")) return {};
+    const std::string path = TRY(path_in(content, pointer, {"path"}));
+    content = to_content(TRY(during(pointer, read(path))));
+    return {};
+  }
+
+  Result<> load_files(Json& files) {
+    for (auto& [name, entry] : files.get_ref<Json::object_t&>()) {
+      if (!entry.contains("path")) {
+        files_.emplace_back(name, std::move(entry));
+        continue;
+      }
+      const std::string pointer = pointer_to("/files", name);
+      const std::string path = TRY(path_in(entry, pointer, {"path", "executable"}));
+      // The path that the user names is followed, though no link beneath it is.
+      TRY(during(pointer, add(name, path, 0)));
+      if (entry.contains("executable")) files_.back().second["executable"] = entry["executable"];
+    }
+    files = std::move(files_);
+    return {};
+  }
+
+ private:
+  Result<std::string> path_in(const Json& content, const std::string& pointer, const Names& fields) const {
+    const Field field(content, "a content with a path");
+    const Checked<> known = field.has_only(fields);
+    const Checked<std::string> path = known ? field["path"].text() : std::unexpected(known.error());
+    if (!path) return fail(pointer + path.error().message);
+    return (std::filesystem::path(folder_) / *path).string();
+  }
+
+  Result<std::string> read(const std::string& path) {
+    auto bytes = read_file(path, AT_FDCWD, room_);
+    if (!bytes && bytes.error().code == EFBIG) return fail(path + ": " + kTooLarge);
+    if (bytes) room_ -= bytes->size();
+    return bytes;
+  }
+
+  Result<> add(const std::string& name, const std::string& path, int stat_flags) {
+    struct stat status {};
+    TRY(check(::fstatat(AT_FDCWD, path.c_str(), &status, stat_flags), "open", path));
+    if (!is_utf8(name)) return fail(path + " has a name that is not UTF-8");
+    if (name.size() > room_) return fail(path + ": " + kTooLarge);
+    room_ -= name.size();
+    if (S_ISDIR(status.st_mode)) return add_folder(name, path);
+    if (S_ISLNK(status.st_mode)) {
+      const std::string target = TRY(read_link(path));
+      if (!is_utf8(target)) return fail(path + " links to a name that is not UTF-8");
+      files_.emplace_back(name, Json{{"symlink", target}});
+      return {};
+    }
+    if (!S_ISREG(status.st_mode) && stat_flags != 0) return fail(path + " is not a file, a folder or a link");
+    const std::string bytes = TRY(read(path));
+    Json file = is_utf8(bytes) ? Json{{"text", bytes}} : Json{{"base64", to_base64(bytes)}};
+    if ((status.st_mode & S_IXUSR) != 0) file["executable"] = true;
+    files_.emplace_back(name, std::move(file));
+    return {};
+  }
+
+  Result<> add_folder(const std::string& name, const std::string& path) {
+    const std::vector<std::string> children = TRY(list_folder(path));
+    const bool is_workspace =
+        name.find_first_not_of("./") == std::string::npos && !name.contains("..") && !name.starts_with('/');
+    if (children.empty() && !is_workspace) files_.emplace_back(name, Json{{"directory", true}});
+    for (const std::string& child : children) {
+      TRY(add(is_workspace ? child : (std::filesystem::path(name) / child).string(), path + "/" + child,
+              AT_SYMLINK_NOFOLLOW));
+    }
+    return {};
+  }
+
+  std::string folder_;
+  std::size_t room_ = kMaxMessageBytes;
+  Json::object_t files_;
+};
+
+Result<> check_no_path_twice(const Json& files) {
+  std::set<std::string_view> seen;
+  for (const auto& [name, entry] : files.get_ref<const Json::object_t&>()) {
+    if (!seen.insert(name).second)
+      return fail(pointer_to("/files", name) + " is given twice, once by a folder");
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<std::string> read_input(const std::string& path) {
+  auto bytes =
+      path == "-" ? read_all(STDIN_FILENO, kMaxMessageBytes) : read_file(path, AT_FDCWD, kMaxMessageBytes);
+  if (!bytes && bytes.error().code == EFBIG) return fail((path == "-" ? "stdin" : path) + ": " + kTooLarge);
+  return bytes;
+}
+
+std::string folder_of(const std::string& path) { return std::filesystem::path(path).parent_path(); }
+
+Result<Json> parse_job_file(std::string_view text, const std::string& folder) {
+  Json job = TRY(during("the job is not valid JSON", parse_json(text)));
+  if (!job.is_object()) return fail(R"x(a job must be a JSON object, such as {"code": "print(1)"})x");
+  Loader loader(folder);
+  for (const std::string name : {"code", "stdin"}) {
+    if (job.contains(name)) TRY(loader.load_content(job[name], "/" + name));
+  }
+  if (job.contains("files") && job["files"].is_object()) {
+    TRY(loader.load_files(job["files"]));
+    TRY(check_no_path_twice(job["files"]));
+  }
+  return job;
+}
+
+}  // namespace sandboxd::cli

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+
+#include "codec/json.h"
+
+namespace sandboxd::cli {
+
+// A file that a user names, or stdin for "-". Refused at once if it could not fit in a message.
+Result<std::string> read_input(const std::string& path);
+
+// Parses a job, and puts in place of each {"path": ...} what that file or folder holds. Paths start at
+// `folder`.
+Result<Json> parse_job_file(std::string_view text, const std::string& folder);
+// The folder that paths in the file `path` start at.
+std::string folder_of(const std::string& path);
+
+}  // namespace sandboxd::cli

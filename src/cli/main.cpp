@@ -1,0 +1,221 @@
+#include <CLI/CLI.hpp>
+#include <filesystem>
+
+#include "cli/commands.h"
+#include "cli/terminal.h"
+#include "image/store.h"
+
+namespace sandboxd::cli {
+namespace {
+
+constexpr int kUsageError = 2;
+
+// The grammar of sbx. Each subcommand sets what is to be done.
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", SANDBOXD_VERSION);
+    app_.require_subcommand(1);
+    app_.footer(
+        "Examples:\n  sbx run -c 'print(6 * 7)'\n  sudo sbx run --standalone job.json\n  sbx run --help");
+    add_run();
+    add_batch();
+    add_job_commands();
+    add_audit();
+    add_image();
+    CLI::App* command = add(app_, "doctor", "Check this host, and try a whole cell under each policy",
+                            {"sbx doctor", "sudo sbx doctor --standalone --policy data"},
+                            [this] { return doctor(daemon_, run_.job.policy); });
+    command->add_option("--policy", run_.job.policy, "Try only this policy")->type_name("NAME");
+    add_daemon_options(*command, true);
+  }
+
+  int execute(int argc, char** argv) {
+    const std::string_view first = argc > 1 ? argv[1] : "";
+    const int failure = first == "run" || first == "batch" ? kDidNotRun : 1;
+    // What follows "--" is the job's, whatever it looks like.
+    const int own_count = static_cast<int>(std::find(argv, argv + argc, std::string_view("--")) - argv);
+    const bool takes_arguments = first == "run" || first == "check";
+    try {
+      app_.parse(takes_arguments ? own_count : argc, argv);
+      if (takes_arguments && own_count < argc)
+        run_.job.words.insert(run_.job.words.end(), argv + own_count + 1, argv + argc);
+      const Result<int> done = action_();
+      if (!done) complain(done.error().message);
+      return done.value_or(failure);
+    } catch (const CLI::ParseError& error) {
+      if (app_.exit(error) == 0) return 0;
+      return std::max(failure, kUsageError);
+    } catch (const std::exception& error) {
+      complain(error.what());
+      return failure;
+    }
+  }
+
+ private:
+  CLI::App* add(CLI::App& parent, const char* name, const char* summary,
+                std::initializer_list<const char*> examples, std::function<Result<int>()> action) {
+    std::string footer = "Examples:";
+    for (const char* example : examples) footer.append("\n  ").append(example);
+    return parent.add_subcommand(name, summary)->footer(footer)->callback([this, action = std::move(action)] {
+      action_ = action;
+    });
+  }
+
+  void add_daemon_options(CLI::App& command, bool may_stand_alone) {
+    command.add_option("--socket", daemon_.socket, "The daemon's socket, also set by $SANDBOXD_SOCKET")
+        ->type_name("PATH")
+        ->capture_default_str();
+    if (!may_stand_alone) return;
+    constexpr const char* kGroup = "Without a daemon";
+    command
+        .add_flag("--standalone", daemon_.standalone, "Start a private daemon for this command (needs root)")
+        ->group(kGroup);
+    command.add_option("--image-dir", daemon_.image_folder, "Its images")->type_name("DIR")->group(kGroup);
+    command.add_option("--policy-dir", daemon_.policy_folder, "Its policies")
+        ->type_name("DIR")
+        ->group(kGroup);
+    command
+        .add_option("--state-dir", daemon_.state_folder,
+                    "Where it keeps its audit log, which is otherwise thrown away")
+        ->type_name("DIR")
+        ->group(kGroup);
+    command.add_option("--config", daemon_.config_file, "Its configuration")
+        ->type_name("FILE")
+        ->group(kGroup);
+  }
+
+  void add_job_options(CLI::App& command) {
+    JobSource& job = run_.job;
+    command
+        .add_option("FILE", job.words,
+                    "A job file, a Python script, or - for stdin; then the script's arguments")
+        ->type_name("");
+    command
+        .add_option_function<std::string>(
+            "-c", [&job](const std::string& code) { job.code = code; }, "Python source to run")
+        ->type_name("CODE");
+    command.add_option("--policy", job.policy, "The policy to run under")->type_name("NAME");
+    command.add_option("--limit", job.limits, "A limit, such as wall_s=60; may be repeated")
+        ->type_name("NAME=N")
+        ->allow_extra_args(false);
+    command.add_option("--stdin", job.input_file, "The job's stdin, or - to wait for all of ours")
+        ->type_name("FILE");
+    add_daemon_options(command, true);
+  }
+
+  void add_run() {
+    CLI::App* command =
+        add(app_, "run", "Run one job, stream its output, and exit as it did",
+            {"sbx run job.json", "sbx run script.py -- --size 3",
+             "echo 21 | sbx run -c 'print(2 * int(input()))'", "sbx run plot.py --policy data -o out",
+             "sudo sbx run --standalone --json -c 'print(1)'"},
+            [this] { return run(daemon_, run_); });
+    command->footer(
+        command->get_footer() +
+        "\n\nExit code: the job's own; 128 + N for signal N; 124 for a time limit; 137 for memory;\n"
+        "130 if cancelled; 125 if the job did not run.");
+    command->add_flag("--json", run_.json, "Print only the result");
+    command
+        ->add_option("-o,--output-dir", run_.artifact_folder,
+                     "Save the job's artifacts here; for a script, every file that it leaves")
+        ->type_name("DIR");
+    add_job_options(*command);
+    add_job_options(*add(app_, "check", "Show the contract that a job would get, without running it",
+                         {"sbx check job.json", "sbx check script.py --policy judge"},
+                         [this] { return check_job(daemon_, run_.job); }));
+  }
+
+  void add_batch() {
+    CLI::App* command =
+        add(app_, "batch", "Run a job for each line of a file, and print one result a line, in order",
+            {"sbx batch jobs.jsonl > results.jsonl", "make-jobs | sbx batch - -j 4 --policy judge"},
+            [this] { return batch(daemon_, batch_); });
+    command->footer(command->get_footer() +
+                    "\n\nA line that does not run gives {\"line\", \"error\"}, and the exit code 125.");
+    command->add_option("FILE", batch_.file, "JSON lines, or - for stdin")->type_name("")->required();
+    command->add_option("-j,--jobs", batch_.in_flight, "How many to hand to the daemon at a time")
+        ->check(CLI::Range(1, 100'000))
+        ->capture_default_str();
+    command->add_option("--policy", batch_.policy, "The policy for every job")->type_name("NAME");
+    add_daemon_options(*command, true);
+  }
+
+  void add_job_commands() {
+    CLI::App* ps = add(app_, "ps", "List queued and running jobs", {"sbx ps", "sbx ps --all --json"},
+                       [this] { return list_jobs(daemon_, all_, json_); });
+    ps->add_flag("-a,--all", all_, "Also finished jobs whose results are stored");
+    ps->add_flag("--json", json_, "One JSON object a line");
+    add_daemon_options(*ps, false);
+    CLI::App* cancel = add(app_, "cancel", "End queued or running jobs", {"sbx cancel job_065ab1c2d3e4f5..."},
+                           [this] { return cancel_jobs(daemon_, names_); });
+    cancel->add_option("ID", names_, "As sbx ps shows it")->type_name("")->required();
+    add_daemon_options(*cancel, false);
+  }
+
+  void add_audit() {
+    CLI::App* audit = app_.add_subcommand("audit", "Read the audit trail")
+                          ->require_subcommand(1)
+                          ->footer("Examples:\n  sbx audit tail -f");
+    CLI::App* tail = add(*audit, "tail", "Show the latest events that you may see",
+                         {"sbx audit tail -n 50", "sbx audit tail -f --json"},
+                         [this] { return tail_audit(daemon_, tail_); });
+    tail->add_option("-n,--lines", tail_.count, "How many")
+        ->check(CLI::Range(0, 1'000'000))
+        ->capture_default_str();
+    tail->add_flag("-f,--follow", tail_.follows, "Go on showing new ones");
+    tail->add_flag("--json", tail_.json, "The lines of the log itself");
+    add_daemon_options(*tail, false);
+  }
+
+  void add_image() {
+    CLI::App* image = app_.add_subcommand("image", "Build and look after images")->require_subcommand(1);
+    image->footer("Examples:\n  sudo sbx image build python\n  sbx image list");
+    const auto folder = [this] { return std::filesystem::absolute(image_folder_).string(); };
+    add(*image, "build", "Build images from recipes",
+        {"sudo sbx image build python data", "sudo sbx image build ./mine.json"},
+        [=, this] { return build_images(folder(), names_); })
+        ->add_option("RECIPE", names_, "A recipe's name or file")
+        ->type_name("")
+        ->required();
+    add(*image, "list", "List the built images", {"sbx image list"}, [=, this] {
+      return list_images(folder(), json_);
+    })->add_flag("--json", json_, "One JSON object a line");
+    add(*image, "inspect", "Show an image's manifest", {"sbx image inspect data"},
+        [=, this] { return inspect_image(folder(), names_.front()); })
+        ->add_option("IMAGE", names_, "A name or digest")
+        ->type_name("")
+        ->required()
+        ->expected(1);
+    add(*image, "verify", "Check images against their digests",
+        {"sbx image verify", "sbx image verify python"},
+        [=, this] { return verify_images(folder(), names_); })
+        ->add_option("IMAGE", names_, "Names or digests; by default, all")
+        ->type_name("");
+    add(*image, "rm", "Remove images", {"sudo sbx image rm data"},
+        [=, this] { return remove_images(folder(), names_); })
+        ->add_option("IMAGE", names_, "Names or digests")
+        ->type_name("")
+        ->required();
+    for (CLI::App* command : image->get_subcommands({})) {
+      command->add_option("--image-dir", image_folder_, "Where images are kept")
+          ->type_name("DIR")
+          ->capture_default_str();
+    }
+  }
+
+  CLI::App app_{"Runs untrusted Python through sandboxd.", "sbx"};
+  std::function<Result<int>()> action_;
+  DaemonOptions daemon_;
+  RunOptions run_;
+  BatchOptions batch_;
+  TailOptions tail_;
+  std::vector<std::string> names_;
+  std::string image_folder_ = kDefaultImageFolder;
+  bool all_ = false, json_ = false;
+};
+
+}  // namespace
+}  // namespace sandboxd::cli
+
+int main(int argc, char** argv) { return sandboxd::cli::CommandLine().execute(argc, argv); }

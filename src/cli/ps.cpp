@@ -1,0 +1,55 @@
+#include "cli/commands.h"
+#include "cli/terminal.h"
+
+namespace sandboxd::cli {
+namespace {
+
+std::vector<std::string> row_of(const Json& job) {
+  std::string labels;
+  for (const auto& [name, value] : job["labels"].items())
+    labels += (labels.empty() ? "" : " ") + name + "=" + value.get<std::string>();
+  const Json& caller = job["caller"];
+  return {job["id"],
+          job[job["status"].is_null() ? "state" : "status"],
+          job["policy"],
+          caller["user"].is_null() ? caller["uid"].dump() : caller["user"].get<std::string>(),
+          job["accepted"].get<std::string>().substr(0, sizeof "2000-01-01T00:00:00" - 1) + "Z",
+          labels};
+}
+
+}  // namespace
+
+Result<int> list_jobs(const DaemonOptions& daemon, bool all, bool json) {
+  const auto connection = TRY(Daemon::reach(daemon));
+  std::vector<std::vector<std::string>> rows{{"ID", "STATE", "POLICY", "CALLER", "ACCEPTED", "LABELS"}};
+  Json params = Json::object();
+  for (bool has_more = true; has_more;) {
+    const Json page = connection->client().call("job.list", params);
+    has_more = page["more"];
+    for (const Json& job : page["jobs"]) {
+      params["after"] = job["id"];
+      if (!all && job["state"] == "finished") continue;
+      if (json) TRY(print_line(to_text(job)));
+      rows.push_back(row_of(job));
+    }
+  }
+  if (!json) TRY(print_table(rows));
+  return 0;
+}
+
+Result<int> cancel_jobs(const DaemonOptions& daemon, const std::vector<std::string>& ids) {
+  const auto connection = TRY(Daemon::reach(daemon));
+  int exit_code = 0;
+  for (const std::string& id : ids) {
+    try {
+      TRY(print_line(id + " " +
+                     connection->client().call("job.cancel", {{"id", id}})["status"].get<std::string>()));
+    } catch (const ClientError& error) {
+      complain(error.what());
+      exit_code = 1;
+    }
+  }
+  return exit_code;
+}
+
+}  // namespace sandboxd::cli

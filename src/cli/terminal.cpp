@@ -1,0 +1,42 @@
+#include "cli/terminal.h"
+
+#include "codec/text.h"
+#include "sys/files.h"
+
+namespace sandboxd::cli {
+
+Result<> print(int fd, std::string_view bytes) {
+  if (::isatty(fd) == 0) return write_all(fd, bytes);
+  std::string text;
+  while (!bytes.empty()) {
+    const std::size_t kept = std::min(bytes.find_first_of("\n\r\t"), bytes.size());
+    text.append(printable(bytes.substr(0, kept))).append(bytes.substr(kept, 1));
+    bytes.remove_prefix(std::min(kept + 1, bytes.size()));
+  }
+  return write_all(fd, text);
+}
+
+Result<> print_line(std::string_view line) { return print(STDOUT_FILENO, std::string(line) + '\n'); }
+
+void complain(std::string_view message) {
+  std::ignore = write_all(STDERR_FILENO, "sbx: " + printable(message) + '\n');
+}
+
+Result<> print_table(const std::vector<std::vector<std::string>>& rows) {
+  std::vector<std::size_t> widths(rows.front().size());
+  for (const auto& row : rows) {
+    for (std::size_t column = 0; column < row.size(); ++column)
+      widths[column] = std::max(widths[column], printable(row[column]).size());
+  }
+  for (const auto& row : rows) {
+    std::string line;
+    for (std::size_t column = 0; column < row.size(); ++column) {
+      const std::string cell = printable(row[column]);
+      line.append(cell).append(widths[column] - cell.size() + 2, ' ');
+    }
+    TRY(print_line(line.substr(0, line.find_last_not_of(' ') + 1)));
+  }
+  return {};
+}
+
+}  // namespace sandboxd::cli

@@ -1,0 +1,1 @@
+sandboxd_library(client SOURCES client.cpp USES codec)

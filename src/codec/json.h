@@ -1,0 +1,28 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "codec/json_fwd.h"
+#include "sys/result.h"
+
+namespace sandboxd {
+
+inline constexpr std::size_t kMaxMessageBytes = std::size_t{64} << 20U;
+inline constexpr std::size_t kMaxJsonDepth = 64;
+inline constexpr std::size_t kMaxJsonValues = 1'000'000;
+
+// Refuses repeated keys. Fails with code E2BIG past the limits on depth and values.
+Result<Json> parse_json(std::string_view text);
+// On one line unless `indent` is given. Bytes that are not UTF-8 become U+FFFD.
+std::string to_text(const Json& value, int indent = -1);
+
+// The contract's *content*: a string, or {"base64": ...} for bytes that are not UTF-8.
+Json to_content(std::string_view bytes);
+std::optional<std::string> from_content(const Json& content);
+// An integer where the number is whole, so that 30 does not read 30.0.
+Json json_number(double number);
+
+}  // namespace sandboxd

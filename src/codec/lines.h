@@ -1,0 +1,32 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace sandboxd {
+
+// Cuts a stream into lines, holding no more than one line of the longest length. Passes over blank lines.
+class LineReader {
+ public:
+  struct Line {
+    std::string text;          // without its line break
+    std::size_t number = 0;    // from 1
+    bool is_too_long = false;  // then without text, and given as soon as that is known
+  };
+
+  explicit LineReader(std::size_t longest) : longest_(longest) {}
+
+  void add(std::string_view bytes) { buffer_.append(bytes); }
+  // The end of the stream ends its last line.
+  void finish() { buffer_ += '\n'; }
+  std::optional<Line> next();
+
+ private:
+  std::size_t longest_;
+  std::string buffer_;
+  std::size_t start_ = 0, searched_ = 0, lines_ = 0;
+  bool is_discarding_ = false;
+};
+
+}  // namespace sandboxd

@@ -1,0 +1,5 @@
+sandboxd_library(confine IN_CELL
+  SOURCES capabilities.cpp cgroup.cpp cgroup_meter.cpp cgroup_place.cpp inspect.cpp landlock.cpp loopback.cpp
+          mounts.cpp refusals.cpp seccomp.cpp
+  USES sys wire ${SECCOMP_LIBRARIES} ${CAP_LIBRARIES} ${NL_LIBRARIES})
+target_include_directories(confine SYSTEM PRIVATE ${NL_INCLUDE_DIRS})

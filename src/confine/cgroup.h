@@ -1,0 +1,51 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "confine/cgroup_place.h"
+#include "sys/fd.h"
+#include "wire/launcher.h"
+
+namespace sandboxd {
+
+// The daemon's folder beneath its own cgroup in each hierarchy, and the cells' cgroups in it.
+class CgroupTree {
+ public:
+  // v2 gives controllers to the children of a cgroup only if it has no processes. Ours has others than us.
+  static bool is_crowded(const CgroupPlaces& places);
+  // Also removes what dead daemons left.
+  static Result<std::unique_ptr<CgroupTree>> create(const CgroupPlaces& places);
+
+  CgroupTree() = default;
+  CgroupTree(const CgroupTree&) = delete;
+  CgroupTree& operator=(const CgroupTree&) = delete;
+  ~CgroupTree();
+
+  Result<> make(const std::string& cell, const wire::CgroupLimits& limits) const;
+  Result<> set_limits(const std::string& cell, const wire::CgroupLimits& limits) const;
+  // A single-threaded process joins by writing 0 to each.
+  Result<std::vector<Fd>> open_entrances(const std::string& cell) const;
+  // In the order of CgroupMeter::File.
+  Result<std::vector<Fd>> open_meter(const std::string& cell) const;
+  Result<> check_member(const std::string& cell, std::string_view membership) const;
+  // Fails with EBUSY while a process is left.
+  Result<> remove(const std::string& cell) const;
+
+ private:
+  struct Branch {
+    std::string path;
+    Fd folder;  // locked, which tells other daemons that it is in use
+    bool unified = false;
+  };
+  Result<std::size_t> branch_at(const CgroupPlace& place);
+  Result<> limit_memory(const std::string& cell, std::uint64_t bytes) const;
+  Result<> limit_cpu(const std::string& cell, std::uint64_t millicpus) const;
+
+  std::string name_;
+  std::vector<Branch> branches_;  // the first is v2's
+  std::size_t memory_ = 0, pids_ = 0, cpu_ = 0;
+};
+
+}  // namespace sandboxd

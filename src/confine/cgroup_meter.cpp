@@ -1,0 +1,33 @@
+#include "confine/cgroup_meter.h"
+
+#include "sys/files.h"
+
+namespace sandboxd {
+
+std::optional<std::uint64_t> CgroupMeter::number(File file, std::string_view key) const {
+  const std::string text = read_at(files_[file].get(), 0, kKiB).value_or("");
+  return leading_number(key.empty() ? text : line_value(text, key).value_or(""));
+}
+
+Result<> CgroupMeter::kill() const {
+  return during("kill a job's cgroup", write_all(files_[killer].get(), "1"));
+}
+
+bool CgroupMeter::is_empty() const { return number(process_count).value_or(0) == 0; }
+
+std::chrono::microseconds CgroupMeter::cpu_time() const {
+  return std::chrono::microseconds(number(cpu_usage, "usage_usec").value_or(0));
+}
+
+std::chrono::microseconds CgroupMeter::throttled_time() const {
+  if (const auto v2_us = number(cpu_throttling, "throttled_usec")) return std::chrono::microseconds(*v2_us);
+  return std::chrono::microseconds(number(cpu_throttling, "throttled_time").value_or(0) / 1000);
+}
+
+std::uint64_t CgroupMeter::peak_memory_bytes() const { return number(memory_peak).value_or(0); }
+
+bool CgroupMeter::was_killed_for_memory() const { return number(memory_events, "oom_kill").value_or(0) > 0; }
+
+bool CgroupMeter::was_refused_a_process() const { return number(process_events, "max").value_or(0) > 0; }
+
+}  // namespace sandboxd

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "sys/fd.h"
+
+namespace sandboxd {
+
+// Reads and kills one job's cgroup, on v2 and hybrid hosts alike, through files that the launcher opened.
+class CgroupMeter {
+ public:
+  enum File : std::uint8_t {
+    killer,
+    cpu_usage,
+    cpu_throttling,
+    memory_peak,
+    memory_events,
+    process_count,
+    process_events,
+    kFiles
+  };
+
+  explicit CgroupMeter(std::vector<Fd> files) : files_(std::move(files)) {}
+
+  Result<> kill() const;
+  [[nodiscard]] bool is_empty() const;
+  [[nodiscard]] std::chrono::microseconds cpu_time() const;
+  [[nodiscard]] std::chrono::microseconds throttled_time() const;
+  [[nodiscard]] std::uint64_t peak_memory_bytes() const;
+  [[nodiscard]] bool was_killed_for_memory() const;
+  [[nodiscard]] bool was_refused_a_process() const;
+
+ private:
+  // The number after `key`, or the file's only one.
+  [[nodiscard]] std::optional<std::uint64_t> number(File file, std::string_view key = {}) const;
+
+  std::vector<Fd> files_;
+};
+
+}  // namespace sandboxd

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <sys/mount.h>
+
+#include <cstdint>
+#include <string>
+
+#include "sys/fd.h"
+
+namespace sandboxd {
+
+inline constexpr std::uint64_t kReadOnlyMount = MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV;
+
+// Keeps what happens in this mount namespace from reaching the one that it was copied from.
+Result<> make_mounts_private();
+Result<> mount_new(const char* type, const std::string& target, unsigned long flags,
+                   const std::string& options);
+// Not recursive. The new mount has the flags of the source's.
+Result<> bind_mount(const std::string& source, const std::string& target);
+Result<> restrict_mount(const std::string& path, std::uint64_t attributes);
+
+// A detached, non-recursive copy of the mount at `source`, which no later mount on the host reaches.
+Result<Fd> copy_mount(int source, std::uint64_t attributes);
+// The same, read-only and noexec, where the files of `owner` belong to `reader`.
+Result<Fd> copy_mount_for(int source, uid_t owner, uid_t reader);
+Result<> attach_mount(const Fd& mount, const std::string& target);
+
+// Makes the working directory the root, and lets go of every other mount.
+Result<> pivot_here();
+// Makes the working directory the root by covering the old one, which is much quicker.
+Result<> cover_root();
+
+}  // namespace sandboxd

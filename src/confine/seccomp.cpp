@@ -1,0 +1,234 @@
+#include "confine/seccomp.h"
+
+#include <linux/filter.h>
+#include <linux/netlink.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sched.h>
+#include <seccomp.h>
+#include <sys/mman.h>
+#include <sys/personality.h>
+#include <sys/resource.h>
+#include <sys/shm.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+
+#include <algorithm>
+#include <cstring>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "confine/refusals.h"
+#include "sys/files.h"
+
+namespace sandboxd {
+namespace {
+
+// A name that an architecture lacks is left out there.
+constexpr std::string_view kFiles =
+    "access chdir chmod chown close close_range copy_file_range creat dup dup2 dup3 faccessat faccessat2 "
+    "fadvise64 fallocate fchdir fchmod fchmodat fchmodat2 fchown fchownat fcntl fdatasync fgetxattr "
+    "flistxattr "
+    "flock fremovexattr fsetxattr fstat fstatfs fsync ftruncate futimesat getcwd getdents getdents64 "
+    "getxattr "
+    "lchown lgetxattr link linkat listxattr llistxattr lremovexattr lseek lsetxattr lstat mkdir mkdirat "
+    "mknod "
+    "mknodat newfstatat open openat openat2 pipe pipe2 pread64 preadv preadv2 pwrite64 pwritev pwritev2 read "
+    "readahead readlink readlinkat readv removexattr rename renameat renameat2 rmdir sendfile setxattr "
+    "splice "
+    "stat statfs statx symlink symlinkat sync_file_range tee truncate umask unlink unlinkat utime utimensat "
+    "utimes write writev";
+constexpr std::string_view kMemory =
+    "brk madvise membarrier mincore mlock mlock2 mlockall mremap msync munlock munlockall munmap";
+constexpr std::string_view kWaiting =
+    "epoll_create epoll_create1 epoll_ctl epoll_pwait epoll_pwait2 epoll_wait eventfd eventfd2 futex "
+    "futex_waitv inotify_add_watch inotify_init inotify_init1 inotify_rm_watch pause poll ppoll pselect6 "
+    "restart_syscall select";
+constexpr std::string_view kTime =
+    "alarm clock_getres clock_gettime clock_nanosleep getitimer gettimeofday nanosleep setitimer time "
+    "timer_create timer_delete timer_getoverrun timer_gettime timer_settime timerfd_create timerfd_gettime "
+    "timerfd_settime times";
+constexpr std::string_view kSignals =
+    "kill pidfd_open pidfd_send_signal rt_sigaction rt_sigpending rt_sigprocmask rt_sigqueueinfo "
+    "rt_sigreturn "
+    "rt_sigsuspend rt_sigtimedwait rt_tgsigqueueinfo sigaltstack signalfd signalfd4 tgkill tkill";
+constexpr std::string_view kOwnProcess =
+    "arch_prctl capget capset execve execveat exit exit_group getcpu getegid geteuid getgid getgroups "
+    "getpgid "
+    "getpgrp getpid getppid getpriority getrandom getresgid getresuid getrlimit getrusage getsid gettid "
+    "getuid "
+    "ioprio_get landlock_add_rule landlock_create_ruleset landlock_restrict_self prctl rseq "
+    "sched_get_priority_max sched_get_priority_min sched_getaffinity sched_getattr sched_getparam "
+    "sched_getscheduler sched_rr_get_interval sched_setaffinity sched_setattr sched_setparam "
+    "sched_setscheduler "
+    "sched_yield set_robust_list set_tid_address setfsgid setfsuid setgid setgroups setpgid setpriority "
+    "setregid setresgid setresuid setreuid setsid setuid sysinfo uname wait4 waitid";
+constexpr std::string_view kOwnIpc =
+    "mq_getsetattr mq_notify mq_open mq_timedreceive mq_timedsend mq_unlink msgctl msgget msgrcv msgsnd "
+    "semctl "
+    "semget semop semtimedop shmctl shmdt shmget";
+// Also for socket pairs, which asyncio needs under every policy.
+constexpr std::string_view kOpenSockets =
+    "getpeername getsockname getsockopt recvfrom recvmmsg recvmsg sendmmsg sendmsg sendto shutdown";
+// Libraries try these and do without. clone3 hides its flags from a filter; libc then falls back on clone.
+constexpr std::string_view kAbsent =
+    "clone3 get_mempolicy mbind pkey_alloc pkey_free pkey_mprotect set_mempolicy map_shadow_stack cachestat";
+// Nothing in a cell is on a disk, and these would flush the host's.
+constexpr std::string_view kNeedless = "sync syncfs";
+
+// The kernel reads 32 bits of these arguments, so the upper half must not take part in a comparison.
+scmp_arg_cmp masked(unsigned argument, std::uint32_t mask, std::uint32_t value) {
+  return {argument, SCMP_CMP_MASKED_EQ, mask, value};
+}
+scmp_arg_cmp is(unsigned argument, std::uint32_t value) { return masked(argument, UINT32_MAX, value); }
+scmp_arg_cmp lacks(unsigned argument, std::uint32_t bits) { return masked(argument, bits, 0); }
+
+// Comparisons that together match what `range` does, except where the low `bits` are one of `refused`.
+// libseccomp has no masked "not equal".
+std::vector<scmp_arg_cmp> all_but(scmp_arg_cmp range, unsigned bits, std::span<const std::uint32_t> refused) {
+  const auto in_range = [&](std::uint32_t value) { return (value & range.datum_a) == range.datum_b; };
+  if (std::ranges::none_of(refused, in_range)) return {range};
+  if (bits == 0) return {};
+  const std::uint64_t bit = std::uint64_t{1} << (bits - 1);
+  range.datum_a |= bit;
+  std::vector<scmp_arg_cmp> parts = all_but(range, bits - 1, refused);
+  range.datum_b |= bit;
+  std::ranges::copy(all_but(range, bits - 1, refused), std::back_inserter(parts));
+  return parts;
+}
+
+class Filter {
+ public:
+  Filter() {
+    note(context_ ? 0 : -ENOMEM);
+    note(::seccomp_attr_set(context_.get(), SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS));
+    note(::seccomp_attr_set(context_.get(), SCMP_FLTATR_CTL_OPTIMIZE, 2));  // a binary tree
+  }
+
+  void answer(std::uint32_t action, std::string_view names, std::initializer_list<scmp_arg_cmp> when = {}) {
+    for (const std::string& name : split(names, ' ')) {
+      const int number = ::seccomp_syscall_resolve_name(name.c_str());
+      if (number < 0) continue;
+      note(::seccomp_rule_add_array(context_.get(), action, number, static_cast<unsigned>(when.size()),
+                                    when.begin()));
+    }
+  }
+
+  void allow(std::string_view names, std::initializer_list<scmp_arg_cmp> when = {}) {
+    answer(SCMP_ACT_ALLOW, names, when);
+  }
+
+  Result<std::string> program() {
+    const Fd file = TRY(memory_file("filter", ""));
+    note(::seccomp_export_bpf(context_.get(), file.get()));
+    if (error_ != 0) return fail("build the seccomp filter", error_);
+    return read_at(file.get(), 0, BPF_MAXINSNS * sizeof(sock_filter));
+  }
+
+ private:
+  void note(int status) {
+    if (error_ == 0) error_ = -status;
+  }
+
+  std::unique_ptr<void, void (*)(void*)> context_{::seccomp_init(SCMP_ACT_NOTIFY), ::seccomp_release};
+  int error_ = 0;
+};
+
+void allow_threads_and_processes(Filter& filter, bool subprocess) {
+  // CLONE_PARENT would give the template children that it did not make.
+  constexpr std::uint32_t kNever = CLONE_NEWNS | CLONE_NEWCGROUP | CLONE_NEWUTS | CLONE_NEWIPC |
+                                   CLONE_NEWUSER | CLONE_NEWPID | CLONE_NEWNET | CLONE_PARENT;
+  const std::uint32_t needed = subprocess ? 0 : CLONE_THREAD;
+  filter.allow("clone", {masked(0, kNever | needed, needed)});
+  filter.allow("unshare", {lacks(0, ~std::uint32_t{CLONE_FS | CLONE_FILES | CLONE_SYSVSEM})});
+  if (subprocess) filter.allow("fork vfork");
+}
+
+void allow_sockets(Filter& filter) {
+  constexpr std::uint32_t kTypeBits = 0xf;
+  filter.allow("accept accept4 bind connect listen");
+  filter.allow("socket", {is(0, AF_UNIX)});
+  filter.allow("socket", {is(0, AF_NETLINK), is(2, NETLINK_ROUTE)});
+  for (const std::uint32_t family : {AF_INET, AF_INET6}) {
+    for (const auto& [type, protocol] :
+         {std::pair{SOCK_STREAM, IPPROTO_TCP}, std::pair{SOCK_DGRAM, IPPROTO_UDP}}) {
+      filter.allow("socket", {is(0, family), masked(1, kTypeBits, type), is(2, 0)});
+      filter.allow("socket", {is(0, family), masked(1, kTypeBits, type), is(2, protocol)});
+    }
+  }
+}
+
+void allow_socket_options(Filter& filter) {
+  for (const int level : {SOL_SOCKET, SOL_IP, SOL_IPV6, int{IPPROTO_UDP}, SOL_NETLINK}) {
+    filter.allow("setsockopt", {is(1, static_cast<std::uint32_t>(level))});
+  }
+  constexpr std::array<std::uint32_t, 1> kRefused{TCP_ULP};
+  for (const scmp_arg_cmp& option : all_but(lacks(2, ~0x3fU), 6, kRefused)) {
+    filter.allow("setsockopt", {is(1, IPPROTO_TCP), option});
+  }
+}
+
+void allow_ioctls(Filter& filter) {
+  constexpr std::uint32_t kFamilyBits = 0xff00, kTerminals = 0x5400, kSockets = 0x8900;
+  filter.allow("ioctl", {masked(1, kFamilyBits, kSockets)});
+  for (const scmp_arg_cmp& request : all_but(masked(1, kFamilyBits, kTerminals), 8, kRefusedIoctls)) {
+    filter.allow("ioctl", {request});
+  }
+}
+
+// A piped core_pattern ignores a limit of 0, so the limit of 1 must stay. Programs that turn core dumps off
+// are told that they did.
+void allow_resource_limits(Filter& filter) {
+  constexpr std::array<std::uint32_t, 1> kRefused{RLIMIT_CORE};
+  for (const scmp_arg_cmp& resource : all_but(lacks(1, ~0xfU), 4, kRefused)) {
+    filter.allow("prlimit64", {resource});
+    filter.allow("setrlimit", {{0, resource.op, resource.datum_a, resource.datum_b}});
+  }
+  filter.allow("prlimit64", {is(1, RLIMIT_CORE), {2, SCMP_CMP_EQ, 0}});
+  filter.answer(SCMP_ACT_ERRNO(0), "prlimit64", {is(1, RLIMIT_CORE), {2, SCMP_CMP_NE, 0}});
+  filter.answer(SCMP_ACT_ERRNO(0), "setrlimit", {is(0, RLIMIT_CORE)});
+}
+
+// Without native code, only files can be mapped to run, never writably, and the writable mount is noexec.
+void allow_mappings(Filter& filter, bool native_code) {
+  filter.allow("personality", {is(0, UINT32_MAX)});  // only asks
+  if (native_code) {
+    filter.allow("memfd_create mmap mprotect shmat");
+    filter.allow("personality", {lacks(0, ~std::uint32_t{ADDR_NO_RANDOMIZE})});
+    return;
+  }
+  filter.allow("mmap mprotect", {lacks(2, PROT_EXEC)});
+  filter.allow("mmap", {masked(2, PROT_EXEC | PROT_WRITE, PROT_EXEC), lacks(3, MAP_ANONYMOUS)});
+  filter.allow("shmat", {lacks(2, SHM_EXEC)});
+}
+
+}  // namespace
+
+Result<std::string> compile_filter(SyscallGrants grants) {
+  Filter filter;
+  for (const auto group : {kFiles, kMemory, kWaiting, kTime, kSignals, kOwnProcess, kOwnIpc, kOpenSockets}) {
+    filter.allow(group);
+  }
+  filter.answer(SCMP_ACT_ERRNO(ENOSYS), kAbsent);
+  filter.answer(SCMP_ACT_ERRNO(0), kNeedless);
+  filter.allow("seccomp", {lacks(1, SECCOMP_FILTER_FLAG_NEW_LISTENER)});
+  filter.allow("socketpair", {is(0, AF_UNIX)});
+  if (grants.sockets) allow_sockets(filter);
+  allow_socket_options(filter);
+  allow_threads_and_processes(filter, grants.subprocess);
+  allow_ioctls(filter);
+  allow_resource_limits(filter);
+  allow_mappings(filter, grants.native_code);
+  return filter.program();
+}
+
+Result<> apply_filter(std::string_view program) {
+  std::vector<sock_filter> instructions(program.size() / sizeof(sock_filter));
+  std::memcpy(instructions.data(), program.data(), instructions.size() * sizeof(sock_filter));
+  const sock_fprog filter{static_cast<unsigned short>(instructions.size()), instructions.data()};
+  TRY(check(::syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &filter), "apply the seccomp filter"));
+  return {};
+}
+
+}  // namespace sandboxd

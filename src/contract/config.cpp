@@ -1,0 +1,24 @@
+#include "contract/config.h"
+
+#include "codec/json.h"
+
+namespace sandboxd {
+
+Checked<Config> parse_config(std::string_view text, Budget host) {
+  const auto json = parse_json(text);
+  if (!json) return refuse(Reason::invalid_request, "it is not valid JSON: " + json.error().message);
+  const Field root(*json, "the configuration");
+  TRY(root["version"].is_version_1());
+  TRY(root.has_only({"version", "admins", "budget", "store_mib", "drain_s"}));
+  Config config;
+  config.admins = TRY(CallerList::parse(root["admins"]));
+  const Field budget = root["budget"];
+  TRY(budget.has_only({"cpus", "memory_mib"}));
+  config.budget.cpus = TRY(budget["cpus"].number(0.01, 1e6, host.cpus));
+  config.budget.memory_mib = TRY(budget["memory_mib"].whole(16, 1e9, host.memory_mib));
+  config.store_mib = TRY(root["store_mib"].whole(0, 1e9, 8192));
+  config.drain_time = std::chrono::duration<double>(TRY(root["drain_s"].number(0, 1e6, 30)));
+  return config;
+}
+
+}  // namespace sandboxd

@@ -1,0 +1,193 @@
+#include "contract/field.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "codec/crypto.h"
+#include "codec/json.h"
+#include "codec/text.h"
+
+namespace sandboxd {
+namespace {
+
+constexpr std::size_t kLongestName = 64;
+constexpr std::size_t kLongestKeyShown = 1024;
+
+std::size_t edit_distance(std::string_view from, std::string_view to) {
+  std::vector<std::size_t> row(to.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : from) {
+    std::size_t diagonal = row[0]++;
+    for (std::size_t at = 1; at < row.size(); ++at) {
+      const std::size_t replaced =
+          diagonal + (std::tolower(static_cast<unsigned char>(letter)) == to[at - 1] ? 0 : 1);
+      diagonal = std::exchange(row[at], std::min({replaced, row[at] + 1, row[at - 1] + 1}));
+    }
+  }
+  return row.back();
+}
+
+std::string listed(const Names& names) {
+  std::string list;
+  for (const std::string_view name : names) list.append(list.empty() ? "" : ", ").append(name);
+  return list;
+}
+
+std::string described(const Json& value) {
+  if (value.is_number()) return number_text(value.get<double>());
+  if (value.is_string()) return "a string";
+  if (value.is_array()) return "a list";
+  return value.is_object() ? "an object" : value.dump();
+}
+
+}  // namespace
+
+std::string pointer_to(std::string_view parent, std::string_view key) {
+  return std::string(parent) +
+         (Json::json_pointer() / std::string(without_partial_end(key.substr(0, kLongestKeyShown))))
+             .to_string();
+}
+
+std::string suggestion(std::string_view name, const Names& known) {
+  if (known.empty()) return "there are none";
+  name = name.substr(0, kLongestName);
+  const auto distance = [&](std::string_view other) {
+    const bool extends = name.size() >= 3 && (other.starts_with(name) || name.starts_with(other));
+    return std::min(edit_distance(name, other), extends ? std::size_t{2} : SIZE_MAX);
+  };
+  const std::string_view nearest = std::ranges::min(known, {}, distance);
+  if (distance(nearest) <= std::max<std::size_t>(2, name.size() / 3))
+    return "did you mean " + in_quotes(nearest) + "?";
+  return "the choices are " + listed(known);
+}
+
+bool is_plain_name(std::string_view name) {
+  const auto is_alphanumeric = [](unsigned char letter) { return std::isalnum(letter) != 0; };
+  return !name.empty() && name.size() <= kLongestName && is_alphanumeric(name.front()) &&
+         std::ranges::all_of(name, [&](char letter) {
+           return is_alphanumeric(letter) || std::string_view("._-").contains(letter);
+         });
+}
+
+Field Field::child(const Json* value, std::string_view key) const {
+  return {value, document_, pointer_to(pointer_, key), std::string(key)};
+}
+
+Field Field::operator[](std::string_view key) const {
+  if (!*this || !value_->is_object()) return child(nullptr, key);
+  const auto found = value_->find(key);
+  return child(found == value_->end() ? nullptr : &*found, key);
+}
+
+Field::operator bool() const { return value_ != nullptr && !value_->is_null(); }
+
+std::unexpected<Refusal> Field::wrong(const std::string& cause, Reason reason) const {
+  return refuse(reason, (pointer_.empty() ? std::string(document_) : printable(pointer_)) + " " + cause,
+                pointer_);
+}
+
+std::unexpected<Refusal> Field::must_be(const std::string& wanted) const {
+  return wrong(value_ == nullptr ? "is missing; it must be " + wanted
+                                 : "must be " + wanted + ", not " + described(*value_));
+}
+
+Checked<> Field::has_only(const Names& known, const Names& reserved) const {
+  if (!*this && !pointer_.empty()) return {};
+  if (!*this || !value_->is_object()) return must_be("an object");
+  for (const auto& [key, value] : value_->get_ref<const Json::object_t&>()) {
+    if (std::ranges::count(known, key) > 0) continue;
+    if (std::ranges::count(reserved, key) == 0) {
+      return child(&value, key)
+          .wrong("is not a field of " + std::string(document_) + "; " + suggestion(key, known));
+    }
+    if (!value.is_null()) return child(&value, key).wrong("is not supported by this version of sandboxd");
+  }
+  return {};
+}
+
+Checked<std::vector<Field>> Field::members(std::size_t most) const {
+  std::vector<Field> members;
+  if (!*this) return members;
+  if (!value_->is_object()) return must_be("an object");
+  if (value_->size() > most)
+    return wrong("has more than " + std::to_string(most) + " entries", Reason::too_large);
+  for (const auto& [key, value] : value_->get_ref<const Json::object_t&>())
+    members.push_back(child(&value, key));
+  return members;
+}
+
+Checked<std::vector<Field>> Field::items(std::size_t most) const {
+  std::vector<Field> items;
+  if (!*this) return items;
+  if (!value_->is_array()) return must_be("a list");
+  if (value_->size() > most)
+    return wrong("has more than " + std::to_string(most) + " items", Reason::too_large);
+  for (const Json& item : *value_) items.push_back(child(&item, std::to_string(items.size())));
+  return items;
+}
+
+Checked<std::vector<std::string>> Field::texts(std::size_t most, std::size_t longest) const {
+  std::vector<std::string> texts;
+  for (const Field& item : TRY(items(most))) texts.push_back(TRY(item.text(longest)));
+  return texts;
+}
+
+Checked<std::string> Field::text(std::size_t longest) const {
+  if (!*this || !value_->is_string()) return must_be("a string");
+  const auto& text = value_->get_ref<const std::string&>();
+  if (text.size() > longest)
+    return wrong("is longer than " + std::to_string(longest) + " bytes", Reason::too_large);
+  if (text.contains('\0')) return wrong("must not hold a NUL character");
+  return text;
+}
+
+Checked<std::string> Field::one_of(const Names& choices, std::string_view fallback) const {
+  if (!*this) return std::string(fallback);
+  std::string choice = TRY(text());
+  if (std::ranges::count(choices, choice) == 0)
+    return wrong("cannot be " + in_quotes(choice) + "; " + suggestion(choice, choices));
+  return choice;
+}
+
+Checked<bool> Field::flag(bool fallback) const {
+  if (!*this) return fallback;
+  if (!value_->is_boolean()) return must_be("true or false");
+  return value_->get<bool>();
+}
+
+Checked<double> Field::number(double least, double most, std::optional<double> fallback) const {
+  if (!*this && fallback) return *fallback;
+  if (!*this || !value_->is_number()) return must_be("a number");
+  const auto number = value_->get<double>();
+  if (number < least) return must_be("at least " + number_text(least));
+  if (number > most) return must_be("at most " + number_text(most));
+  return number;
+}
+
+Checked<std::uint64_t> Field::whole(double least, double most, std::optional<double> fallback) const {
+  const double value = TRY(number(least, most, fallback));
+  if (value != std::floor(value)) return must_be("a whole number");
+  return static_cast<std::uint64_t>(value);
+}
+
+Checked<std::string> Field::content() const {
+  if (*this && value_->is_string()) return value_->get<std::string>();
+  if (const Field path = (*this)["path"]) {
+    return path.wrong(
+        "works only in a job file, which sbx reads; the daemon opens no path, so send the content itself");
+  }
+  if (!*this || !value_->is_object()) return must_be(R"(a string or {"base64": "..."})");
+  const Field encoded = (*this)["base64"];
+  auto bytes = from_base64(TRY(encoded.text()));
+  if (!bytes) return encoded.wrong("is not base64 (the standard alphabet, with padding)");
+  return std::move(*bytes);
+}
+
+Checked<> Field::is_version_1() const {
+  if (*this && *value_ != 1)
+    return wrong("is " + described(*value_) + ", but this version of sandboxd reads only version 1");
+  return {};
+}
+
+}  // namespace sandboxd

@@ -1,0 +1,154 @@
+#include "contract/job.h"
+
+#include "codec/crypto.h"
+#include "codec/json.h"
+#include "codec/text.h"
+#include "sys/files.h"
+
+namespace sandboxd {
+namespace {
+
+// Together within what exec takes.
+constexpr std::size_t kLongestExecString = (128 * kKiB) - 1;
+constexpr std::size_t kMaxExecBytes = 512 * kKiB;
+constexpr std::size_t kMaxArguments = 16'384;
+constexpr std::size_t kMaxVariables = 1024;
+
+constexpr std::size_t kMaxOutputs = 256;
+constexpr std::size_t kMaxDatasets = 16;
+constexpr std::size_t kLongestDataset = 512;
+constexpr std::size_t kMaxLabels = 32;
+constexpr std::size_t kLongestLabel = 256;
+
+std::unexpected<Refusal> too_much_for_exec(const Field& field) {
+  return field.wrong(
+      "holds more than " + std::to_string(kMaxExecBytes / kKiB) + " KiB; pass large input as stdin or files",
+      Reason::too_large);
+}
+
+Checked<std::vector<std::string>> parse_arguments(const Field& field) {
+  std::vector<std::string> arguments = TRY(field.texts(kMaxArguments, kLongestExecString));
+  std::size_t bytes = 0;
+  for (const std::string& argument : arguments) bytes += argument.size();
+  if (bytes > kMaxExecBytes) return too_much_for_exec(field);
+  return arguments;
+}
+
+Checked<std::string> parse_content(const Field& field) {
+  if (field.json().is_object()) TRY(field.has_only({"base64", "path"}));
+  return field.content();
+}
+
+Checked<> parse_code(const Field& root, Job& job) {
+  std::string code = TRY(parse_content(root["code"]));
+  job.code_sha256 = sha256(code);
+  if (!job.files.try_emplace("main.py", JobFile::Kind::plain, std::move(code)).second) {
+    return root["files"]["main.py"].wrong("cannot go together with code, which is saved as main.py");
+  }
+  job.arguments = TRY(parse_arguments(root["args"]));
+  return {};
+}
+
+Checked<> parse_command(const Field& root, Job& job) {
+  if (root["args"]) return root["args"].wrong("goes only with code; put a command's arguments in argv");
+  job.is_command = true;
+  job.arguments = TRY(parse_arguments(root["argv"]));
+  if (job.arguments.empty() || job.arguments.front().empty())
+    return root["argv"].wrong("must start with a program");
+  Sha256 hash;
+  for (const std::string& argument : job.arguments) hash.add(argument + '\0');
+  job.code_sha256 = hash.finish();
+  return {};
+}
+
+Checked<std::vector<std::string>> parse_outputs(const Field& field) {
+  std::vector<std::string> globs;
+  for (const Field& item : TRY(field.items(kMaxOutputs))) {
+    constexpr std::string_view kWorkspace = "/workspace/";
+    std::string glob = TRY(item.text());
+    if (glob.empty()) return item.wrong("must not be empty");
+    if (glob.starts_with(kWorkspace)) glob.erase(0, kWorkspace.size());
+    TRY(clean_path(item, glob, "/workspace"));
+    globs.push_back(std::move(glob));
+  }
+  return globs;
+}
+
+Checked<std::vector<std::string>> parse_datasets(const Field& field) {
+  std::vector<std::string> datasets;
+  for (const Field& item : TRY(field.items(kMaxDatasets))) {
+    std::string name = TRY(clean_path(item, TRY(item.text(kLongestDataset)), "/data"));
+    if (name.empty()) return item.wrong("names no dataset");
+    for (const std::string& other : datasets) {
+      if ((name + "/").starts_with(other + "/") || other.starts_with(name + "/"))
+        return item.wrong("overlaps " + in_quotes(other));
+    }
+    datasets.push_back(std::move(name));
+  }
+  return datasets;
+}
+
+Checked<std::map<std::string, std::string>> parse_labels(const Field& field) {
+  std::map<std::string, std::string> labels;
+  for (const Field& label : TRY(field.members(kMaxLabels))) {
+    if (label.key().size() > kLongestLabel) {
+      return label.wrong("has a name longer than " + std::to_string(kLongestLabel) + " bytes",
+                         Reason::too_large);
+    }
+    labels[label.key()] = TRY(label.text(kLongestLabel));
+  }
+  return labels;
+}
+
+}  // namespace
+
+Checked<Variables> parse_variables(const Field& field) {
+  Variables variables;
+  std::size_t bytes = 0;
+  for (const Field& variable : TRY(field.members(kMaxVariables))) {
+    const std::string& name = variable.key();
+    if (name.empty() || name.size() > kKiB || name.contains('=') || name.contains('\0')) {
+      return variable.wrong("is not a variable's name, which has 1 to 1024 bytes and no '=' or NUL");
+    }
+    variables[name] = TRY(variable.text(kLongestExecString - name.size() - 1));
+    bytes += name.size() + variables[name].size();
+  }
+  if (bytes > kMaxExecBytes) return too_much_for_exec(field);
+  return variables;
+}
+
+Checked<Job> parse_job(const Json& json) {
+  const Field root(json, "the job");
+  TRY(root.has_only(
+      {"code", "args", "argv", "stdin", "files", "outputs", "env", "policy", "limits", "datasets", "labels"},
+      {"packages", "network", "secrets", "classification", "deadline", "nonce"}));
+  if (root["code"] && root["argv"])
+    return root["argv"].wrong("cannot go together with code; give one of the two");
+  if (!root["code"] && !root["argv"])
+    return root["code"].wrong("is missing; a job needs either code or argv");
+
+  Job job;
+  job.files = TRY(parse_files(root["files"]));
+  TRY(root["code"] ? parse_code(root, job) : parse_command(root, job));
+  if (root["stdin"]) job.input = TRY(parse_content(root["stdin"]));
+  job.outputs = TRY(parse_outputs(root["outputs"]));
+  job.variables = TRY(parse_variables(root["env"]));
+  job.policy = root["policy"] ? TRY(root["policy"].text()) : "default";
+  job.limits = TRY(Limits::parse(root["limits"]));
+  job.datasets = TRY(parse_datasets(root["datasets"]));
+  job.labels = TRY(parse_labels(root["labels"]));
+  return job;
+}
+
+std::size_t Job::size_bytes() const {
+  constexpr std::size_t kOverhead = 128;  // of each entry
+  std::size_t bytes = input.size();
+  for (const auto& [path, file] : files) bytes += path.size() + file.content.size() + kOverhead;
+  for (const auto& [name, value] : variables) bytes += name.size() + value.size() + kOverhead;
+  for (const auto* list : {&arguments, &outputs}) {
+    for (const std::string& text : *list) bytes += text.size() + kOverhead;
+  }
+  return bytes;
+}
+
+}  // namespace sandboxd

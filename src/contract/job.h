@@ -1,0 +1,35 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "contract/job_files.h"
+#include "contract/limits.h"
+
+namespace sandboxd {
+
+using Variables = std::map<std::string, std::string>;
+
+// What a caller asks for. It is well formed, but nothing in it is granted yet.
+struct Job {
+  bool is_command = false;
+  std::vector<std::string> arguments;  // `argv`, or the `args` of code
+  JobFiles files;                      // code is here, as main.py
+  std::string input;
+  std::vector<std::string> outputs;
+  Variables variables;
+  std::string policy;
+  Limits limits;
+  std::vector<std::string> datasets;
+  std::map<std::string, std::string> labels;
+  std::string code_sha256;
+
+  // What it takes to hold the job while it waits.
+  [[nodiscard]] std::size_t size_bytes() const;
+};
+
+Checked<Job> parse_job(const Json& json);
+Checked<Variables> parse_variables(const Field& field);
+
+}  // namespace sandboxd

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <chrono>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "contract/output_buffer.h"
+#include "contract/plan.h"
+
+namespace sandboxd {
+
+enum class Status : std::uint8_t {
+  ok,
+  error,
+  signaled,
+  timeout,
+  cpu_limit,
+  memory_limit,
+  cancelled,
+  sandbox_error
+};
+std::string_view name_of(Status status);
+std::string signal_name(int signal);
+
+struct Artifact {
+  std::string path;
+  std::uint64_t size = 0;
+  std::string sha256;
+  std::optional<std::string> content;
+};
+
+struct Skipped {
+  std::string path, reason;
+};
+
+struct Usage {
+  std::chrono::nanoseconds queue{}, start{}, wall{}, cpu{};
+  std::uint64_t peak_memory_bytes = 0;
+};
+
+struct UncaughtException {
+  std::string type, message, traceback;
+};
+
+// All that is known about a job that has ended.
+struct Outcome {
+  Status status = Status::sandbox_error;
+  std::string cause;  // of a cancellation or a sandbox_error
+  std::optional<int> exit_code, signal, exec_errno;
+  bool started_fresh = false;
+  OutputBuffer output, errors;
+  std::optional<UncaughtException> exception;
+  std::set<Limit> limits_hit;
+  std::map<std::string, std::uint64_t> refused_calls;
+  std::vector<Artifact> artifacts;
+  std::vector<Skipped> skipped;
+  Usage usage;
+};
+
+// The contract's result, cut further if it would not fit in one message.
+std::string result_text(const std::string& id, const Plan& plan, const Outcome& outcome);
+// What the audit trail keeps of it: nothing that the job wrote.
+Json audit_facts(const Outcome& outcome);
+
+}  // namespace sandboxd

@@ -1,0 +1,150 @@
+#include "contract/plan.h"
+
+#include <fnmatch.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <ranges>
+
+#include "codec/json.h"
+#include "codec/text.h"
+#include "sys/files.h"
+#include "wire/realm.h"
+
+namespace sandboxd {
+namespace {
+
+// Read once: by the loader, libc, the interpreter, or a library that is commonly preloaded.
+constexpr std::array kStartUpVariables{"PYTHON*",  "LD_*",  "GLIBC_*",     "MALLOC_*", "LANG",
+                                       "LANGUAGE", "LC_*",  "LOCPATH",     "HOME",     "*_THREADS",
+                                       "OMP_*",    "MKL_*", "OPENBLAS_*",  "NPY_*",    "NUMPY_*",
+                                       "PANDAS_*", "MPL*",  "MATPLOTLIB*", "XDG_*",    "OPENSSL_*"};
+
+template <class Globs>
+bool matches_any(const Globs& globs, const std::string& name) {
+  return std::ranges::any_of(
+      globs, [&](const std::string& glob) { return ::fnmatch(glob.c_str(), name.c_str(), 0) == 0; });
+}
+
+template <class Map>
+Names keys_of(const Map& map) {
+  const auto keys = std::views::keys(map);
+  return {keys.begin(), keys.end()};
+}
+
+std::string named(const ActivePolicy& policy) { return "policy " + in_quotes(policy.listing.name); }
+
+Checked<std::shared_ptr<const ActivePolicy>> find_policy(const std::string& name, const Caller& caller,
+                                                         const Catalog& catalog) {
+  if (const auto problem = catalog.problems.find(name); problem != catalog.problems.end()) {
+    return refuse(Reason::unavailable, problem->second, "/policy");
+  }
+  const auto found = catalog.policies.find(name);
+  if (found == catalog.policies.end()) {
+    Names names = keys_of(catalog.policies);
+    std::ranges::copy(keys_of(catalog.problems), std::back_inserter(names));
+    return refuse(Reason::not_found, "there is no policy " + in_quotes(name) + "; " + suggestion(name, names),
+                  "/policy");
+  }
+  const std::optional<CallerList>& callers = found->second->rules.callers;
+  if (callers && !callers->has(caller)) {
+    return refuse(
+        Reason::unauthorized,
+        named(*found->second) + " does not list uid " + std::to_string(caller.uid) + " among its callers",
+        "/policy");
+  }
+  return found->second;
+}
+
+Checked<Limits> grant_limits(const Limits& asked, const ActivePolicy& policy, const Budget& budget) {
+  Limits granted = policy.rules.limits;
+  for (const Limit limit : kAllLimits) {
+    if (!asked[limit]) continue;
+    if (asked.of(limit) > policy.rules.ceilings.of(limit)) {
+      const std::string field = "/limits/" + name_of(limit);
+      return refuse(Reason::policy_denied,
+                    field + " is " + number_text(asked.of(limit)) + ", but " + named(policy) +
+                        " allows at most " + number_text(policy.rules.ceilings.of(limit)),
+                    field);
+    }
+    granted[limit] = asked[limit];
+  }
+  if (granted.whole(Limit::memory_mib) > budget.memory_mib) {
+    return refuse(Reason::unavailable,
+                  "/limits/memory_mib is " + number_text(granted.of(Limit::memory_mib)) +
+                      ", but this host has " + std::to_string(budget.memory_mib) + " MiB for all jobs",
+                  "/limits/memory_mib");
+  }
+  return granted;
+}
+
+// Gives whether the interpreter must start with them.
+Checked<bool> grant_variables(const Variables& asked, const ActivePolicy& policy) {
+  bool at_start = false;
+  for (const auto& [name, value] : asked) {
+    if (!matches_any(policy.rules.allowed_variables, name)) {
+      return refuse(Reason::policy_denied,
+                    named(policy) + " does not let a job set the variable " + in_quotes(name),
+                    pointer_to("/env", name));
+    }
+    const auto usual = policy.rules.variables.find(name);
+    const bool is_changed = usual == policy.rules.variables.end() || usual->second != value;
+    at_start = at_start || (is_changed && matches_any(kStartUpVariables, name));
+  }
+  return at_start;
+}
+
+Checked<> grant_datasets(const std::vector<std::string>& asked, const ActivePolicy& policy) {
+  for (std::size_t index = 0; index < asked.size(); ++index) {
+    const std::string name = asked[index].substr(0, asked[index].find('/'));
+    if (policy.rules.datasets.contains(name)) continue;
+    return refuse(Reason::policy_denied,
+                  named(policy) + " has no dataset " + in_quotes(name) + "; " +
+                      suggestion(name, keys_of(policy.rules.datasets)),
+                  "/datasets/" + std::to_string(index));
+  }
+  return {};
+}
+
+Checked<> check_files_fit(const JobFiles& files, std::uint64_t disk_mib) {
+  constexpr std::size_t kLongestInlineLink = 127;
+  const auto page = static_cast<std::uint64_t>(::getpagesize());
+  std::uint64_t bytes = 0;
+  for (const JobFile& file : std::views::values(files)) {
+    if (file.kind == JobFile::Kind::link && file.content.size() <= kLongestInlineLink) continue;
+    bytes += (file.content.size() + page - 1) / page * page;
+  }
+  const std::uint64_t needed_mib =
+      std::max((bytes + kMiB - 1) / kMiB, (files.size() + wire::kFilesPerMib - 1) / wire::kFilesPerMib);
+  if (needed_mib <= disk_mib) return {};
+  return refuse(Reason::too_large,
+                "/files need " + std::to_string(needed_mib) + " MiB of disk, but the job has " +
+                    std::to_string(disk_mib) + "; raise limits.disk_mib",
+                "/files");
+}
+
+}  // namespace
+
+Checked<Plan> resolve(Job job, const Caller& caller, const Catalog& catalog) {
+  Plan plan;
+  plan.policy = TRY(find_policy(job.policy, caller, catalog));
+  plan.limits = TRY(grant_limits(job.limits, *plan.policy, catalog.config.budget));
+  plan.needs_new_interpreter = TRY(grant_variables(job.variables, *plan.policy));
+  TRY(grant_datasets(job.datasets, *plan.policy));
+  TRY(check_files_fit(job.files, plan.limits.whole(Limit::disk_mib)));
+  plan.job = std::move(job);
+  return plan;
+}
+
+Json Plan::contract(bool fresh) const {
+  return {{"policy", policy->listing.name},
+          {"policy_sha256", policy->sha256},
+          {"image_digest", policy->listing.image_digest},
+          {"python", policy->listing.python},
+          {"code_sha256", job.code_sha256},
+          {"start", fresh ? "fresh" : "warm"},
+          {"limits", limits.to_json()},
+          {"datasets", job.datasets}};
+}
+
+}  // namespace sandboxd

@@ -1,0 +1,123 @@
+#include "contract/policy.h"
+
+#include <algorithm>
+
+#include "codec/json.h"
+#include "codec/text.h"
+
+namespace sandboxd {
+namespace {
+
+Variables usual_variables() {
+  return {{"PATH", "/usr/local/bin:/usr/bin:/bin"},
+          {"HOME", "/home/sandbox"},
+          {"USER", "sandbox"},
+          {"LANG", "C.UTF-8"},
+          // What a child interpreter has printed must survive a kill too.
+          {"PYTHONUNBUFFERED", "1"},
+          {"MPLBACKEND", "Agg"},
+          // These libraries would start a thread for each CPU of the host, and threads do not survive a fork.
+          {"OMP_NUM_THREADS", "1"},
+          {"OPENBLAS_NUM_THREADS", "1"},
+          {"MKL_NUM_THREADS", "1"},
+          {"NUMEXPR_NUM_THREADS", "1"}};
+}
+
+Checked<> parse_limits(const Field& root, Policy& policy) {
+  const Limits usual = Limits::defaults();
+  policy.limits = TRY(Limits::parse(root["limits"]));
+  policy.ceilings = TRY(Limits::parse(root["max_limits"]));
+  for (const Limit limit : kAllLimits) {
+    std::optional<double>& value = policy.limits[limit];
+    if (value && *value > policy.ceilings.of(limit)) {
+      return root["limits"][name_of(limit)].wrong("is above its ceiling in max_limits");
+    }
+    if (!value) value = policy.ceilings.of(limit) < usual.of(limit) ? policy.ceilings[limit] : usual[limit];
+    if (!policy.ceilings[limit]) policy.ceilings[limit] = value;
+  }
+  return {};
+}
+
+Checked<Policy::Allow> parse_allow(const Field& field) {
+  TRY(field.has_only({"subprocess", "sockets", "native_code", "programs"}));
+  Policy::Allow allow;
+  allow.subprocess = TRY(field["subprocess"].flag(true));
+  allow.sockets = TRY(field["sockets"].flag(true));
+  allow.native_code = TRY(field["native_code"].flag(true));
+  if (!field["programs"] && allow.subprocess) allow.programs = {"*"};
+  for (const Field& item : TRY(field["programs"].items())) {
+    allow.programs.push_back(TRY(item.text()));
+    const std::string& program = allow.programs.back();
+    if (program.empty() || program.starts_with('-') || (program.contains('*') && program != "*")) {
+      return item.wrong(R"(must be a program's name, its path in the image, or "*" alone)");
+    }
+  }
+  return allow;
+}
+
+Checked<> parse_environment(const Field& field, Policy& policy) {
+  TRY(field.has_only({"set", "allow"}));
+  policy.variables = TRY(parse_variables(field["set"]));
+  policy.variables.merge(usual_variables());
+  policy.allowed_variables = field["allow"] ? TRY(field["allow"].texts()) : std::vector<std::string>{"*"};
+  return {};
+}
+
+Checked<> parse_datasets(const Field& field, Policy& policy) {
+  for (const Field& dataset : TRY(field.members())) {
+    if (!is_plain_name(dataset.key())) return dataset.wrong(std::string("must have ") + kPlainName);
+    TRY(dataset.has_only({"path"}, {"classification"}));
+    const std::string path = TRY(dataset["path"].text());
+    if (!path.starts_with('/')) return dataset["path"].wrong("must be an absolute path");
+    policy.datasets[dataset.key()] = path;
+  }
+  return {};
+}
+
+}  // namespace
+
+std::optional<ImageReference> ImageReference::parse(std::string_view text) {
+  constexpr std::string_view kAlgorithm = "sha256:";
+  const auto is_digest = [&](std::string_view digest) {
+    return digest.starts_with(kAlgorithm) && digest.size() == kAlgorithm.size() + 64 &&
+           digest.find_first_not_of("0123456789abcdef", kAlgorithm.size()) == std::string_view::npos;
+  };
+  if (is_digest(text)) return ImageReference{"", std::string(text)};
+  const std::size_t at = text.find('@');
+  const ImageReference image{std::string(text.substr(0, at)),
+                             at == std::string_view::npos ? "" : std::string(text.substr(at + 1))};
+  if (!is_plain_name(image.name) || (text.contains('@') && !is_digest(image.digest))) return std::nullopt;
+  return image;
+}
+
+Checked<Policy> parse_policy(std::string_view text) {
+  const auto json = parse_json(text);
+  if (!json) return refuse(Reason::invalid_request, "it is not valid JSON: " + json.error().message);
+  const Field root(*json, "the policy");
+  TRY(root["version"].is_version_1());
+  TRY(root.has_only(
+      {"version", "owner", "image", "start", "preload", "callers", "limits", "max_limits", "allow", "env",
+       "datasets", "per_caller", "retain_s"},
+      {"packages", "network", "secrets", "max_classification", "require_signature", "approve", "session"}));
+  Policy policy;
+  if (root["owner"]) TRY(root["owner"].text());
+  const auto image = ImageReference::parse(TRY(root["image"].text()));
+  if (!image)
+    return root["image"].wrong(R"(must be an image's name, or "NAME@sha256:" and 64 hexadecimal digits)");
+  policy.image = *image;
+  policy.starts_fresh = TRY(root["start"].one_of({"warm", "fresh"}, "warm")) == "fresh";
+  policy.preload = TRY(root["preload"].texts());
+  if (root["callers"]) policy.callers = TRY(CallerList::parse(root["callers"]));
+  TRY(parse_limits(root, policy));
+  policy.allow = TRY(parse_allow(root["allow"]));
+  TRY(parse_environment(root["env"], policy));
+  TRY(parse_datasets(root["datasets"], policy));
+  const Field per_caller = root["per_caller"];
+  TRY(per_caller.has_only({"running", "queued"}, {"sessions"}));
+  policy.most_running = TRY(per_caller["running"].whole(1, 1e6, 16));
+  policy.most_queued = TRY(per_caller["queued"].whole(0, 1e6, 10'000));
+  policy.retention = std::chrono::duration<double>(TRY(root["retain_s"].number(0, 1e9, 3600)));
+  return policy;
+}
+
+}  // namespace sandboxd

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <chrono>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "contract/caller.h"
+#include "contract/job.h"
+
+namespace sandboxd {
+
+// "data", "data@sha256:..." or "sha256:...".
+struct ImageReference {
+  std::string name, digest;
+
+  static std::optional<ImageReference> parse(std::string_view text);
+};
+
+struct Policy {
+  struct Allow {
+    bool subprocess = true, sockets = true, native_code = true;
+    std::vector<std::string> programs;
+  };
+
+  ImageReference image;
+  bool starts_fresh = false;
+  std::vector<std::string> preload;
+  std::optional<CallerList> callers;  // without a list, whoever can reach the socket
+  Limits limits, ceilings;            // both complete
+  Allow allow;
+  Variables variables;                            // every job's environment: ours, then the policy's
+  std::vector<std::string> allowed_variables;     // globs
+  std::map<std::string, std::string> datasets;    // the host path of each
+  std::size_t most_running = 0, most_queued = 0;  // for each caller
+  std::chrono::duration<double> retention{};
+};
+
+Checked<Policy> parse_policy(std::string_view text);
+
+}  // namespace sandboxd

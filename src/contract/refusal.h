@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "sys/result.h"
+
+namespace sandboxd {
+
+enum class Reason : std::uint8_t {
+  invalid_request,
+  policy_denied,
+  unauthorized,
+  not_found,
+  too_large,
+  busy,
+  unavailable
+};
+
+// Why a request got an error in place of a result.
+struct Refusal {
+  Reason reason{};
+  std::string message;
+  std::string field;  // a JSON pointer, where one field is the cause
+};
+
+template <class T = void>
+using Checked = Result<T, Refusal>;
+
+std::unexpected<Refusal> refuse(Reason reason, std::string message, std::string field = {});
+std::string_view name_of(Reason reason);
+
+}  // namespace sandboxd

@@ -1,0 +1,72 @@
+#include "contract/verdict.h"
+
+#include <cstring>
+
+#include "codec/text.h"
+
+namespace sandboxd {
+namespace {
+
+std::string advice(const Plan& plan, Limit limit) {
+  const double ceiling = plan.policy->rules.ceilings.of(limit);
+  if (plan.limits.of(limit) >= ceiling)
+    return " (limits." + name_of(limit) + ", which the policy lets no job raise further)";
+  return " (raise limits." + name_of(limit) +
+         (plan.policy->rules.ceilings[limit] ? ", up to " + number_text(ceiling) : "") + ")";
+}
+
+std::string reached(const Plan& plan, Limit limit) {
+  // In the order of Limit: the words before and after the amount.
+  constexpr std::array<std::pair<const char*, const char*>, kAllLimits.size()> kWords{{
+      {"was stopped after ", " s"},
+      {"was stopped after ", " s of CPU time"},
+      {"was killed for needing more than ", " MiB of memory"},
+      {"was slowed to ", " CPUs"},
+      {"could not have more than ", " processes and threads"},
+      {"filled its ", " MiB of disk"},
+      {"had its output cut to ", " KiB"},
+      {"had files skipped past ", " MiB of artifacts"},
+  }};
+  const auto& [before, after] = kWords.at(std::to_underlying(limit));
+  return before + number_text(plan.limits.of(limit)) + after + advice(plan, limit);
+}
+
+std::string ending(const Plan& plan, const Outcome& outcome) {
+  const int signal = outcome.signal.value_or(0);
+  switch (outcome.status) {
+    case Status::ok: return "finished";
+    case Status::error:
+      if (outcome.exec_errno)
+        return "could not start " + in_quotes(plan.job.arguments.front()) + ": " +
+               errno_text(*outcome.exec_errno);
+      return "exited with code " + std::to_string(outcome.exit_code.value_or(0)) +
+             (outcome.exception ? " after an uncaught exception" : "");
+    case Status::signaled:
+      return "was ended by " + signal_name(signal) +
+             (::sigdescr_np(signal) != nullptr ? std::string(" (") + ::sigdescr_np(signal) + ")" : "");
+    case Status::timeout: return reached(plan, Limit::wall_s);
+    case Status::cpu_limit: return reached(plan, Limit::cpu_s);
+    case Status::memory_limit: return reached(plan, Limit::memory_mib);
+    case Status::cancelled: return "was cancelled " + outcome.cause;
+    case Status::sandbox_error:
+      return "was failed by the sandbox, through no fault of its own: " + printable(outcome.cause);
+  }
+  return {};
+}
+
+}  // namespace
+
+std::string verdict(const Plan& plan, const Outcome& outcome) {
+  std::string more;
+  for (const Limit limit :
+       {Limit::cpus, Limit::processes, Limit::disk_mib, Limit::output_kib, Limit::artifacts_mib}) {
+    if (outcome.limits_hit.contains(limit)) more += "; it " + reached(plan, limit);
+  }
+  std::string calls;
+  for (const auto& [name, count] : outcome.refused_calls) calls += (calls.empty() ? "" : ", ") + name;
+  if (!calls.empty()) more += "; it made system calls that the sandbox refuses (" + calls + ")";
+  if (outcome.status == Status::ok && more.empty()) return {};
+  return "The job " + ending(plan, outcome) + more + ".";
+}
+
+}  // namespace sandboxd

@@ -1,0 +1,73 @@
+#include "image/packages.h"
+
+#include "image/tool.h"
+#include "sys/files.h"
+
+namespace sandboxd {
+
+Result<std::vector<std::string>> download_debs(const std::vector<std::string>& names,
+                                               const std::string& scratch) {
+  // Lists of its own and an empty status: apt then fetches everything, and leaves the host's state alone.
+  const std::string lists = scratch + "/lists";
+  const std::string archives = scratch + "/archives";
+  TRY(make_folders(lists + "/partial"));
+  TRY(make_folders(archives + "/partial"));
+  TRY(write_file(scratch + "/status", ""));
+  // The host's hooks keep the host's own caches, and in containers delete what was downloaded.
+  TRY(write_file(scratch + "/apt.conf",
+                 "#clear APT::Update::Pre-Invoke;\n#clear APT::Update::Post-Invoke;\n"
+                 "#clear APT::Update::Post-Invoke-Success;\n"));
+  Command apt{"apt-get", "-q", "-c", scratch + "/apt.conf"};
+  for (const std::string& option :
+       Command{"Dir::State::Lists=" + lists, "Dir::State::status=" + scratch + "/status",
+               "Dir::State::extended_states=" + scratch + "/extended_states", "Dir::Cache=" + scratch,
+               "Dir::Cache::archives=" + archives, "Debug::NoLocking=1", "Acquire::Languages=none",
+               "Acquire::Retries=3", "APT::Sandbox::User=root"}) {
+    apt.insert(apt.end(), {"-o", option});
+  }
+  Command update = apt;
+  update.emplace_back("update");
+  TRY(run_tool(update));
+  apt.insert(apt.end(), {"install", "-qq", "--download-only", "--no-install-recommends"});
+  apt.insert(apt.end(), names.begin(), names.end());
+  TRY(run_tool(apt));
+
+  std::vector<std::string> debs;
+  for (const std::string& name : TRY(list_folder(archives))) {
+    if (name.ends_with(".deb")) debs.push_back(archives + "/" + name);
+  }
+  return debs;
+}
+
+Result<Package> unpack_deb(const std::string& deb, const std::string& root) {
+  // dpkg-deb --extract would replace the links /bin and /lib with folders.
+  TRY(run_tool({"bash", "-o", "pipefail", "-c",
+                R"(dpkg-deb --fsys-tarfile "$1" | tar -x -C "$2" --keep-directory-symlink --no-same-owner )"
+                "--exclude=./usr/share/man --exclude=./usr/share/info --exclude=./usr/share/locale",
+                "unpack", deb, root}));
+  const std::vector<std::string> facts =
+      split(TRY(ask_tool({"dpkg-deb", "--show", "--showformat=${Package} ${Version}", deb})), ' ');
+  if (facts.size() != 2) return fail(deb + " has no name or version");
+  return Package{"deb", facts[0], facts[1]};
+}
+
+Result<std::vector<Package>> install_wheels(const std::string& requirements, const std::string& python,
+                                            const std::string& root) {
+  const std::string target =
+      root + "/usr/local/lib/python" + python.substr(0, python.rfind('.')) + "/dist-packages";
+  TRY(run_tool({"python3", "-m", "pip", "install", "--disable-pip-version-check", "--no-input",
+                "--root-user-action=ignore", "--require-hashes", "--only-binary=:all:", "--no-compile",
+                "--no-warn-conflicts", "--python-version", python, "--target", target, "--requirement",
+                requirements}));
+  TRY(remove_tree(target + "/bin"));  // these name the host's interpreter
+
+  std::vector<Package> wheels;
+  for (const std::string& name : TRY(list_folder(target))) {
+    if (!name.ends_with(".dist-info")) continue;
+    const std::size_t dash = name.find('-');
+    wheels.push_back({"wheel", name.substr(0, dash), name.substr(dash + 1, name.rfind('.') - dash - 1)});
+  }
+  return wheels;
+}
+
+}  // namespace sandboxd

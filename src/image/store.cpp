@@ -1,0 +1,143 @@
+#include "image/store.h"
+
+#include <sys/file.h>
+
+#include <algorithm>
+#include <thread>
+
+#include "codec/crypto.h"
+#include "codec/json.h"
+#include "codec/text.h"
+#include "sys/files.h"
+
+namespace sandboxd {
+namespace {
+
+constexpr std::string_view kImagePrefix = "sha256-";
+constexpr const char* kLeftoverPrefix = ".unnamed-";
+
+std::string entry_of(std::string digest) {
+  std::ranges::replace(digest, ':', '-');
+  return digest;
+}
+
+Result<> rename_path(const std::string& from, const std::string& to) {
+  TRY(check(::rename(from.c_str(), to.c_str()), "rename", from));
+  return {};
+}
+
+}  // namespace
+
+Result<Image> ImageStore::load(const std::string& entry) const {
+  Image image{.folder = folder_ + "/" + entry};
+  const std::string path = image.folder + "/manifest.json";
+  image.manifest = TRY(during(path, Manifest::parse(TRY(read_file(path)))));
+  if (entry_of(image.manifest.digest) != entry) return fail(path + " names another digest than its folder");
+  for (const std::string& name : TRY(list_folder(folder_))) {
+    if (is_plain_name(name) && read_link(folder_ + "/" + name) == entry) image.names.push_back(name);
+  }
+  return image;
+}
+
+Result<Image> ImageStore::find(const ImageReference& reference) const {
+  const std::string entry = reference.digest.empty() ? read_link(folder_ + "/" + reference.name).value_or("")
+                                                     : entry_of(reference.digest);
+  if (!entry.empty() && exists(folder_ + "/" + entry)) return load(entry);
+  if (!reference.digest.empty()) {
+    return fail("image " + reference.digest + " is not in " + folder_ +
+                "; `sbx image list` shows the digests that are");
+  }
+  return fail("image " + in_quotes(reference.name) + " is not built; run: sudo sbx image build " +
+              reference.name + (folder_ == kDefaultImageFolder ? "" : " --image-dir " + in_quotes(folder_)));
+}
+
+Result<std::vector<Image>> ImageStore::list() const {
+  std::vector<Image> images;
+  if (!exists(folder_)) return images;
+  for (const std::string& entry : TRY(list_folder(folder_))) {
+    if (entry.starts_with(kImagePrefix) && !is_plain_name(entry)) images.push_back(TRY(load(entry)));
+  }
+  std::ranges::sort(
+      images, {}, [](const Image& image) { return std::pair(image.manifest.name, image.manifest.created); });
+  return images;
+}
+
+Result<Fd> ImageStore::hold(const std::string& image_folder) {
+  Fd folder = TRY(open_folder(image_folder));
+  TRY(check(::flock(folder.get(), LOCK_SH | LOCK_NB), "lock", image_folder));
+  return folder;
+}
+
+Result<ImageStore::Draft> ImageStore::start_draft() const {
+  TRY(make_folders(folder_));
+  clear_leftovers();
+  // Keeps another build from clearing the draft away before it is locked.
+  const Fd store = TRY(open_folder(folder_));
+  TRY(check(::flock(store.get(), LOCK_EX), "lock", folder_));
+  Draft draft{.folder = folder_ + "/" + kLeftoverPrefix + random_hex(8)};
+  TRY(make_folders(draft.folder, 0700));
+  draft.lock = TRY(hold(draft.folder));
+  return draft;
+}
+
+Result<> ImageStore::publish(const Draft& draft, const Manifest& manifest) const {
+  TRY(write_file(draft.folder + "/manifest.json", to_text(manifest.to_json(), 1) + "\n"));
+  TRY(check(::fchmod(draft.lock.get(), 0755), "chmod", draft.folder));
+  TRY(check(::syncfs(draft.lock.get()), "sync", draft.folder));
+  const std::string entry = entry_of(manifest.digest);
+  const std::string path = folder_ + "/" + entry;
+  // What is there under this digest may be damaged, so the new copy takes its place.
+  if (::renameat2(AT_FDCWD, draft.folder.c_str(), AT_FDCWD, path.c_str(),
+                  exists(path) ? RENAME_EXCHANGE : 0) != 0) {
+    return fail_errno("rename", draft.folder);
+  }
+  const std::string link = draft.folder + ".name";
+  TRY(check(::symlink(entry.c_str(), link.c_str()), "link", link));
+  return rename_path(link, folder_ + "/" + manifest.name);
+}
+
+Result<> ImageStore::discard(const std::string& path) const {
+  return rename_path(path, folder_ + "/" + kLeftoverPrefix + random_hex(8));
+}
+
+Result<bool> ImageStore::remove(const ImageReference& reference) const {
+  const std::string entry = reference.digest.empty() ? read_link(folder_ + "/" + reference.name).value_or("")
+                                                     : entry_of(reference.digest);
+  if (entry.empty() || !exists(folder_ + "/" + entry)) {
+    return fail("there is no image " +
+                in_quotes(reference.digest.empty() ? reference.name : reference.digest) + " in " + folder_);
+  }
+  // Without reading the manifest, so that a damaged image can go too.
+  bool is_still_named = false;
+  for (const std::string& name : TRY(list_folder(folder_))) {
+    if (read_link(folder_ + "/" + name) != entry) continue;
+    if (reference.digest.empty() && name != reference.name) {
+      is_still_named = true;
+    } else {
+      TRY(remove_tree(folder_ + "/" + name));
+    }
+  }
+  if (!is_still_named) TRY(discard(folder_ + "/" + entry));
+  // A daemon lets go of the image a moment after it sees it leave.
+  for (int tries = 0; tries < 20; ++tries) {
+    if (clear_leftovers()) return true;
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  }
+  return false;
+}
+
+bool ImageStore::clear_leftovers() const {
+  const auto store = open_folder(folder_);
+  if (!store || ::flock(store->get(), LOCK_EX) != 0) return false;
+  bool is_clear = true;
+  for (const std::string& entry : list_folder(folder_).value_or(std::vector<std::string>{})) {
+    if (!entry.starts_with(kLeftoverPrefix)) continue;
+    const std::string path = folder_ + "/" + entry;
+    const auto folder = open_folder(path);
+    const bool is_used = folder && ::flock(folder->get(), LOCK_EX | LOCK_NB) != 0;
+    is_clear = !is_used && remove_tree(path) && is_clear;
+  }
+  return is_clear;
+}
+
+}  // namespace sandboxd

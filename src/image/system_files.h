@@ -1,0 +1,18 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <string>
+
+#include "sys/result.h"
+
+// What package scripts and an installer would do on a real system.
+namespace sandboxd {
+
+Result<> make_skeleton(const std::string& root);
+Result<> write_system_files(const std::string& root);
+// Makes everything beneath `path` the owner's alone to write and everyone's to read, with no setuid or
+// special file.
+Result<> settle_permissions(const std::string& path, uid_t owner);
+
+}  // namespace sandboxd

@@ -1,0 +1,66 @@
+#include "image/tool.h"
+
+#include <sched.h>
+#include <sys/prctl.h>
+
+#include <csignal>
+
+#include "confine/capabilities.h"
+#include "confine/mounts.h"
+#include "sys/files.h"
+#include "sys/process.h"
+
+namespace sandboxd {
+namespace {
+
+// `start` returns only if it fails. In a pid namespace, whatever the tool leaves running ends with it.
+Result<> run(const std::string& name, std::uint64_t namespaces, int output,
+             const std::function<Result<>()>& start) {
+  const Fd nothing = TRY(open_at(AT_FDCWD, "/dev/null", O_RDONLY));
+  const Process child = TRY(start_process(namespaces | CLONE_NEWPID, [&] {
+    ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+    Result<> started = keep_only_fds({nothing.get(), output, STDERR_FILENO});
+    if (started) started = start();
+    if (!started) std::ignore = write_all(STDERR_FILENO, started.error().message + "\n");
+    return 127;
+  }));
+  const int code = TRY(wait_for(child));
+  if (code != 0) return fail(name + " failed with exit code " + std::to_string(code));
+  return {};
+}
+
+Result<> run_on_host(const Command& command, int output) {
+  return run(command.front(), 0, output, [&]() -> Result<> { return std::unexpected(execute(command)); });
+}
+
+Result<> start_in_image(const std::string& root, const Command& command, uid_t user) {
+  TRY(make_mounts_private());
+  TRY(bind_mount(root, root));
+  TRY(check(::chdir(root.c_str()), "enter", root));
+  TRY(pivot_here());
+  TRY(take_identity(user, user));
+  TRY(drop_capabilities());
+  ::prctl(PR_SET_PDEATHSIG, SIGKILL);  // a change of user clears it
+  const std::vector<std::string> environment{"PATH=/usr/bin", "HOME=/home/sandbox", "LANG=C.UTF-8",
+                                             "PYTHONHASHSEED=0"};
+  return std::unexpected(execute(command, &environment));
+}
+
+}  // namespace
+
+Result<> run_tool(const Command& command) { return run_on_host(command, STDERR_FILENO); }
+
+Result<std::string> ask_tool(const Command& command) {
+  const Fd answer = TRY(memory_file("answer", ""));
+  TRY(run_on_host(command, answer.get()));
+  return read_at(answer.get(), 0, kMiB);
+}
+
+Result<std::string> run_in_image(const std::string& root, const Command& command, uid_t user) {
+  const Fd answer = TRY(memory_file("answer", ""));
+  TRY(run(command.front(), CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC, answer.get(),
+          [&] { return start_in_image(root, command, user); }));
+  return read_at(answer.get(), 0, kMiB);
+}
+
+}  // namespace sandboxd

@@ -1,0 +1,97 @@
+#include "init/cell_init.h"
+
+#include <sys/fsuid.h>
+
+#include "confine/capabilities.h"
+#include "confine/loopback.h"
+#include "confine/seccomp.h"
+#include "init/collector.h"
+#include "sys/files.h"
+#include "sys/process.h"
+#include "wire/frames.h"
+#include "wire/report.h"
+
+namespace sandboxd {
+namespace {
+
+constexpr std::string_view kHostName = "sandbox";
+
+Result<RootShape> shape_of(const wire::CellOrder& order, Packet& attachments) {
+  RootShape shape{
+      .disk_mib = order.disk_mib, .cpu_count = order.cpu_count, .owner = wire::job_uid(order.slot)};
+  const std::vector<std::string> names = split(attachments.bytes, '\0');
+  std::size_t next = 1 + order.cgroup_files;
+  if (attachments.fds.size() != next + names.size()) return fail("a cell's order came without its fds");
+  for (const std::string& name : names) shape.datasets.emplace_back(name, std::move(attachments.fds[next++]));
+  attachments.fds.resize(1 + order.cgroup_files);
+  return shape;
+}
+
+// Init has a uid of its own, so that the job cannot signal or trace it, but opens files as the job would.
+Result<> give_up_authority(std::uint64_t slot, const Fd& landlock) {
+  TRY(take_identity(wire::init_uid(slot), wire::init_uid(slot)));
+  ::setfsgid(wire::job_uid(slot));
+  ::setfsuid(wire::job_uid(slot));
+  TRY(drop_capabilities());
+  return apply_landlock(landlock);
+}
+
+// Gives the supervisor's ends of the streams to the launcher, and the job's to the template.
+Result<Fd> connect_job(const CellRecipe& recipe, const wire::CellOrder& order, std::vector<Fd> fds,
+                       Fd landlock) {
+  Pipe input = TRY(make_pipe()), output = TRY(make_pipe()), errors = TRY(make_pipe());
+  SocketPair runner = TRY(make_socket_pair(SOCK_STREAM)), own = TRY(make_socket_pair(SOCK_STREAM));
+  Fd disk = TRY(open_at(AT_FDCWD, "/", O_PATH));
+  Fd pidfd = TRY(open_own_pidfd());
+  Fd pidfd_copy = TRY(duplicate(pidfd.get()));
+  TRY(send_packet(fds.front().get(),
+                  Packet::of(wire::Report{wire::Report::Kind::init_ready}, {},
+                             fd_list(std::move(pidfd_copy), std::move(input.write), std::move(output.read),
+                                     std::move(errors.read), std::move(runner.theirs), std::move(own.theirs),
+                                     std::move(disk)))));
+  std::vector<Fd> for_job =
+      fd_list(std::move(fds.front()), std::move(pidfd), std::move(landlock), std::move(input.read),
+              std::move(output.write), std::move(errors.write), std::move(runner.ours));
+  std::move(fds.begin() + 1, fds.end(), std::back_inserter(for_job));
+  TRY(send_packet(recipe.forks, Packet::of(wire::ForkOrder{order.cell, order.slot}, {}, std::move(for_job))));
+  return std::move(own.ours);
+}
+
+// Gives the socket to the supervisor.
+Result<Fd> set_up(const CellRecipe& recipe, const wire::CellOrder& order, Packet attachments) {
+  TRY(recipe.root.enter(TRY(shape_of(order, attachments))));
+  TRY(check(::sethostname(kHostName.data(), kHostName.size()), "sethostname"));
+  TRY(bring_up_loopback());
+  Fd landlock = TRY(make_landlock_ruleset(recipe.root.grants()));
+  TRY(give_up_authority(order.slot, landlock));
+  return connect_job(recipe, order, std::move(attachments.fds), std::move(landlock));
+}
+
+// Nothing that the job made is looked at before the filter is on. Most cells never get that far.
+Result<> serve_supervisor(int socket, std::string_view filter) {
+  std::vector<std::string> globs;
+  while (true) {
+    const auto header = wire::FrameHeader::from(TRY(read_exactly(socket, sizeof(wire::FrameHeader))));
+    std::string payload = TRY(read_exactly(socket, header.size));
+    if (header.kind == wire::Frame::glob) {
+      globs.push_back(std::move(payload));
+    } else {
+      TRY(apply_filter(filter));
+      TRY(collect_outputs(socket, "/workspace", globs, leading_number(payload).value_or(0)));
+    }
+  }
+}
+
+}  // namespace
+
+int run_cell_init(const CellRecipe& recipe, const wire::CellOrder& order, Packet attachments) {
+  auto reports = duplicate(attachments.fds.front().get());
+  if (!reports) return 1;
+  const auto supervisor = set_up(recipe, order, std::move(attachments));
+  if (!supervisor) return wire::report_failure(reports->get(), supervisor.error());
+  // Lets go of the realm's sockets. The cell ends when the supervisor closes this one.
+  if (!keep_only_fds({supervisor->get()})) return 1;
+  return serve_supervisor(0, recipe.filter) ? 0 : 1;
+}
+
+}  // namespace sandboxd

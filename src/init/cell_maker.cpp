@@ -1,0 +1,73 @@
+#include "init/cell_maker.h"
+
+#include <poll.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+
+#include "init/cell_init.h"
+#include "sys/files.h"
+#include "sys/process.h"
+#include "wire/report.h"
+
+namespace sandboxd {
+namespace {
+
+constexpr std::uint64_t kCellNamespaces =
+    CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS;
+constexpr std::uint64_t kTemplateDiskMib = 64;
+
+// The template sees the files that a job does, so that what it has imported is where a job expects it.
+Result<> become_template(const CellRoot& root, const std::vector<std::string>& command, const Fd& forks) {
+  TRY(root.enter({.disk_mib = kTemplateDiskMib, .cpu_count = 1, .has_own_processes = false}));
+  TRY(keep_only_fds({0, 1, 2, wire::kRealmFd, wire::kExitsFd, forks.get()}));
+  return std::unexpected(execute(command));
+}
+
+Result<> start_cell(const CellRecipe& recipe, Packet packet) {
+  const auto order = TRY(packet.take_header<wire::CellOrder>());
+  if (packet.fds.empty()) return {};  // the launcher sees the cell's socket close
+  const int reports = packet.fds.front().get();
+  const auto started =
+      start_process(kCellNamespaces, [&] { return run_cell_init(recipe, order, std::move(packet)); });
+  if (!started)
+    wire::report_failure(reports, fail("make the cell's namespaces", started.error().code).error());
+  return {};
+}
+
+Result<> serve(const std::vector<std::string>& arguments) {
+  const auto separator = std::ranges::find(arguments, "--");
+  if (separator == arguments.begin() || arguments.end() - separator < 2)
+    return fail("only sandboxd starts this program");
+  const std::vector<std::string> command(separator + 1, arguments.end());
+  const RootSwitches switches{.native_code = arguments.front() == "native",
+                              .programs = {arguments.begin() + 1, separator},
+                              .interpreter = command.front()};
+  SocketPair forks = TRY(make_socket_pair(SOCK_SEQPACKET));
+  const CellRecipe recipe{TRY(CellRoot::plan(switches)), TRY(read_file(wire::kFilterFile)), forks.ours.get()};
+
+  const Process interpreter = TRY(start_process(CLONE_NEWNS, [&] {
+    return wire::report_failure(wire::kRealmFd, become_template(recipe.root, command, forks.theirs).error());
+  }));
+  forks.theirs.reset();
+  Fd(wire::kExitsFd).reset();
+  // The kernel then reaps for us, and for each init, which inherits this.
+  if (std::signal(SIGCHLD, SIG_IGN) == SIG_ERR) return fail_errno("ignore SIGCHLD");
+
+  while (true) {
+    std::array<pollfd, 2> waiting{{{wire::kRealmFd, POLLIN}, {interpreter.pidfd.get(), POLLIN}}};
+    TRY(check(::poll(waiting.data(), waiting.size(), -1), "poll"));
+    if (waiting[1].revents != 0) return fail("the template ended");
+    TRY(start_cell(recipe, TRY(receive_packet(wire::kRealmFd))));
+  }
+}
+
+}  // namespace
+
+int run_cell_maker(const std::vector<std::string>& arguments) {
+  return wire::report_failure(wire::kRealmFd, serve(arguments).error());
+}
+
+}  // namespace sandboxd

@@ -1,0 +1,128 @@
+#include "launcher/cell.h"
+
+#include <algorithm>
+#include <csignal>
+
+#include "confine/inspect.h"
+#include "launcher/datasets.h"
+#include "sys/files.h"
+#include "wire/realm.h"
+
+namespace sandboxd {
+namespace {
+
+using NoticeKind = wire::Notice::Kind;
+
+// Even a supervisor that has been taken over gets no more than the policy's ceilings.
+Result<> check_ceilings(const Policy& policy, const wire::CgroupLimits& limits, std::uint64_t disk_mib) {
+  const auto is_within = [&](std::uint64_t value, Limit limit, std::uint64_t unit = 1) {
+    return value > 0 && value <= policy.ceilings.whole(limit) * unit;
+  };
+  if (is_within(limits.memory_mib, Limit::memory_mib) && is_within(limits.processes, Limit::processes) &&
+      is_within(limits.millicpus, Limit::cpus, 1000) && is_within(disk_mib, Limit::disk_mib)) {
+    return {};
+  }
+  return fail("the cell's limits are outside its policy's");
+}
+
+}  // namespace
+
+void LaunchedCell::make(const std::shared_ptr<Realm>& realm, const wire::Request& request,
+                        const std::string& datasets) {
+  realm_ = realm;
+  const Result<> ordered = realm ? order(*realm, request, datasets) : fail("the template ended");
+  if (!ordered) give_up(ordered.error(), lacks_dataset_ ? NoticeKind::no_dataset : NoticeKind::cell_failed);
+}
+
+Result<> LaunchedCell::order(Realm& realm, const wire::Request& request, const std::string& datasets) {
+  TRY(check_ceilings(realm.rules(), request.limits, request.disk_mib));
+  const std::uint64_t slot = slot_.emplace(TRY(realm.take_slot()));
+  TRY(cgroups_.make(name_, request.limits));
+  SocketPair reports = TRY(make_identifying_pair());
+  std::vector<Fd> fds = TRY(cgroups_.open_entrances(name_));
+  const wire::CellOrder order{request.cell, slot, request.disk_mib, (request.limits.millicpus + 999) / 1000,
+                              fds.size()};
+  fds.insert(fds.begin(), std::move(reports.theirs));
+  for (const std::string& name : split(datasets, '\0')) {
+    if (fds.size() == Packet::kMaxFds) return fail("a cell cannot have so many datasets");
+    auto mount = mount_dataset(realm.rules(), name, realm.first_uid() + wire::job_uid(slot));
+    lacks_dataset_ = !mount && mount.error().code == ENOENT;
+    fds.push_back(TRY(std::move(mount)));
+  }
+  realm.order_cell(Packet::of(order, datasets, std::move(fds)));
+  reports_.emplace(
+      loop_, std::move(reports.ours),
+      [this](Packet packet) {
+        if (const auto heard = hear(std::move(packet)); !heard) give_up(heard.error());
+      },
+      [this] { give_up({"a process of the cell ended while it was being made"}); });
+  return {};
+}
+
+Result<> LaunchedCell::hear(Packet packet) {
+  using Kind = wire::Report::Kind;
+  const auto report = TRY(packet.take_header<wire::Report>());
+  if (report.kind == Kind::failed) return fail(failure_text(packet, report.error));
+  if (report.kind == Kind::job_ready && init_.pidfd && packet.fds.size() == 1)
+    return check_and_hand_over(std::move(packet));
+  if (report.kind != Kind::init_ready || init_.pidfd || packet.fds.size() != wire::kInitReadyFds) {
+    return fail("a cell's report came out of turn, or without its fds");
+  }
+  init_ = {packet.sender, std::move(packet.fds.front())};
+  std::move(packet.fds.begin() + 1, packet.fds.end(), std::back_inserter(streams_));
+  return {};
+}
+
+Result<> LaunchedCell::check_and_hand_over(Packet job_ready) {
+  const auto realm = realm_.lock();
+  if (!realm || is_dying_) return fail("the cell is no longer wanted");
+  const ExpectedJob expected{realm->first_uid() + wire::job_uid(slot_.value_or(0)), init_.pid,
+                             realm->maker_pid()};
+  const std::string membership =
+      TRY(during("check the cell from outside", inspect_job(job_ready.sender, expected)));
+  TRY(cgroups_.check_member(name_, membership));
+  streams_.push_back(std::move(job_ready.fds.front()));
+  for (Fd& file : TRY(cgroups_.open_meter(name_))) streams_.push_back(std::move(file));
+  reports_.reset();
+  notify_(NoticeKind::cell_ready, {}, std::exchange(streams_, {}));
+  return {};
+}
+
+void LaunchedCell::set_limits(const wire::CgroupLimits& limits) {
+  if (is_dying_ || reports_) return;
+  const auto realm = realm_.lock();
+  Result<> set = realm ? check_ceilings(realm->rules(), limits, 1) : fail("the template ended");
+  if (set) set = cgroups_.set_limits(name_, limits);
+  if (!set) return give_up(set.error());
+  notify_(NoticeKind::limits_set, {}, {});
+}
+
+void LaunchedCell::destroy() {
+  // A cell that is being made goes on to its next report, so that init is known and can be ended.
+  if (!std::exchange(is_dying_, true) && !reports_) end_processes();
+}
+
+void LaunchedCell::give_up(const Error& error, NoticeKind kind) {
+  if (!std::exchange(is_dying_, true)) notify_(kind, error.message, {});
+  reports_.reset();
+  streams_.clear();
+  end_processes();
+}
+
+// With init goes every process of its pid namespace, and it is the last to end.
+void LaunchedCell::end_processes() {
+  if (!init_.pidfd) return retry_.after({}, [this] { remove_cgroup(); });
+  signal_process(init_.pidfd, SIGKILL);
+  init_exit_ = Watch(loop_, std::move(init_.pidfd));
+  init_exit_.when_readable([this] { remove_cgroup(); });
+}
+
+void LaunchedCell::remove_cgroup() {
+  const auto removed = cgroups_.remove(name_);
+  if (!removed && removed.error().code == EBUSY)
+    return retry_.after(std::chrono::milliseconds(5), [this] { remove_cgroup(); });
+  if (const auto realm = realm_.lock(); realm && slot_) realm->free_slot(*slot_);
+  std::exchange(notify_, nullptr)(NoticeKind::cell_gone, {}, {});
+}
+
+}  // namespace sandboxd

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "confine/cgroup.h"
+#include "launcher/realm.h"
+
+namespace sandboxd {
+
+// The launcher's side of one cell, from its cgroup to the removal of that. Always ends with cell_gone.
+class LaunchedCell {
+ public:
+  LaunchedCell(EventLoop& loop, const CgroupTree& cgroups, std::uint64_t id, Notify notify)
+      : loop_(loop),
+        cgroups_(cgroups),
+        name_("cell-" + std::to_string(id)),
+        notify_(std::move(notify)),
+        retry_(loop) {}
+
+  // `realm` is null if the supervisor named one that is gone.
+  void make(const std::shared_ptr<Realm>& realm, const wire::Request& request, const std::string& datasets);
+  void set_limits(const wire::CgroupLimits& limits);
+  void destroy();
+
+ private:
+  Result<> order(Realm& realm, const wire::Request& request, const std::string& datasets);
+  Result<> hear(Packet packet);
+  Result<> check_and_hand_over(Packet job_ready);
+  void give_up(const Error& error, wire::Notice::Kind kind = wire::Notice::Kind::cell_failed);
+  void end_processes();
+  void remove_cgroup();
+
+  EventLoop& loop_;
+  const CgroupTree& cgroups_;
+  std::string name_;
+  Notify notify_;
+  std::weak_ptr<Realm> realm_;
+  std::optional<std::uint64_t> slot_;
+  std::optional<Channel> reports_;  // while the cell is being made
+  std::vector<Fd> streams_;
+  Process init_;
+  Watch init_exit_;
+  Timer retry_;
+  bool is_dying_ = false, lacks_dataset_ = false;
+};
+
+}  // namespace sandboxd

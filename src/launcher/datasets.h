@@ -1,0 +1,16 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <string>
+
+#include "contract/policy.h"
+#include "sys/fd.h"
+
+namespace sandboxd {
+
+// A detached mount of "name" or "name/part", which `reader` may read as its owner does.
+// Fails with ENOENT only where the dataset lacks the part.
+Result<Fd> mount_dataset(const Policy& policy, const std::string& name, uid_t reader);
+
+}  // namespace sandboxd

@@ -1,0 +1,126 @@
+#include "launcher/launcher.h"
+
+#include <sys/inotify.h>
+#include <systemd/sd-daemon.h>
+
+#include <csignal>
+
+#include "loop/log.h"
+#include "sys/files.h"
+
+namespace sandboxd {
+
+using NoticeKind = wire::Notice::Kind;
+
+Launcher::Launcher(EventLoop& loop, const Options& options, Configuration& configuration,
+                   const CgroupTree& cgroups, Fd supervisor, Fd signals)
+    : loop_(loop),
+      options_(options),
+      configuration_(configuration),
+      cgroups_(cgroups),
+      supervisor_(
+          loop, std::move(supervisor), [this](Packet packet) { log::if_failed(serve(std::move(packet))); },
+          [this] { loop_.stop(); }),
+      signals_(loop, std::move(signals)),
+      images_settled_(loop) {
+  Fd changes(::inotify_init1(IN_CLOEXEC));
+  if (changes &&
+      ::inotify_add_watch(changes.get(), options.image_folder.c_str(), IN_MOVED_TO | IN_DELETE) >= 0) {
+    image_changes_ = Watch(loop, std::move(changes));
+    image_changes_.when_readable([this] { watch_images(); });
+  } else {
+    log::warning("cannot watch " + options.image_folder + "; send SIGHUP after building an image");
+  }
+  send_catalog();
+  take_signals();
+}
+
+Result<> Launcher::serve(Packet packet) {
+  using Kind = wire::Request::Kind;
+  const auto request = TRY(packet.take_header<wire::Request>());
+  const auto realm = realms_.find(request.realm);
+  const auto cell = cells_.find(request.cell);
+  switch (request.kind) {
+    case Kind::serving:
+      ::sd_notify(0, "READY=1");
+      log::info("serving on " + options_.socket);
+      return {};
+    case Kind::open_realm:
+      if (realm == realms_.end()) open_realm(request);
+      return {};
+    case Kind::close_realm:
+      if (realm != realms_.end()) realm->second->kill("the template was retired");
+      return {};
+    case Kind::make_cell:
+      if (cell == cells_.end()) make_cell(request, packet.bytes);
+      return {};
+    case Kind::set_limits:
+      if (cell != cells_.end()) cell->second->set_limits(request.limits);
+      return {};
+    case Kind::destroy_cell:
+      if (cell != cells_.end()) cell->second->destroy();
+      return {};
+  }
+  return fail("the supervisor sent an unknown request");
+}
+
+void Launcher::open_realm(const wire::Request& request) {
+  const std::uint64_t id = request.realm;
+  const auto revision = configuration_.find(request.revision);
+  if (!revision)
+    return tell({NoticeKind::realm_gone, id},
+                "the policy has been replaced too often since the job was accepted");
+  auto realm = std::make_shared<Realm>(
+      loop_, revision, [this, id](NoticeKind kind, std::string_view text, std::vector<Fd> fds) {
+        tell({kind, id}, text, std::move(fds));
+        if (kind == NoticeKind::realm_gone) realms_.erase(id);
+      });
+  if (const auto started = realm->start(options_); !started)
+    return tell({NoticeKind::realm_gone, id}, started.error().message);
+  realms_[id] = std::move(realm);
+}
+
+void Launcher::make_cell(const wire::Request& request, const std::string& datasets) {
+  const std::uint64_t id = request.cell;
+  const auto realm = realms_.find(request.realm);
+  cells_[id] = std::make_unique<LaunchedCell>(
+      loop_, cgroups_, id, [this, id](NoticeKind kind, std::string_view text, std::vector<Fd> fds) {
+        tell({kind, id}, text, std::move(fds));
+        if (kind == NoticeKind::cell_gone) cells_.erase(id);
+      });
+  cells_[id]->make(realm == realms_.end() ? nullptr : realm->second, request, datasets);
+}
+
+void Launcher::tell(wire::Notice notice, std::string_view text, std::vector<Fd> fds) {
+  supervisor_.send(Packet::of(notice, text, std::move(fds)));
+}
+
+void Launcher::take_signals() {
+  while (const int signal = take_signal(signals_.fd())) {
+    if (signal != SIGHUP || options_.is_private()) {
+      ::sd_notify(0, "STOPPING=1");
+      tell({NoticeKind::drain});
+    } else if (const auto read = configuration_.read_files(); !read) {
+      log::error("not reloaded: " + read.error().message);
+    } else {
+      log::info("reloaded");
+      send_catalog();
+    }
+  }
+  signals_.when_readable([this] { take_signals(); });
+}
+
+void Launcher::watch_images() {
+  std::string events;
+  read_available(image_changes_.fd(), events, 64 * kKiB);
+  images_settled_.after(std::chrono::milliseconds(2), [this] { send_catalog(); });
+  image_changes_.when_readable([this] { watch_images(); });
+}
+
+void Launcher::send_catalog() {
+  auto catalog = memory_file("catalog", configuration_.list());
+  log::if_failed(catalog);
+  if (catalog) tell({NoticeKind::catalog}, {}, fd_list(std::move(*catalog)));
+}
+
+}  // namespace sandboxd

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "launcher/cell.h"
+
+namespace sandboxd {
+
+// The root process. It does what wire::Request lists for the supervisor, and nothing else.
+class Launcher {
+ public:
+  Launcher(EventLoop& loop, const Options& options, Configuration& configuration, const CgroupTree& cgroups,
+           Fd supervisor, Fd signals);
+
+ private:
+  Result<> serve(Packet packet);
+  void open_realm(const wire::Request& request);
+  void make_cell(const wire::Request& request, const std::string& datasets);
+  void tell(wire::Notice notice, std::string_view text = {}, std::vector<Fd> fds = {});
+  void take_signals();
+  void watch_images();
+  void send_catalog();
+
+  EventLoop& loop_;
+  const Options& options_;
+  Configuration& configuration_;
+  const CgroupTree& cgroups_;
+  Channel supervisor_;
+  Watch signals_, image_changes_;
+  Timer images_settled_;
+  std::map<std::uint64_t, std::shared_ptr<Realm>> realms_;
+  std::map<std::uint64_t, std::unique_ptr<LaunchedCell>> cells_;
+};
+
+}  // namespace sandboxd

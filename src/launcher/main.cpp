@@ -1,0 +1,133 @@
+#include <sys/resource.h>
+#include <systemd/sd-daemon.h>
+
+#include <CLI/CLI.hpp>
+#include <csignal>
+#include <filesystem>
+
+#include "codec/crypto.h"
+#include "launcher/api_socket.h"
+#include "launcher/launcher.h"
+#include "launcher/scope.h"
+#include "launcher/supervisor_process.h"
+#include "loop/log.h"
+#include "sandboxd/socket_path.h"
+#include "sys/files.h"
+
+namespace sandboxd {
+namespace {
+
+// Removes what it is given when the daemon ends.
+struct Leftovers {
+  Leftovers() = default;
+  Leftovers(const Leftovers&) = delete;
+  Leftovers& operator=(const Leftovers&) = delete;
+  ~Leftovers() {
+    for (const std::string& path : paths) log::if_failed(remove_tree(path));
+  }
+  std::vector<std::string> paths;
+};
+
+Result<> fill_in(Options& options, Leftovers& leftovers) {
+  options.prefix = TRY(install_prefix());
+  if (options.policy_folder.empty()) {
+    constexpr const char* kOperators = "/etc/sandboxd/policies";
+    options.policy_folder = exists(kOperators) ? kOperators : options.prefix + "/share/sandboxd/policies";
+  }
+  if (options.state_folder.empty() && options.is_private()) {
+    options.state_folder = "/var/tmp/sandboxd-" + random_hex(8);
+    TRY(check(::mkdir(options.state_folder.c_str(), 0700), "make", options.state_folder));
+    leftovers.paths.push_back(options.state_folder);
+  }
+  if (options.state_folder.empty()) options.state_folder = "/var/lib/sandboxd";
+  options.image_folder = std::filesystem::absolute(options.image_folder);
+  std::ignore = make_folders(options.image_folder);  // so that it can be watched
+  return {};
+}
+
+Result<Fd> open_api(const Options& options, Leftovers& leftovers) {
+  if (options.is_private()) return Fd(options.private_fd);
+  if (::sd_listen_fds(1) == 1) return Fd(SD_LISTEN_FDS_START);
+  Fd socket = TRY(listen_at(options.socket));
+  leftovers.paths.push_back(options.socket);
+  return socket;
+}
+
+Result<> allow_many_files() {
+  rlimit files{};
+  TRY(check(::getrlimit(RLIMIT_NOFILE, &files), "getrlimit"));
+  files.rlim_cur = files.rlim_max;
+  TRY(check(::setrlimit(RLIMIT_NOFILE, &files), "setrlimit"));
+  return {};
+}
+
+Result<CgroupPlaces> find_own_cgroups() {
+  if (CgroupTree::is_crowded(TRY(own_cgroup_places()))) TRY(move_to_delegated_scope());
+  return own_cgroup_places();
+}
+
+Result<> run_daemon(Options options) {
+  if (::geteuid() != 0) return fail("sandboxd must start as root, to make cgroups and mounts");
+  ::umask(022);
+  reset_signals();
+  std::ignore = std::signal(SIGPIPE, SIG_IGN);
+  Fd signals = TRY(open_signal_fd({SIGHUP, SIGINT, SIGTERM}));
+  TRY(allow_many_files());
+  Leftovers leftovers;
+  TRY(fill_in(options, leftovers));
+
+  const CgroupPlaces places = TRY(find_own_cgroups());
+  const Capacity host = host_capacity(places);
+  // The rest of the memory is for the host, the templates and the daemon.
+  Configuration configuration(options, {host.cpus, host.memory_mib * 4 / 5});
+  TRY(configuration.read_files());
+  const Fd state = TRY(open_state_folder(options.state_folder));
+  const auto cgroups = TRY(CgroupTree::create(places));
+  SocketPair link = TRY(make_socket_pair(SOCK_SEQPACKET));
+  Fd api = TRY(open_api(options, leftovers));
+  const Process supervisor = TRY(start_supervisor(options, std::move(link.theirs), std::move(api), state));
+
+  EventLoop loop;
+  Launcher launcher(loop, options, configuration, *cgroups, std::move(link.ours), std::move(signals));
+  loop.run();
+  const int code = TRY(wait_for(supervisor));
+  if (code != 0) return fail("the supervisor ended with code " + std::to_string(code));
+  return {};
+}
+
+int run(int argc, char** argv) {
+  Options options{.config_file = kDefaultConfigFile,
+                  .socket = default_socket_path(),
+                  .image_folder = kDefaultImageFolder};
+  CLI::App app(
+      "Runs untrusted Python, each job in a never-used sandbox. SIGHUP reloads; SIGTERM drains and exits.",
+      "sandboxd");
+  app.set_version_flag("--version", SANDBOXD_VERSION);
+  app.add_option("--config", options.config_file, "The daemon's configuration")
+      ->type_name("FILE")
+      ->capture_default_str();
+  app.add_option("--socket", options.socket, "Where to serve the API")
+      ->type_name("PATH")
+      ->capture_default_str();
+  app.add_option("--state-dir", options.state_folder,
+                 "For the audit log and stored results [/var/lib/sandboxd]")
+      ->type_name("DIR");
+  app.add_option("--image-dir", options.image_folder, "Built images")
+      ->type_name("DIR")
+      ->capture_default_str();
+  app.add_option("--policy-dir", options.policy_folder,
+                 "Policies [/etc/sandboxd/policies, or else the shipped ones]")
+      ->type_name("DIR");
+  app.add_option("--private-fd", options.private_fd)->group("");  // for sbx --standalone
+  CLI11_PARSE(app, argc, argv);
+
+  log::start("sandboxd", options.is_private());
+  const Result<> ended = run_daemon(options);
+  if (!ended) log::error(ended.error().message);
+  return ended ? 0 : 1;
+}
+
+}  // namespace
+}  // namespace sandboxd
+
+int main(int argc, char** argv) { return sandboxd::run(argc, argv); }

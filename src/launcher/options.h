@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+
+namespace sandboxd {
+
+inline constexpr const char* kDefaultConfigFile = "/etc/sandboxd/sandboxd.json";
+
+struct Options {
+  std::string config_file, socket, state_folder, image_folder, policy_folder;
+  std::string prefix;   // of bin/, libexec/ and share/
+  int private_fd = -1;  // the one connection of a private daemon
+
+  [[nodiscard]] bool is_private() const { return private_fd >= 0; }
+  [[nodiscard]] std::string part(const std::string& name) const {
+    return prefix + "/libexec/sandboxd/" + name;
+  }
+};
+
+}  // namespace sandboxd

@@ -1,0 +1,168 @@
+#include "launcher/realm.h"
+
+#include <sched.h>
+#include <sys/resource.h>
+
+#include <csignal>
+
+#include "codec/text.h"
+#include "confine/capabilities.h"
+#include "confine/inspect.h"
+#include "confine/mounts.h"
+#include "confine/seccomp.h"
+#include "launcher/realm_root.h"
+#include "sys/files.h"
+#include "wire/report.h"
+
+namespace sandboxd {
+namespace {
+
+constexpr auto kLongestStart = std::chrono::minutes(5);
+
+// Prepared beforehand, so that the child only walks through it.
+struct MakerPlan {
+  Fd program, image_mount;
+  RuntimeFiles runtime;
+  std::vector<std::string> arguments, environment;
+  uid_t first_uid = 0;
+};
+
+Result<MakerPlan> plan_maker(const Revision& revision, const Options& options) {
+  const Policy& rules = revision.rules;
+  MakerPlan plan;
+  plan.program = TRY(open_at(AT_FDCWD, options.part("init"), O_PATH));
+  plan.image_mount = TRY(copy_mount(TRY(open_folder(revision.image.root())).get(), kReadOnlyMount));
+  plan.runtime = TRY(read_runtime_files(options.part("runner")));
+  plan.runtime["filter.bpf"] =
+      TRY(compile_filter({rules.allow.subprocess, rules.allow.sockets, rules.allow.native_code}));
+  plan.arguments = {"sandboxd-init", rules.allow.native_code ? "native" : "no-native"};
+  plan.arguments.insert(plan.arguments.end(), rules.allow.programs.begin(), rules.allow.programs.end());
+  plan.arguments.insert(plan.arguments.end(), {"--", revision.image.manifest.interpreter,
+                                               std::string(wire::kRuntimeFolder) + "/boot.py",
+                                               rules.starts_fresh ? "fresh" : "warm"});
+  plan.arguments.insert(plan.arguments.end(), rules.preload.begin(), rules.preload.end());
+  for (const auto& [name, value] : rules.variables) plan.environment.push_back(name + "=" + value);
+  return plan;
+}
+
+// From root on the host to root of a user namespace that holds only the realm's uids.
+Result<> leave_host(const MakerPlan& plan, int launcher) {
+  reset_signals();
+  TRY(check(::setsid(), "setsid"));
+  TRY(enter_realm_root(plan.image_mount, plan.runtime));
+  // A piped core_pattern ignores a limit of 0, but not one of 1.
+  const rlimit no_core{1, 1};
+  TRY(check(::setrlimit(RLIMIT_CORE, &no_core), "turn core dumps off"));
+  // Quotas such as inotify's are charged to whoever makes the namespace, which must not be root.
+  TRY(take_identity(plan.first_uid, plan.first_uid));
+  TRY(check(::unshare(CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS),
+            "make the realm's namespaces"));
+  TRY(send_packet(launcher, Packet::of(wire::Report{wire::Report::Kind::needs_uids})));
+  TRY(receive_packet(launcher));
+  return {};
+}
+
+}  // namespace
+
+std::string failure_text(const Packet& packet, int error) {
+  return printable(packet.bytes) + (error != 0 ? ": " + errno_text(error) : "");
+}
+
+Realm::Realm(EventLoop& loop, std::shared_ptr<const Revision> revision, Notify notify)
+    : loop_(loop), revision_(std::move(revision)), notify_(std::move(notify)), start_deadline_(loop) {
+  for (std::uint64_t slot = 0; slot < wire::kCellSlots; ++slot) free_slots_.push_back(slot);
+}
+
+Realm::~Realm() {
+  if (!maker_.pidfd) return;
+  signal_process(maker_.pidfd, SIGKILL);
+  std::ignore = wait_for(maker_);
+}
+
+Result<> Realm::start(const Options& options) {
+  image_lock_ = TRY(ImageStore::hold(revision_->image.folder));
+  uids_ = TRY(UidRange::take());
+  MakerPlan plan = TRY(plan_maker(*revision_, options));
+  plan.first_uid = uids_.first;
+  SocketPair reports = TRY(make_identifying_pair());
+  SocketPair exits = TRY(make_socket_pair(SOCK_SEQPACKET));
+  // Pipes, as a job's streams are, so that the template's sys.stdin and sys.stdout suit its forks.
+  const Pipe input = TRY(make_pipe());
+  Pipe output = TRY(make_pipe());
+
+  maker_ = TRY(start_process(CLONE_NEWPID | CLONE_NEWNS, [&] {
+    reports.ours.reset();  // so that the wait for the uid maps ends if the launcher dies
+    Result<> ready = leave_host(plan, reports.theirs.get());
+    if (ready)
+      ready = keep_only_fds({input.read.get(), output.write.get(), output.write.get(), reports.theirs.get(),
+                             exits.theirs.get(), plan.program.get()});
+    if (!ready) return wire::report_failure(reports.theirs.get(), ready.error());
+    return wire::report_failure(wire::kRealmFd,
+                                execute_file(wire::kExitsFd + 1, plan.arguments, plan.environment));
+  }));
+
+  exits_ = std::move(exits.ours);
+  channel_.emplace(
+      loop_, std::move(reports.ours),
+      [this](Packet packet) {
+        if (const auto heard = hear(std::move(packet)); !heard) kill(heard.error().message);
+      },
+      [this] { maker_exit_.when_readable([this] { report_gone(); }); });
+  maker_exit_ = Watch(loop_, TRY(duplicate(maker_.pidfd.get())));
+  output_ = Watch(loop_, std::move(output.read));
+  read_output();
+  start_deadline_.after(kLongestStart, [this] { kill("the template took more than 5 minutes to start"); });
+  return {};
+}
+
+Result<> Realm::hear(Packet packet) {
+  using Kind = wire::Report::Kind;
+  const auto report = TRY(packet.take_header<wire::Report>());
+  if (report.kind == Kind::needs_uids) return map_uids();
+  if (report.kind != Kind::template_ready || is_ready_) return fail(failure_text(packet, report.error));
+  TRY(during(R"(a preloaded module cannot be forked, so the policy needs "start": "fresh")",
+             inspect_template(packet.sender)));
+  is_ready_ = true;
+  start_deadline_.cancel();
+  notify_(wire::Notice::Kind::realm_ready, {}, fd_list(std::move(exits_)));
+  return {};
+}
+
+Result<> Realm::map_uids() {
+  const std::string map = "0 " + std::to_string(uids_.first) + " " + std::to_string(wire::kRealmUids);
+  for (const char* file : {"/uid_map", "/gid_map"})
+    TRY(write_setting("/proc/" + std::to_string(maker_.pid) + file, map));
+  channel_->send(Packet::of(wire::UidsMapped{uids_.first}));
+  return {};
+}
+
+// Only the template and our own programs write here, never a job.
+void Realm::read_output() {
+  constexpr std::size_t kKept = 4 * kKiB;
+  const bool is_open = read_available(output_.fd(), last_output_, 64 * kKiB);
+  if (last_output_.size() > kKept) last_output_.erase(0, last_output_.size() - kKept);
+  if (is_open) output_.when_readable([this] { read_output(); });
+}
+
+void Realm::kill(const std::string& cause) {
+  if (failure_.empty()) failure_ = cause;
+  signal_process(maker_.pidfd, SIGKILL);
+}
+
+void Realm::report_gone() {
+  read_output();
+  std::string cause = failure_.empty() ? "the cell maker ended" : failure_;
+  const std::vector<std::string> lines = split(last_output_, '\n');
+  if (!is_ready_ && !lines.empty()) cause += ": " + printable(lines.back());
+  std::exchange(notify_, nullptr)(wire::Notice::Kind::realm_gone, cause, {});
+}
+
+Result<std::uint64_t> Realm::take_slot() {
+  if (!is_ready_ || !failure_.empty()) return fail("the template is not running");
+  if (free_slots_.empty()) return fail("the template has no uid left for another cell");
+  const std::uint64_t slot = free_slots_.front();
+  free_slots_.pop_front();
+  return slot;
+}
+
+}  // namespace sandboxd

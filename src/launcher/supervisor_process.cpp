@@ -1,0 +1,85 @@
+#include "launcher/supervisor_process.h"
+
+#include <pwd.h>
+#include <sys/file.h>
+
+#include <csignal>
+
+#include "confine/capabilities.h"
+#include "launcher/uid_range.h"
+#include "loop/log.h"
+#include "sys/files.h"
+#include "wire/launcher.h"
+
+namespace sandboxd {
+namespace {
+
+struct Account {
+  uid_t user = kSpareUid;
+  gid_t group = kSpareUid;
+};
+
+Account supervisor_account() {
+  const passwd* entry = ::getpwnam("sandboxd");
+  return entry != nullptr && entry->pw_uid != 0 ? Account{entry->pw_uid, entry->pw_gid} : Account{};
+}
+
+// By fd, and never through a link, since the supervisor could have left anything here.
+Result<> hand_over(int parent, const std::string& name, Account account) {
+  const Fd entry = TRY(open_at(parent, name, O_PATH | O_NOFOLLOW));
+  struct stat status {};
+  TRY(check(::fstat(entry.get(), &status), "stat", name));
+  if (status.st_uid == account.user) return {};
+  if (S_ISDIR(status.st_mode)) {
+    for (const std::string& child : TRY(list_folder(entry.get())))
+      TRY(hand_over(entry.get(), child, account));
+  } else if (!S_ISREG(status.st_mode) || status.st_nlink > 1) {
+    return {};
+  }
+  TRY(check(::fchownat(entry.get(), "", account.user, account.group, AT_EMPTY_PATH), "chown", name));
+  return {};
+}
+
+}  // namespace
+
+Result<Fd> open_state_folder(const std::string& path) {
+  TRY(make_folders(path));
+  Fd folder = TRY(open_folder(path));
+  if (::flock(folder.get(), LOCK_EX | LOCK_NB) != 0)
+    return fail("another sandboxd is using " + path + "; give this one its own --state-dir");
+  for (const char* name : {"audit", "store"}) {
+    TRY(make_folders(path + "/" + name, 0700));
+    TRY(during(path, hand_over(folder.get(), name, supervisor_account())));
+  }
+  return folder;
+}
+
+Result<Process> start_supervisor(const Options& options, Fd launcher, Fd api, const Fd& state_folder) {
+  const Account account = supervisor_account();
+  // By fd, since the supervisor's user may not be able to reach any of these paths.
+  const Fd program = TRY(open_at(AT_FDCWD, options.part("supervisor"), O_RDONLY));
+  const Fd audit = TRY(open_folder("audit", state_folder.get()));
+  const Fd store = TRY(open_folder("store", state_folder.get()));
+  const Fd nothing = TRY(open_at(AT_FDCWD, "/dev/null", O_RDWR));
+
+  const auto become_supervisor = [&]() -> Result<> {
+    reset_signals();
+    // A service manager may send the first three to both of us, and the launcher answers for both.
+    for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGPIPE, SIGXFSZ})
+      std::ignore = std::signal(signal, SIG_IGN);
+    TRY(check(::setsid(), "setsid"));
+    TRY(check(::chdir("/"), "enter", "/"));
+    TRY(keep_only_fds({nothing.get(), nothing.get(), STDERR_FILENO, launcher.get(), api.get(), audit.get(),
+                       store.get(), program.get()}));
+    TRY(take_identity(account.user, account.group));
+    TRY(drop_capabilities());
+    return std::unexpected(execute_file(
+        wire::kStoreFolderFd + 1, {"sandboxd-supervisor", options.is_private() ? "private" : "shared"}, {}));
+  };
+  return start_process(0, [&] {
+    log::error("start the supervisor: " + become_supervisor().error().message);
+    return 1;
+  });
+}
+
+}  // namespace sandboxd

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "launcher/options.h"
+#include "sys/process.h"
+
+namespace sandboxd {
+
+// Makes the state folder ready for the supervisor. Only one daemon can have it open.
+Result<Fd> open_state_folder(const std::string& path);
+// As the user sandboxd, with no capabilities.
+Result<Process> start_supervisor(const Options& options, Fd launcher, Fd api, const Fd& state_folder);
+
+}  // namespace sandboxd

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include "sys/fd.h"
+
+namespace sandboxd {
+
+// wire::kRealmUids host uids, which no other realm of any sandboxd on this host has while the lock is held.
+struct UidRange {
+  uid_t first = 0;
+  Fd lock;
+
+  static Result<UidRange> take();
+};
+
+// For the supervisor, on a host that has no user named sandboxd.
+inline constexpr uid_t kSpareUid = 0x7000'0000;
+
+}  // namespace sandboxd

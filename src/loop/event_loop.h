@@ -1,0 +1,94 @@
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <utility>
+
+#include "sys/fd.h"
+
+// Asio behind three small classes. Unlike Asio's own, their callbacks never run after their owner is gone,
+// so a callback may capture `this`.
+namespace sandboxd {
+
+using Clock = std::chrono::steady_clock;
+using Callback = std::move_only_function<void()>;
+
+class EventLoop {
+ public:
+  // Worker threads are for offload(); with none, the process keeps its one thread.
+  explicit EventLoop(unsigned workers = 0);
+  ~EventLoop();
+  EventLoop(const EventLoop&) = delete;
+  EventLoop& operator=(const EventLoop&) = delete;
+
+  void run();
+  // Ends run(). The workers have finished when it returns.
+  void stop();
+  // Runs `callback` on the loop, after the current one. May be called from any thread.
+  void post(Callback callback);
+
+  // Runs `work` on a worker thread, then `done` with its result on the loop.
+  template <class Work, class Done>
+  void offload(Work work, Done done) {
+    post_to_worker([this, work = std::move(work), done = std::move(done)]() mutable {
+      post([result = work(), done = std::move(done)]() mutable { done(std::move(result)); });
+    });
+  }
+
+  // The same where the work is `heavy`. Light work is done at once, which saves two thread switches.
+  template <class Work, class Done>
+  void offload_if(bool heavy, Work work, Done done) {
+    if (heavy) {
+      offload(std::move(work), std::move(done));
+    } else {
+      done(work());
+    }
+  }
+
+ private:
+  friend class Watch;
+  friend class Timer;
+  struct State;
+  void post_to_worker(Callback work);
+  std::unique_ptr<State> state_;
+};
+
+// Owns an fd, makes it non-blocking, and says once when it is ready. Asking again while waiting does nothing.
+class Watch {
+ public:
+  Watch() = default;
+  Watch(EventLoop& loop, Fd fd);
+
+  [[nodiscard]] int fd() const;
+  explicit operator bool() const { return state_ != nullptr; }
+  void when_readable(Callback callback);
+  void when_writable(Callback callback);
+  // The peer has closed both directions.
+  void when_hung_up(Callback callback);
+  void close() { state_.reset(); }
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+class Timer {
+ public:
+  explicit Timer(EventLoop& loop);
+
+  // Replaces what was set before.
+  void after(Clock::duration delay, Callback callback);
+  void cancel();
+  [[nodiscard]] bool pending() const;
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+inline Clock::duration from_seconds(double seconds) {
+  return std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(seconds));
+}
+
+}  // namespace sandboxd

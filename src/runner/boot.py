@@ -1,0 +1,13 @@
+"""What a template or a fresh interpreter runs: boot.py MODE [ARGUMENT...]. See sandboxd_runner.start."""
+
+import sys
+
+path = sys.path[:]
+sys.path.insert(0, "/.sandboxd")
+from sandboxd_runner import native, start  # noqa: E402
+
+sys.path[:] = path
+
+# The hook runs once every Python frame is gone, so the job's frames are the only ones on its stack.
+sys.excepthook = native.hand_over
+raise start.Stages(sys.argv[1], sys.argv[2:])

@@ -1,0 +1,99 @@
+// sandboxd_runner.native: what the runner cannot do in Python. native.pyi describes each function.
+
+#define Py_LIMITED_API 0x030a0000
+#include <Python.h>
+
+#include <array>
+#include <cstdio>
+
+#include "runner/native/template_loop.h"
+
+// Outside the stable ABI, but unchanged since Python 2. It is how `python main.py` reads and runs a file.
+extern "C" __attribute__((visibility("default"))) PyObject*
+PyRun_FileExFlags(  // NOLINT(readability-identifier-naming)
+    FILE* file, const char* name, int start, PyObject* globals, PyObject* locals, int close, void* flags);
+
+namespace sandboxd::runner {
+namespace {
+
+constexpr const char* kScript = "/workspace/main.py";
+
+PyObject* none() { return Py_BuildValue(""); }
+
+pid_t fork_interpreter() {
+  PyOS_BeforeFork();
+  const pid_t child = ::fork();
+  const int error = errno;
+  if (child != 0) PyOS_AfterFork_Parent();
+  errno = error;
+  return child;
+}
+
+PyObject* serve(PyObject* /*module*/, PyObject* filter) {
+  char* bytes = nullptr;
+  Py_ssize_t size = 0;
+  if (PyBytes_AsStringAndSize(filter, &bytes, &size) < 0) return nullptr;
+  std::fflush(nullptr);  // NOLINT(cert-err33-c): only so that no child prints it again
+  serve_cells({bytes, static_cast<std::size_t>(size)}, fork_interpreter);
+  PyOS_AfterFork_Child();
+  return none();
+}
+
+// Gives the exception that ended the script, or None.
+PyObject* run_script(PyObject* globals) {
+  FILE* file = std::fopen(kScript, "rbe");
+  Py_DecRef(file != nullptr ? PyRun_FileExFlags(file, kScript, Py_file_input, globals, globals, 1, nullptr)
+                            : PyErr_SetFromErrnoWithFilename(PyExc_OSError, kScript));
+  PyObject* type = nullptr;
+  PyObject* error = nullptr;
+  PyObject* traceback = nullptr;
+  PyErr_Fetch(&type, &error, &traceback);
+  if (type == nullptr) return none();
+  PyErr_NormalizeException(&type, &error, &traceback);
+  if (traceback != nullptr) PyException_SetTraceback(error, traceback);
+  Py_DecRef(type);
+  Py_DecRef(traceback);
+  return error;
+}
+
+// A tracer that the job left on would otherwise see our frames.
+void stop_tracing() {
+  for (const char* name : {"settrace", "setprofile"}) {
+    PyObject* setter = PySys_GetObject(name);
+    if (setter != nullptr) Py_DecRef(PyObject_CallFunctionObjArgs(setter, Py_None, nullptr));
+    PyErr_Clear();
+  }
+}
+
+PyObject* hand_over(PyObject* /*module*/, PyObject* arguments) {
+  PyObject* stages = PyTuple_GetItem(arguments, 1);
+  PyObject* globals = PyObject_CallMethod(stages, "prepare", nullptr);
+  if (globals == nullptr) return nullptr;
+  Py_LeaveRecursiveCall();  // this call must not count against the job's depth
+  PyObject* error = run_script(globals);
+  Py_DecRef(globals);
+  stop_tracing();
+  // Two calls, so that the exception and its frames are gone before the job's objects are finalized.
+  PyObject* status = PyObject_CallMethod(stages, "report", "(N)", error);
+  if (status != nullptr) Py_DecRef(PyObject_CallMethod(stages, "finish", "(O)", status));
+  PyErr_Clear();
+  Py_Exit(status != nullptr ? static_cast<int>(PyLong_AsLong(status)) : 1);
+}
+
+PyObject* flush_c_streams(PyObject* /*module*/, PyObject* /*nothing*/) {
+  std::fflush(nullptr);  // NOLINT(cert-err33-c): exit() ignores a failure too
+  return none();
+}
+
+constinit std::array<PyMethodDef, 4> methods{{{"serve", serve, METH_O},
+                                              {"hand_over", hand_over, METH_VARARGS},
+                                              {"flush_c_streams", flush_c_streams, METH_NOARGS},
+                                              {}}};
+constinit PyModuleDef definition{PyModuleDef_HEAD_INIT, "native", nullptr, 0, methods.data()};
+
+}  // namespace
+}  // namespace sandboxd::runner
+
+PyMODINIT_FUNC PyInit_native() {  // NOLINT(readability-identifier-naming)
+  return PyModuleDef_Init(&sandboxd::runner::definition);
+}

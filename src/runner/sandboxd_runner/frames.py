@@ -1,0 +1,45 @@
+"""The stream to and from the supervisor. src/wire/frames.h has the same numbers, and says what each carries."""
+
+import sys
+from posix import write
+
+FD = 255
+HEADER_BYTES = 8
+
+VARIABLE = 1
+ARGUMENT = 2
+FOLDER = 3
+FILE = 4
+PROGRAM = 5
+CONTENT = 6
+LINK = 7
+RUN_CODE = 8
+RUN_CODE_AFRESH = 9
+RUN_COMMAND = 10
+
+WAITING = 20
+SETUP_FAILED = 21
+STARTED = 22
+EXEC_FAILED = 23
+EXCEPTION_TYPE = 24
+EXCEPTION_MESSAGE = 25
+EXCEPTION_TRACEBACK = 26
+
+
+def kind_and_size(header: bytes) -> tuple[int, int]:
+    if len(header) < HEADER_BYTES:
+        raise EOFError("the supervisor has gone")
+    return int.from_bytes(header[:4], sys.byteorder), int.from_bytes(header[4:], sys.byteorder)
+
+
+def frame(kind: int, payload: bytes = b"") -> bytes:
+    return kind.to_bytes(4, sys.byteorder) + len(payload).to_bytes(4, sys.byteorder) + payload
+
+
+def write_all(fd: int, data: bytes) -> None:
+    while data:
+        data = data[write(fd, data) :]
+
+
+def send(kind: int, payload: bytes = b"") -> None:
+    write_all(FD, frame(kind, payload))

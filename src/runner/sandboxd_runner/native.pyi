@@ -1,0 +1,9 @@
+from types import TracebackType
+
+def serve(seccomp_filter: bytes, /) -> None:
+    """Fork for each cell. Returns only in a child, once it is confined."""
+
+def hand_over(kind: type[BaseException], stages: BaseException, traceback: TracebackType | None, /) -> None:
+    """As sys.excepthook: call stages.prepare(), run main.py, call stages.report() and stages.finish(), and exit."""
+
+def flush_c_streams() -> None: ...

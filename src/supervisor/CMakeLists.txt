@@ -1,0 +1,15 @@
+# rpc.discover gives the schemas that docs/ publishes.
+foreach(schema api job result policy audit-event)
+  set(path ${PROJECT_SOURCE_DIR}/docs/schemas/${schema}.json)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
+  file(READ ${path} text)
+  string(APPEND schemas "std::pair{\"${schema}\", R\"json(${text})json\"},\n")
+endforeach()
+file(CONFIGURE OUTPUT generated/schemas.inc CONTENT "@schemas@" @ONLY)
+
+sandboxd_library(supervision
+  SOURCES admission.cpp api.cpp artifacts.cpp audit_feed.cpp cell.cpp connection.cpp discovery.cpp execution.cpp
+          job_streams.cpp jobs.cpp launcher_link.cpp pools.cpp rpc.cpp server.cpp store.cpp supervisor.cpp template.cpp
+  USES audit confine contract loop)
+target_include_directories(supervision PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
+sandboxd_program(supervisor FOLDER ${SANDBOXD_LIBEXEC} SOURCES main.cpp USES supervision)

@@ -1,0 +1,236 @@
+#include "supervisor/api.h"
+
+#include <algorithm>
+
+#include "codec/text.h"
+#include "supervisor/discovery.h"
+#include "sys/files.h"
+
+namespace sandboxd {
+namespace {
+
+// Still fits in a message where every byte needs escaping.
+constexpr std::size_t kLongestPiece = 8 * kMiB;
+constexpr double kLargestNumber = 9e15;
+
+Checked<> require_job(const Field& params, const std::optional<Checked<Job>>& job) {
+  if (!job) return params["job"].must_be("an object");
+  return {};
+}
+
+Json policy_info(const ActivePolicy& policy) {
+  const Policy& rules = policy.rules;
+  Json datasets = Json::array();
+  for (const auto& [name, path] : rules.datasets) datasets.push_back(name);
+  return {{"name", policy.listing.name},
+          {"problem", nullptr},
+          {"policy_sha256", policy.sha256},
+          {"image_digest", policy.listing.image_digest},
+          {"python", policy.listing.python},
+          {"start", rules.starts_fresh ? "fresh" : "warm"},
+          {"limits", rules.limits.to_json()},
+          {"max_limits", rules.ceilings.to_json()},
+          {"datasets", datasets}};
+}
+
+}  // namespace
+
+void Api::serve(const std::shared_ptr<Call>& call, rpc::Request request) {
+  struct Method {
+    std::string_view name;
+    Checked<> (Api::*serve)(const Asked&);
+    Names params, reserved_params;
+  };
+  static const std::vector<Method> kMethods{
+      {"job.run", &Api::run_job, {"job", "stream"}, {"envelope"}},
+      {"job.submit", &Api::submit_job, {"job"}, {"envelope"}},
+      {"job.check", &Api::check_job, {"job"}, {"envelope"}},
+      {"job.wait", &Api::wait_for_job, {"id"}},
+      {"job.cancel", &Api::cancel_job, {"id"}},
+      {"job.delete", &Api::delete_job, {"id"}},
+      {"job.list", &Api::list_jobs, {"after", "limit"}},
+      {"artifact.read", &Api::read_artifact, {"id", "path", "offset", "length"}},
+      {"audit.subscribe", &Api::subscribe, {"after", "follow"}},
+      {"daemon.info", &Api::give_info},
+      {"daemon.stats", &Api::give_stats},
+      {"rpc.discover", &Api::discover},
+  };
+  const auto method = std::ranges::find(kMethods, request.method, &Method::name);
+  if (method == kMethods.end()) {
+    Names names;
+    std::ranges::transform(kMethods, std::back_inserter(names), &Method::name);
+    const bool is_reserved =
+        std::ranges::any_of(std::array{"session.", "process.", "approval."},
+                            [&](const char* family) { return request.method.starts_with(family); });
+    const std::string cause = is_reserved ? " is not supported by this version of sandboxd"
+                                          : " is not a method; " + suggestion(request.method, names);
+    return call->refuse({Reason::invalid_request, in_quotes(request.method) + cause}, rpc::kMethodNotFound);
+  }
+  if (request.params == Json::array()) request.params = Json::object();
+  const Asked asked{call, Field(request.params, "params"), request.job};
+  Checked<> served = asked.params.has_only(method->params, method->reserved_params);
+  if (served) served = (this->*method->serve)(asked);
+  if (!served) call->refuse(served.error());
+}
+
+Checked<> Api::run_job(const Asked& asked) {
+  TRY(require_job(asked.params, asked.job));
+  const bool streams = TRY(asked.params["stream"].flag(false));
+  jobs_.accept(asked.call, std::move(asked.job).value(),
+               streams ? Jobs::Delivery::stream : Jobs::Delivery::answer);
+  return {};
+}
+
+Checked<> Api::submit_job(const Asked& asked) {
+  TRY(require_job(asked.params, asked.job));
+  jobs_.accept(asked.call, std::move(asked.job).value(), Jobs::Delivery::store);
+  return {};
+}
+
+Checked<> Api::check_job(const Asked& asked) {
+  TRY(require_job(asked.params, asked.job));
+  const Plan plan = TRY(resolve(TRY(std::move(asked.job).value()), asked.call->caller(), services_.catalog));
+  asked.call->answer(plan.contract(plan.starts_fresh()));
+  return {};
+}
+
+// Another caller's job looks like one that does not exist.
+Checked<const StoredJob*> Api::find_stored(const Caller& caller, const std::string& id) const {
+  const auto found = services_.store.jobs().find(id);
+  if (found == services_.store.jobs().end() || !services_.catalog.may_see(caller, found->second.caller)) {
+    return refuse(Reason::not_found,
+                  "there is no job " + in_quotes(id) +
+                      "; only submitted jobs, and artifacts too large to come "
+                      "with the result, are kept, and only for the policy's retain_s",
+                  "/id");
+  }
+  if (const auto audited = services_.audit.catch_up(); !audited)
+    return std::unexpected(audit_refusal(audited.error()));
+  return &found->second;
+}
+
+Checked<> Api::answer_from_store(const std::shared_ptr<Call>& call, const std::string& id) const {
+  const StoredJob* job = TRY(find_stored(call->caller(), id));
+  services_.loop.offload(
+      [folder = services_.store.folder_of(id), unsaved = job->unsaved_result] {
+        return unsaved ? *unsaved : folder.read_result();
+      },
+      [call](Result<std::string> result) {
+        if (result) return call->answer_text(std::move(*result));
+        call->refuse({result.error().code == ENOENT ? Reason::not_found : Reason::unavailable,
+                      result.error().message});
+      });
+  return {};
+}
+
+Checked<> Api::wait_for_job(const Asked& asked) {
+  const std::string id = TRY(asked.params["id"].text());
+  return jobs_.wait(asked.call, id) ? Checked<>{} : answer_from_store(asked.call, id);
+}
+
+Checked<> Api::cancel_job(const Asked& asked) {
+  const std::string id = TRY(asked.params["id"].text());
+  return jobs_.cancel(asked.call, id) ? Checked<>{} : answer_from_store(asked.call, id);
+}
+
+Checked<> Api::delete_job(const Asked& asked) {
+  const std::string id = TRY(asked.params["id"].text());
+  const Caller& caller = asked.call->caller();
+  if (!jobs_.discard(caller, id)) {
+    const auto stored = services_.store.jobs().find(id);
+    // Also while the audit log fails, since this may be what frees its disk.
+    if (stored == services_.store.jobs().end() || !services_.catalog.may_see(caller, stored->second.caller))
+      TRY(find_stored(caller, id));
+    services_.store.remove(id);
+  }
+  services_.audit.record({"job.deleted", id, caller.to_json()});
+  asked.call->answer({{"id", id}});
+  return {};
+}
+
+Checked<> Api::list_jobs(const Asked& asked) {
+  const std::string after = asked.params["after"] ? TRY(asked.params["after"].text()) : "";
+  const std::size_t limit = TRY(asked.params["limit"].whole(1, 1000, 1000));
+  const Caller& caller = asked.call->caller();
+  std::map<std::string, Json> found = jobs_.list(caller, after, limit + 1);
+  const auto& stored = services_.store.jobs();
+  std::size_t stored_count = 0;
+  for (auto next = stored.upper_bound(after); next != stored.end() && stored_count <= limit; ++next) {
+    if (!services_.catalog.may_see(caller, next->second.caller)) continue;
+    found[next->first] = next->second.summary;
+    ++stored_count;
+  }
+  Json jobs = Json::array();
+  for (auto& [id, summary] : found) {
+    if (jobs.size() < limit) jobs.push_back(std::move(summary));
+  }
+  asked.call->answer({{"jobs", std::move(jobs)}, {"more", found.size() > limit}});
+  return {};
+}
+
+Checked<> Api::read_artifact(const Asked& asked) {
+  const std::string id = TRY(asked.params["id"].text());
+  const std::string path = TRY(asked.params["path"].text());
+  const std::uint64_t offset = TRY(asked.params["offset"].whole(0, kLargestNumber, 0));
+  const std::size_t length =
+      std::min(TRY(asked.params["length"].whole(0, kLargestNumber, kLongestPiece)), kLongestPiece);
+  TRY(find_stored(asked.call->caller(), id));
+  services_.loop.offload(
+      [folder = services_.store.folder_of(id), path, offset, length]() -> Checked<std::string> {
+        const JobFolder::Piece piece = TRY(folder.read_artifact(path, offset, length));
+        return to_text({{"content", to_content(piece.bytes)},
+                        {"size", piece.size},
+                        {"eof", offset + piece.bytes.size() >= piece.size}});
+      },
+      [call = asked.call](Checked<std::string> result) {
+        result ? call->answer_text(std::move(*result)) : call->refuse(result.error());
+      });
+  return {};
+}
+
+Checked<> Api::subscribe(const Asked& asked) {
+  const auto last = static_cast<double>(services_.audit.last_seq());
+  const std::uint64_t after = TRY(asked.params["after"].whole(0, kLargestNumber, last));
+  feed_.subscribe(asked.call, after, TRY(asked.params["follow"].flag(true)));
+  return {};
+}
+
+Checked<> Api::give_info(const Asked& asked) {
+  const Catalog& catalog = services_.catalog;
+  const Caller& caller = asked.call->caller();
+  Json policies = Json::array();
+  for (const auto& [name, policy] : catalog.policies) {
+    const std::optional<CallerList>& callers = policy->rules.callers;
+    if (!callers || callers->has(caller) || catalog.is_admin(caller))
+      policies.push_back(policy_info(*policy));
+  }
+  for (const auto& [name, problem] : catalog.problems)
+    policies.push_back({{"name", name}, {"problem", problem}});
+  const Json budget{{"cpus", json_number(catalog.config.budget.cpus)},
+                    {"memory_mib", catalog.config.budget.memory_mib}};
+  asked.call->answer({{"version", SANDBOXD_VERSION},
+                      {"caller", caller.to_json()},
+                      {"admin", catalog.is_admin(caller)},
+                      {"budget", budget},
+                      {"policies", policies},
+                      {"audit_seq", services_.audit.last_seq()}});
+  return {};
+}
+
+Checked<> Api::give_stats(const Asked& asked) {
+  Json stats{{"uptime_s", (Clock::now() - started_) / std::chrono::seconds(1)}};
+  stats.update(services_.admission.stats());
+  stats.update(jobs_.stats());
+  stats["pools"] = services_.pools.stats();
+  stats["store"] = {{"jobs", services_.store.jobs().size()}, {"bytes", services_.store.bytes()}};
+  asked.call->answer(stats);
+  return {};
+}
+
+Checked<> Api::discover(
+    const Asked& asked) {  // NOLINT(readability-convert-member-functions-to-static): in the table
+  asked.call->answer(discovery_document());
+  return {};
+}
+
+}  // namespace sandboxd

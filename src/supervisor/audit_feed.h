@@ -1,0 +1,39 @@
+#pragma once
+
+#include <list>
+#include <memory>
+
+#include "audit/audit_log.h"
+#include "audit/audit_reader.h"
+#include "contract/catalog.h"
+#include "supervisor/connection.h"
+
+namespace sandboxd {
+
+// audit.subscribe. Each subscriber reads the log's files at its own pace, so a slow one holds nothing up.
+class AuditFeed {
+ public:
+  AuditFeed(EventLoop& loop, AuditLog& log, const Catalog& catalog);
+
+  // With `follows`, the answer comes first and events never end. Without, it comes after the last event so
+  // far.
+  void subscribe(const std::shared_ptr<Call>& call, std::uint64_t after, bool follows);
+
+ private:
+  struct Subscriber {
+    std::shared_ptr<Call> call;
+    AuditReader reader;
+    std::optional<std::uint64_t> last;
+    bool is_busy = false;
+  };
+
+  void advance(const std::shared_ptr<Subscriber>& subscriber);
+  void deliver(const std::shared_ptr<Subscriber>& subscriber, Result<std::vector<Json>> events);
+
+  EventLoop& loop_;
+  AuditLog& log_;
+  const Catalog& catalog_;
+  std::list<std::shared_ptr<Subscriber>> subscribers_;
+};
+
+}  // namespace sandboxd

@@ -1,0 +1,158 @@
+#include "supervisor/cell.h"
+
+#include <cmath>
+
+#include "codec/text.h"
+#include "confine/refusals.h"
+#include "sys/files.h"
+#include "wire/frames.h"
+
+namespace sandboxd {
+namespace {
+
+using RequestKind = wire::Request::Kind;
+
+// After each burst of refused calls the job waits a moment, so that it cannot keep the supervisor busy.
+constexpr std::uint64_t kRefusalBurst = 32;
+constexpr auto kRefusalPause = std::chrono::milliseconds(5);
+
+// By a copy, which outlives the cell.
+template <class Handler, class... Arguments>
+void emit(Handler handler, const Arguments&... arguments) {  // NOLINT(performance-unnecessary-value-param)
+  if (handler) handler(arguments...);
+}
+
+}  // namespace
+
+CellShape CellShape::of(const Limits& limits, std::vector<std::string> datasets) {
+  return {limits.whole(Limit::disk_mib), limits.whole(Limit::cpus), std::move(datasets)};
+}
+
+wire::CgroupLimits cgroup_limits(const Limits& limits) {
+  // Up, as the count of CPUs is, but not for an error in the last binary digit.
+  const double millicpus = std::ceil((limits.of(Limit::cpus) * 1000) - 1e-9);
+  return {limits.whole(Limit::memory_mib), limits.whole(Limit::processes),
+          static_cast<std::uint64_t>(millicpus)};
+}
+
+Cell::Cell(EventLoop& loop, LauncherLink& link, std::shared_ptr<Template> from, CellShape shape,
+           wire::CgroupLimits limits)
+    : loop_(loop),
+      link_(link),
+      template_(std::move(from)),
+      shape_(std::move(shape)),
+      limits_(limits),
+      id_(link.enroll([this](wire::Notice::Kind kind, Packet packet) { hear(kind, std::move(packet)); })),
+      pause_(loop) {
+  template_->attach(id_, *this);
+  if (template_->state() == Template::State::ready) {
+    follow_template();
+  } else {
+    pause_.after({}, [this] { follow_template(); });  // once someone listens
+  }
+}
+
+Cell::~Cell() {
+  template_->detach(id_);
+  if (!is_ordered_) {
+    link_.forget(id_);
+    return;
+  }
+  link_.replace_listener(id_, [held = std::move(held_)](wire::Notice::Kind, const Packet&) {});
+  link_.send({.kind = RequestKind::destroy_cell, .cell = id_});
+}
+
+void Cell::follow_template() {
+  if (template_->state() == Template::State::failed_to_start)
+    return lose(Loss::broken_policy, template_->failure());
+  if (template_->state() == Template::State::ended) return lose(Loss::fault, template_->failure());
+  if (template_->state() != Template::State::ready || state_ != State::unordered) return;
+  state_ = State::making;
+  is_ordered_ = true;
+  std::string datasets;
+  for (const std::string& name : shape_.datasets) datasets += name + '\0';
+  link_.send({.kind = RequestKind::make_cell,
+              .realm = template_->id(),
+              .cell = id_,
+              .limits = limits_,
+              .disk_mib = shape_.disk_mib},
+             datasets);
+}
+
+void Cell::hear(wire::Notice::Kind kind, Packet packet) {
+  using Kind = wire::Notice::Kind;
+  if (kind == Kind::cell_ready && state_ == State::making) return adopt(std::move(packet.fds));
+  if (kind == Kind::limits_set && state_ == State::limiting) return become_ready();
+  lose(kind == Kind::no_dataset ? Loss::no_dataset : Loss::fault, packet.bytes);
+}
+
+void Cell::adopt(std::vector<Fd> fds) {
+  using Index = wire::CellFd;
+  if (fds.size() != std::size_t{Index::cgroup} + CgroupMeter::kFiles)
+    return lose(Loss::fault, "the supervisor has too many open files");
+  const auto watch = [&](std::size_t index) { return Watch(loop_, std::move(fds[index])); };
+  std::vector<Fd> cgroup_files(std::move_iterator(fds.begin() + Index::cgroup),
+                               std::move_iterator(fds.end()));
+  parts_ = std::make_unique<Parts>(Parts{watch(Index::input), watch(Index::output), watch(Index::errors),
+                                         watch(Index::runner), std::move(fds[Index::init]),
+                                         std::move(fds[Index::disk]), CgroupMeter(std::move(cgroup_files))});
+  refusals_ = watch(Index::refusals);
+  refusals_.when_readable([this] { serve_refusals(); });
+  state_ = State::warming;
+  parts_->runner.when_readable([this] { await_runner(); });
+}
+
+void Cell::await_runner() {
+  std::string header;
+  const bool is_open = read_available(parts_->runner.fd(), header, sizeof(wire::FrameHeader));
+  if (state_ != State::warming) return;
+  if (header.empty() && is_open) return parts_->runner.when_readable([this] { await_runner(); });
+  // Otherwise the process is ending, and take_exit() says why.
+  if (header != wire::frame(wire::Frame::waiting)) return;
+  parts_->cpu_before_job = parts_->meter.cpu_time();
+  refused_calls_.clear();
+  become_ready();
+}
+
+void Cell::become_ready() {
+  state_ = State::ready;
+  emit(events_.ready);
+}
+
+void Cell::set_limits(const wire::CgroupLimits& limits) {
+  state_ = State::limiting;
+  limits_ = limits;
+  link_.send({.kind = RequestKind::set_limits, .cell = id_, .limits = limits});
+}
+
+void Cell::serve_refusals() {
+  const std::optional<std::string> call = refuse_waiting_call(refusals_.fd());
+  const auto wait = [this] { refusals_.when_readable([this] { serve_refusals(); }); };
+  // With no call waiting, the job may be dead, and the listener then stays readable.
+  if (!call || ++refusal_count_ % kRefusalBurst == 0) {
+    pause_.after(kRefusalPause, wait);
+  } else {
+    wait();
+  }
+  if (call && !call->empty() && refused_calls_[*call]++ == 0) emit(events_.refused, *call);
+}
+
+void Cell::take_exit(const wire::JobExit& exit) {
+  if (state_ == State::ready && events_.exited) return emit(events_.exited, exit);
+  // While it is being made, the launcher has the better account.
+  if (state_ == State::making) return;
+  std::string errors;
+  if (parts_) read_available(parts_->errors.fd(), errors, 64 * kKiB);
+  const std::vector<std::string> lines = split(errors, '\n');
+  if (state_ == State::warming && !lines.empty())
+    return lose(Loss::broken_policy, "the policy's interpreter cannot start: " + printable(lines.back()));
+  const bool lacks_memory = parts_ && parts_->meter.was_killed_for_memory();
+  lose(Loss::fault, lacks_memory ? "the policy's memory_mib is too low for its interpreter"
+                                 : "the interpreter ended before it had a job");
+}
+
+void Cell::lose(Loss loss, const std::string& cause) {
+  if (std::exchange(state_, State::lost) != State::lost) emit(events_.lost, loss, std::string(cause));
+}
+
+}  // namespace sandboxd

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+
+#include "confine/cgroup_meter.h"
+#include "contract/limits.h"
+#include "supervisor/template.h"
+#include "wire/realm.h"
+
+namespace sandboxd {
+
+// What cannot be changed once a cell is made.
+struct CellShape {
+  std::uint64_t disk_mib = 0, cpu_count = 0;
+  std::vector<std::string> datasets;
+
+  static CellShape of(const Limits& limits, std::vector<std::string> datasets = {});
+  bool operator==(const CellShape&) const = default;
+};
+
+wire::CgroupLimits cgroup_limits(const Limits& limits);
+
+// The supervisor's side of a cell, from its order to its end. Destroying this destroys the cell.
+class Cell {
+ public:
+  enum class Loss : std::uint8_t { fault, broken_policy, no_dataset };
+
+  // Any of these may destroy the cell.
+  struct Events {
+    std::function<void()> ready;  // also after set_limits()
+    std::function<void(Loss loss, const std::string& cause)> lost;
+    std::function<void(const wire::JobExit& exit)> exited;
+    std::function<void(const std::string& call)> refused;  // the first time for each call
+  };
+
+  struct Parts {
+    Watch input, output, errors, runner;
+    Fd init, disk;
+    CgroupMeter meter;
+    std::chrono::microseconds cpu_before_job{};
+  };
+
+  Cell(EventLoop& loop, LauncherLink& link, std::shared_ptr<Template> from, CellShape shape,
+       wire::CgroupLimits limits);
+  Cell(const Cell&) = delete;
+  Cell& operator=(const Cell&) = delete;
+  ~Cell();
+
+  void listen(Events events) { events_ = std::move(events); }
+  // Lets go of `held` only when the last process has ended and the cgroup is removed.
+  void keep_until_gone(std::shared_ptr<void> held) { held_ = std::move(held); }
+  void set_limits(const wire::CgroupLimits& limits);
+
+  [[nodiscard]] bool is_ready() const { return state_ == State::ready; }
+  [[nodiscard]] const wire::CgroupLimits& limits() const { return limits_; }
+  // Only once it has been ready.
+  Parts& parts() { return *parts_; }
+  [[nodiscard]] const std::map<std::string, std::uint64_t>& refused_calls() const { return refused_calls_; }
+
+  // For the template.
+  void follow_template();
+  void take_exit(const wire::JobExit& exit);
+
+ private:
+  enum class State : std::uint8_t { unordered, making, warming, limiting, ready, lost };
+
+  void hear(wire::Notice::Kind kind, Packet packet);
+  void adopt(std::vector<Fd> fds);
+  void await_runner();
+  void serve_refusals();
+  void become_ready();
+  void lose(Loss loss, const std::string& cause);
+
+  EventLoop& loop_;
+  LauncherLink& link_;
+  std::shared_ptr<Template> template_;
+  CellShape shape_;
+  wire::CgroupLimits limits_;
+  std::uint64_t id_;
+  State state_ = State::unordered;
+  bool is_ordered_ = false;
+  Events events_;
+  std::unique_ptr<Parts> parts_;
+  Watch refusals_;
+  Timer pause_;
+  std::map<std::string, std::uint64_t> refused_calls_;
+  std::uint64_t refusal_count_ = 0;
+  std::shared_ptr<void> held_;
+};
+
+}  // namespace sandboxd

@@ -1,0 +1,146 @@
+#include "supervisor/connection.h"
+
+#include "loop/log.h"
+#include "sys/files.h"
+
+namespace sandboxd {
+namespace {
+
+// So much is read, and parsed on the event loop, before other callers get a turn.
+constexpr std::size_t kSliceBytes = 64 * kKiB;
+// A client that leaves this much unread is not listened to until it catches up, and at the second is dropped.
+constexpr std::size_t kPauseBytes = 64 * kMiB, kDropBytes = 512 * kMiB;
+
+}  // namespace
+
+Connection::Connection(EventLoop& loop, Fd socket, Caller caller, Handler handler,
+                       std::function<void(Connection&)> on_closed)
+    : loop_(loop),
+      socket_(loop, std::move(socket)),
+      caller_(std::make_shared<Caller>(std::move(caller))),
+      handler_(std::move(handler)),
+      on_closed_(std::move(on_closed)) {}
+
+void Connection::start() {
+  socket_.when_hung_up([this] {
+    is_hung_up_ = true;
+    close_if_done();
+  });
+  read();
+}
+
+void Connection::read() {
+  std::string bytes;
+  is_input_over_ = !read_available(socket_.fd(), bytes, kSliceBytes);
+  lines_.add(bytes);
+  if (is_input_over_) lines_.finish();
+  serve_lines();
+}
+
+void Connection::serve_lines() {
+  is_serving_ = true;
+  while (socket_) {
+    if (unsent_.size() > kPauseBytes)
+      return when_drained_.push_back(std::function([this] { serve_lines(); }));
+    std::optional<LineReader::Line> line = lines_.next();
+    if (!line) break;
+    if (line->text.size() <= kSliceBytes) {
+      serve(line->is_too_long ? rpc::too_long_request() : rpc::parse_request(line->text));
+      continue;
+    }
+    return loop_.offload([text = std::move(line->text)] { return rpc::parse_request(text); },
+                         [self = shared_from_this()](rpc::Request request) {
+                           if (self->socket_) self->serve(std::move(request));
+                           self->serve_lines();
+                         });
+  }
+  is_serving_ = false;
+  if (socket_ && !is_input_over_) socket_.when_readable([this] { read(); });
+  close_if_done();
+}
+
+void Connection::serve(rpc::Request request) {
+  const auto call = std::make_shared<Call>(shared_from_this(), std::move(request.id));
+  if (request.fault) return call->refuse(request.fault->refusal, request.fault->code);
+  handler_(call, std::move(request));
+}
+
+void Connection::flush() {
+  const Outflow::Progress progress = unsent_.write_to(socket_.fd());
+  is_blocked_ = progress == Outflow::Progress::blocked;
+  if (is_blocked_) return socket_.when_writable([this] { flush(); });
+  if (progress == Outflow::Progress::broken) {
+    is_hung_up_ = true;
+    unsent_ = {};
+  }
+  for (auto& callback : std::exchange(when_drained_, {})) {
+    loop_.post([self = shared_from_this(), callback = std::move(callback)] { callback(); });
+  }
+  close_if_done();
+}
+
+// What a client sent before it hung up is still served, so that a job.submit is not lost.
+void Connection::close_if_done() {
+  const bool has_heard_all = is_input_over_ && !is_serving_;
+  if (has_heard_all && (is_hung_up_ || (calls_.empty() && unsent_.size() == 0))) close();
+}
+
+void Connection::close() {
+  if (!socket_) return;
+  socket_.close();
+  unsent_ = {};
+  loop_.post([self = shared_from_this()] {
+    std::vector<std::function<void()>> callbacks;
+    for (Call* call : self->calls_) {
+      if (call->on_abandoned_) callbacks.push_back(std::exchange(call->on_abandoned_, nullptr));
+    }
+    for (const auto& callback : callbacks) callback();
+    self->on_closed_(*self);
+  });
+}
+
+Call::Call(const std::shared_ptr<Connection>& connection, std::optional<Json> id)
+    : connection_(connection), caller_(connection->caller_), id_(std::move(id)) {
+  connection->calls_.insert(this);
+}
+
+Call::~Call() {
+  const auto connection = connection_.lock();
+  if (!connection) return;
+  connection->calls_.erase(this);
+  connection->close_if_done();
+}
+
+void Call::send(std::string opening, std::string body, std::string closing) {
+  const auto connection = connection_.lock();
+  if (!connection || !connection->socket_ || connection->is_hung_up_) return;
+  if (connection->unsent_.size() > kDropBytes) {
+    log::warning("dropped a client of uid " + std::to_string(caller_->uid) +
+                 ", which left 512 MiB of answers unread");
+    return connection->close();
+  }
+  for (std::string* piece : {&opening, &body, &closing}) connection->unsent_.add(std::move(*piece));
+  if (!connection->is_blocked_) connection->flush();
+}
+
+void Call::answer_text(std::string result) {
+  if (id_) send(rpc::result_opening(*id_), std::move(result), rpc::kResultClosing);
+}
+
+void Call::refuse(Refusal refusal, int code) {
+  if (id_) send(rpc::error_line(*id_, {std::move(refusal), code}));
+}
+
+void Call::notify(std::string_view method, Json params) {
+  params["request"] = id_.value_or(Json());
+  send(rpc::notification_line(method, params));
+}
+
+void Call::when_drained(std::function<void()> callback) {
+  const auto connection = connection_.lock();
+  if (!connection || !connection->socket_) return;
+  connection->when_drained_.push_back(std::move(callback));
+  if (!connection->is_blocked_) connection->flush();
+}
+
+}  // namespace sandboxd

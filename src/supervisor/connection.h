@@ -1,0 +1,82 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <set>
+
+#include "codec/lines.h"
+#include "contract/caller.h"
+#include "loop/event_loop.h"
+#include "loop/outflow.h"
+#include "supervisor/rpc.h"
+
+namespace sandboxd {
+
+class Call;
+
+// One client's socket. After a half-close it stays until every call is answered; a hang-up abandons them.
+class Connection : public std::enable_shared_from_this<Connection> {
+ public:
+  using Handler = std::function<void(const std::shared_ptr<Call>& call, rpc::Request request)>;
+
+  Connection(EventLoop& loop, Fd socket, Caller caller, Handler handler,
+             std::function<void(Connection&)> on_closed);
+
+  void start();
+  [[nodiscard]] const Caller& caller() const { return *caller_; }
+  [[nodiscard]] std::size_t unsent_bytes() const { return unsent_.size(); }
+
+ private:
+  friend class Call;
+
+  void read();
+  void serve_lines();
+  void serve(rpc::Request request);
+  void flush();
+  void close_if_done();
+  void close();
+
+  EventLoop& loop_;
+  Watch socket_;
+  std::shared_ptr<const Caller> caller_;
+  Handler handler_;
+  std::function<void(Connection&)> on_closed_;
+  LineReader lines_{kMaxMessageBytes};
+  Outflow unsent_;
+  std::set<Call*> calls_;
+  std::vector<std::function<void()>> when_drained_;
+  bool is_input_over_ = false, is_serving_ = false, is_blocked_ = false, is_hung_up_ = false;
+};
+
+// One request, for as long as anything may be sent about it. Sending to a client that has gone does nothing.
+class Call {
+ public:
+  Call(const std::shared_ptr<Connection>& connection, std::optional<Json> id);
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+  ~Call();
+
+  [[nodiscard]] const Caller& caller() const { return *caller_; }
+  void answer(const Json& result) { answer_text(to_text(result)); }
+  void answer_text(std::string result);
+  void refuse(Refusal refusal, int code = 0);
+  // Adds `request` to the params.
+  void notify(std::string_view method, Json params);
+
+  // The callback runs from the event loop, never inside another call to this object.
+  void when_abandoned(std::function<void()> callback) { on_abandoned_ = std::move(callback); }
+  // Runs `callback` once the client has taken all that was sent.
+  void when_drained(std::function<void()> callback);
+
+ private:
+  friend class Connection;
+  // In pieces, so that a long body is not copied.
+  void send(std::string opening, std::string body = {}, std::string closing = {});
+
+  std::weak_ptr<Connection> connection_;
+  std::shared_ptr<const Caller> caller_;
+  std::optional<Json> id_;
+  std::function<void()> on_abandoned_;
+};
+
+}  // namespace sandboxd

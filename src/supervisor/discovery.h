@@ -1,0 +1,10 @@
+#pragma once
+
+#include "codec/json_fwd.h"
+
+namespace sandboxd {
+
+// The answer to rpc.discover: an OpenRPC document, with the published schemas inside it.
+Json discovery_document();
+
+}  // namespace sandboxd

@@ -1,0 +1,217 @@
+#include "supervisor/execution.h"
+
+#include <poll.h>
+#include <sys/statfs.h>
+#include <sys/wait.h>
+
+#include "loop/log.h"
+#include "sys/files.h"
+
+namespace sandboxd {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kLongestClaim = 6min;  // more than a template may take to start
+constexpr auto kLongestDelivery = 5min;
+constexpr auto kLongestDeath = 60s;
+constexpr Clock::duration kWatchPeriod = 20ms;
+
+bool has_hung_up(const Fd& socket) {
+  pollfd peer{.fd = socket.get()};
+  return ::poll(&peer, 1, 0) == 1;
+}
+
+}  // namespace
+
+Execution::Execution(EventLoop& loop, const Plan& plan, Means means, Events events)
+    : loop_(loop), plan_(plan), means_(std::move(means)), events_(std::move(events)), timer_(loop) {
+  outcome_.started_fresh = plan.starts_fresh();
+  claim();
+}
+
+void Execution::claim() {
+  cell_ = means_.pool->take(plan_);
+  cell_->keep_until_gone(means_.grant.memory);
+  cell_->listen({.ready = [this] { deliver(); },
+                 .lost = [this](Cell::Loss loss, const std::string& cause) { lose_cell(loss, cause); },
+                 .exited = [this](const wire::JobExit& exit) { take_exit(exit); },
+                 .refused = events_.refused});
+  if (cell_->is_ready()) deliver();
+  if (state_ == State::claiming && !is_stopped_) {
+    timer_.after(kLongestClaim, [this] { stop(Status::sandbox_error, "no cell became ready in time"); });
+  }
+}
+
+void Execution::lose_cell(Cell::Loss loss, const std::string& cause) {
+  if (state_ >= State::emptying) return;
+  // The job has not been near that cell, so another will do.
+  if (state_ == State::claiming && !is_stopped_ && loss == Cell::Loss::fault &&
+      !std::exchange(has_retried_, true))
+    return claim();
+  if (loss == Cell::Loss::broken_policy) refusal_ = Refusal{Reason::unavailable, cause, "/policy"};
+  if (loss == Cell::Loss::no_dataset) refusal_ = Refusal{Reason::not_found, cause, "/datasets"};
+  stop(Status::sandbox_error, cause);
+  if (state_ == State::claiming) return;
+  // No exit will be reported.
+  if (has_started_) outcome_.usage.wall = Clock::now() - started_;
+  empty(Clock::now() + kLongestDeath);
+}
+
+void Execution::deliver() {
+  if (is_stopped_) return;
+  if (const wire::CgroupLimits wanted = cgroup_limits(plan_.limits); wanted != cell_->limits()) {
+    // A fresh interpreter that has preloaded much may be past the job's limit already.
+    if (wanted.memory_mib * kMiB < cell_->parts().meter.peak_memory_bytes())
+      return stop(Status::memory_limit);
+    return cell_->set_limits(wanted);
+  }
+  state_ = State::delivering;
+  streams_ = std::make_unique<JobStreams>(
+      plan_, cell_->parts(), outcome_,
+      JobStreams::Events{[this](Clock::time_point when) { start(when); }, events_.output});
+  timer_.after(kLongestDelivery,
+               [this] { stop(Status::sandbox_error, "the job's files were not in place in time"); });
+}
+
+void Execution::start(Clock::time_point when) {
+  has_started_ = true;
+  started_ = std::clamp(when, admitted_, Clock::now());
+  outcome_.usage.start = started_ - admitted_;
+  events_.started(outcome_.started_fresh);
+  if (state_ != State::delivering) return;
+  state_ = State::running;
+  if (is_stopped_) return;
+  const double first_look = std::min(plan_.limits.of(Limit::wall_s), plan_.limits.of(Limit::cpu_s));
+  timer_.after(std::min(kWatchPeriod, from_seconds(first_look)), [this] { keep_watch(); });
+}
+
+// The kernel has no limit on a cgroup's total CPU time, and v1 kills only one process for memory.
+void Execution::keep_watch() {
+  const Cell::Parts& cell = cell_->parts();
+  note_disk();
+  if (cell.meter.was_killed_for_memory()) return stop(Status::memory_limit);
+  const Clock::duration wall_left = started_ + from_seconds(plan_.limits.of(Limit::wall_s)) - Clock::now();
+  Clock::duration pause = std::min(kWatchPeriod, wall_left);
+  if (plan_.limits[Limit::cpu_s]) {
+    const Clock::duration cpu_left =
+        from_seconds(plan_.limits.of(Limit::cpu_s)) - (cell.meter.cpu_time() - cell.cpu_before_job);
+    if (cpu_left <= 0s) return stop(Status::cpu_limit);
+    pause = std::min(pause, std::max<Clock::duration>(cpu_left, 1ms));
+  }
+  if (wall_left <= 0s) return stop(Status::timeout);
+  timer_.after(pause, [this] { keep_watch(); });
+}
+
+void Execution::note_disk() {
+  struct statfs disk {};
+  if (::fstatfs(cell_->parts().disk.get(), &disk) == 0 && (disk.f_bavail == 0 || disk.f_ffree == 0)) {
+    outcome_.limits_hit.insert(Limit::disk_mib);
+  }
+}
+
+// The first cause wins.
+void Execution::stop(Status status, const std::string& cause) {
+  if (state_ >= State::emptying || std::exchange(is_stopped_, true)) return;
+  outcome_.status = status;
+  outcome_.cause = cause;
+  if (state_ == State::claiming) return timer_.after({}, [this] { end(); });
+  log::if_failed(cell_->parts().meter.kill());
+  timer_.after(kLongestDeath, [this] { empty(Clock::now()); });
+}
+
+void Execution::take_exit(const wire::JobExit& exit) {
+  if (state_ == State::claiming || state_ >= State::emptying) return;
+  streams_->catch_up();
+  if (has_started_)
+    outcome_.usage.wall =
+        std::max(Clock::time_point(std::chrono::nanoseconds(exit.monotonic_ns)) - started_, {});
+  judge(static_cast<int>(exit.wait_status));
+  empty(Clock::now() + kLongestDeath);
+}
+
+void Execution::judge(int wait_status) {
+  const bool was_killed = WIFSIGNALED(wait_status) && WTERMSIG(wait_status) == SIGKILL;
+  // A job that ended by itself just ahead of our kill keeps its own ending.
+  const bool was_stopped = is_stopped_ && was_killed;
+  if (has_started_ && WIFEXITED(wait_status)) outcome_.exit_code = WEXITSTATUS(wait_status);
+  if (has_started_ && WIFSIGNALED(wait_status)) outcome_.signal = WTERMSIG(wait_status);
+
+  if (was_stopped) return;
+  if (cell_->parts().meter.was_killed_for_memory()) {
+    outcome_.status = Status::memory_limit;
+  } else if (!has_started_) {
+    outcome_.status = Status::sandbox_error;
+    outcome_.cause = streams_->setup_failure().empty() ? "the interpreter ended before the job began"
+                                                       : streams_->setup_failure();
+  } else if (was_killed && has_hung_up(cell_->parts().init)) {
+    outcome_.status = Status::sandbox_error;
+    outcome_.cause = "the cell's init was ended from outside";
+  } else if (outcome_.signal) {
+    outcome_.status = Status::signaled;
+  } else {
+    outcome_.status = outcome_.exit_code == 0 ? Status::ok : Status::error;
+  }
+}
+
+void Execution::empty(Clock::time_point give_up_at) {
+  state_ = State::emptying;
+  const CgroupMeter& meter = cell_->parts().meter;
+  const bool is_empty = meter.is_empty();
+  if (!is_empty && Clock::now() < give_up_at) {
+    std::ignore = meter.kill();  // fails only where the cgroup is gone
+    return timer_.after(1ms, [this, give_up_at] { empty(give_up_at); });
+  }
+  timer_.cancel();
+  streams_->finish();
+  measure();
+  if (!is_empty) {
+    outcome_.status = Status::sandbox_error;
+    outcome_.cause = "the job's processes did not end when they were killed";
+  }
+  if (plan_.job.outputs.empty() || !has_started_ || outcome_.status == Status::sandbox_error) return end();
+  collect();
+}
+
+void Execution::measure() {
+  const Cell::Parts& cell = cell_->parts();
+  Usage& usage = outcome_.usage;
+  usage.cpu = std::max(cell.meter.cpu_time() - cell.cpu_before_job, 0us);
+  usage.peak_memory_bytes = cell.meter.peak_memory_bytes();
+  outcome_.refused_calls = cell_->refused_calls();
+  note_disk();
+  if (cell.meter.was_refused_a_process()) outcome_.limits_hit.insert(Limit::processes);
+  // One busy thread with one CPU is throttled for a moment now and then, which is not worth a word.
+  if (usage.wall > 10ms && cell.meter.throttled_time() > std::max<Clock::duration>(usage.wall / 20, 10ms)) {
+    outcome_.limits_hit.insert(Limit::cpus);
+  }
+}
+
+void Execution::collect() {
+  state_ = State::collecting;
+  loop_.offload([init = std::move(cell_->parts().init), order = means_.order_artifacts(),
+                 folder = means_.folder] { return collect_artifacts(init.get(), order, folder); },
+                [this](Result<Collected> collected) {
+                  if (collected) {
+                    outcome_.artifacts = std::move(collected->artifacts);
+                    outcome_.skipped = std::move(collected->skipped);
+                    if (collected->is_over_limit) outcome_.limits_hit.insert(Limit::artifacts_mib);
+                  } else {
+                    outcome_.status = Status::sandbox_error;
+                    outcome_.cause = collected.error().message;
+                  }
+                  end();
+                });
+}
+
+void Execution::end() {
+  state_ = State::ended;
+  if (outcome_.status == Status::timeout) outcome_.limits_hit.insert(Limit::wall_s);
+  if (outcome_.status == Status::cpu_limit) outcome_.limits_hit.insert(Limit::cpu_s);
+  if (outcome_.status == Status::memory_limit) outcome_.limits_hit.insert(Limit::memory_mib);
+  if (outcome_.status == Status::sandbox_error && !refusal_)
+    log::warning("a job met a fault: " + outcome_.cause);
+  std::exchange(events_.ended, nullptr)(std::move(outcome_), std::move(refusal_));
+}
+
+}  // namespace sandboxd

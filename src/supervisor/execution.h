@@ -1,0 +1,76 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "supervisor/admission.h"
+#include "supervisor/artifacts.h"
+#include "supervisor/job_streams.h"
+#include "supervisor/pools.h"
+
+namespace sandboxd {
+
+// The life of an admitted job:
+//
+//   claiming -> delivering -> running -> emptying -> collecting -> ended
+//
+// claiming    a cell is made, or taken from the pool, and given the job's limits
+// delivering  the runner places the job's files
+// running     the clock runs, until the first process has exited, by itself or by stop()
+// emptying    every other process is killed and gone, and the rest of the output is read
+// collecting  init hands over the artifacts
+class Execution {
+ public:
+  struct Events {
+    std::function<void(bool fresh)> started;
+    std::function<void(const char* stream, std::string_view bytes)> output;  // optional
+    std::function<void(const std::string& call)> refused;
+    // Once, and never from the constructor. It may destroy the execution. `refusal` is set if the job could
+    // not be given a cell for a reason that its caller or the operator can mend.
+    std::function<void(Outcome outcome, std::optional<Refusal> refusal)> ended;
+  };
+
+  struct Means {
+    std::shared_ptr<Pool> pool;
+    Grant grant;
+    JobFolder folder;
+    std::function<ArtifactOrder()> order_artifacts;
+  };
+
+  Execution(EventLoop& loop, const Plan& plan, Means means, Events events);
+  // `why` completes "The job was cancelled ...".
+  void cancel(const std::string& why) { stop(Status::cancelled, why); }
+
+ private:
+  enum class State : std::uint8_t { claiming, delivering, running, emptying, collecting, ended };
+
+  void claim();
+  void lose_cell(Cell::Loss loss, const std::string& cause);
+  void deliver();
+  void start(Clock::time_point when);
+  void keep_watch();
+  void note_disk();
+  void stop(Status status, const std::string& cause = {});
+  void take_exit(const wire::JobExit& exit);
+  void judge(int wait_status);
+  void empty(Clock::time_point give_up_at);
+  void measure();
+  void collect();
+  void end();
+
+  EventLoop& loop_;
+  const Plan& plan_;
+  Means means_;
+  Events events_;
+  State state_ = State::claiming;
+  Outcome outcome_;
+  std::optional<Refusal> refusal_;
+  bool is_stopped_ = false, has_started_ = false, has_retried_ = false;
+  Clock::time_point admitted_ = Clock::now(), started_;
+  Timer timer_;
+  std::unique_ptr<Cell> cell_;
+  std::unique_ptr<JobStreams> streams_;
+};
+
+}  // namespace sandboxd

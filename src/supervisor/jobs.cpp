@@ -1,0 +1,271 @@
+#include "supervisor/jobs.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "codec/crypto.h"
+#include "codec/text.h"
+#include "loop/log.h"
+#include "sys/files.h"
+
+namespace sandboxd {
+namespace {
+
+// A result with more bytes of text than this is written out off the event loop.
+constexpr std::uint64_t kLightBytes = 32 * kKiB;
+
+// Ids sort by the time that they were made.
+std::string new_job_id(std::chrono::system_clock::time_point now) {
+  std::array<char, 16> digits{};
+  std::ignore = std::snprintf(digits.data(), digits.size(), "%014lx",
+                              now.time_since_epoch() / std::chrono::microseconds(1));
+  return "job_" + std::string(digits.data()) + random_hex(9);
+}
+
+Json accepted_facts(const Plan& plan) {
+  const Job& job = plan.job;
+  Json limits = Json::object();
+  for (const Limit limit : kAllLimits) {
+    if (job.limits[limit]) limits[name_of(limit)] = json_number(job.limits.of(limit));
+  }
+  const auto names = std::views::keys(job.variables);
+  const Json asked{{"kind", job.is_command ? "argv" : "code"},
+                   {"limits", limits},
+                   {"datasets", job.datasets},
+                   {"env", std::vector<std::string>(names.begin(), names.end())},
+                   {"files", job.files.size()},
+                   {"stdin_bytes", job.input.size()}};
+  return {{"labels", job.labels}, {"asked", asked}, {"contract", plan.contract(plan.starts_fresh())}};
+}
+
+Demand demand_of(const Plan& plan, const Caller& caller) {
+  const wire::CgroupLimits limits = cgroup_limits(plan.limits);
+  const Policy& rules = plan.policy->rules;
+  return {caller.uid,         plan.job.policy,  limits.millicpus, limits.memory_mib, plan.job.size_bytes(),
+          rules.most_running, rules.most_queued};
+}
+
+bool is_heavy(const Outcome& outcome) {
+  std::uint64_t bytes = outcome.output.total_bytes() + outcome.errors.total_bytes();
+  if (outcome.exception) bytes += outcome.exception->message.size() + outcome.exception->traceback.size();
+  for (const Artifact& artifact : outcome.artifacts) bytes += artifact.size + kKiB;
+  return bytes + (outcome.skipped.size() * kKiB) > kLightBytes;
+}
+
+}  // namespace
+
+Refusal audit_refusal(const Error& error) {
+  return {Reason::unavailable,
+          "the audit log cannot be written (" + error.message + "), so no job starts and no result is given"};
+}
+
+Json Jobs::Entry::summary(std::string_view state) const {
+  return {{"id", id},
+          {"state", state},
+          {"status", nullptr},
+          {"policy", plan.job.policy},
+          {"caller", caller.to_json()},
+          {"accepted", timestamp(accepted_at)},
+          {"labels", plan.job.labels}};
+}
+
+std::uint64_t Jobs::store_room() const {
+  const std::uint64_t capacity = services_.catalog.config.store_mib * kMiB;
+  return capacity - std::min(capacity, services_.store.bytes());
+}
+
+Checked<std::shared_ptr<Jobs::Entry>> Jobs::admit(const Caller& caller, Checked<Job> job, Delivery delivery) {
+  auto entry = std::make_shared<Entry>();
+  entry->plan = TRY(resolve(TRY(std::move(job)), caller, services_.catalog));
+  if (is_closed_) return refuse(Reason::unavailable, "the daemon is shutting down");
+  entry->is_submitted = delivery == Delivery::store;
+  if (entry->is_submitted && store_room() == 0) {
+    return refuse(
+        Reason::unavailable,
+        "the result store is full; delete stored jobs, or raise store_mib in the daemon's configuration");
+  }
+  entry->demand = demand_of(entry->plan, caller);
+  TRY(services_.admission.check_room(entry->demand));
+  entry->id = new_job_id(entry->accepted_at);
+  const auto recorded =
+      services_.audit.try_record({"job.accepted", entry->id, caller.to_json(), accepted_facts(entry->plan)});
+  if (!recorded) return std::unexpected(audit_refusal(recorded.error()));
+  entry->caller = caller;
+  entry->pool = services_.pools.of(entry->plan.policy);
+  entry->ticket = ++last_ticket_;
+  return jobs_[entry->id] = entry;
+}
+
+void Jobs::accept(const std::shared_ptr<Call>& call, Checked<Job> job, Delivery delivery) {
+  Json facts = job ? Json{{"policy", is_plain_name(job->policy) ? Json(job->policy) : Json()},
+                          {"code_sha256", job->code_sha256},
+                          {"labels", job->labels}}
+                   : Json::object();
+  const auto admitted = admit(call->caller(), std::move(job), delivery);
+  if (!admitted) {
+    const Refusal& refusal = admitted.error();
+    ++refused_[std::string(name_of(refusal.reason))];
+    // Not the message, which may quote the job.
+    facts["reason"] = name_of(refusal.reason);
+    if (!refusal.field.empty()) facts["field"] = refusal.field;
+    std::ignore = services_.audit.try_record(
+        {.type = "job.refused", .caller = call->caller().to_json(), .facts = std::move(facts)});
+    return call->refuse(refusal);
+  }
+
+  Entry& entry = **admitted;
+  if (delivery == Delivery::store) {
+    call->answer({{"id", entry.id}});
+  } else {
+    entry.waiters.push_back(call);
+    if (delivery == Delivery::stream) entry.streams_to = call;
+    call->when_abandoned([this, weak = std::weak_ptr(*admitted)] {
+      if (const auto abandoned = weak.lock()) stop(abandoned, "because its caller went away");
+    });
+  }
+  services_.admission.enqueue(entry.ticket, entry.demand,
+                              [this, &entry](Grant grant) { run(entry, std::move(grant)); });
+}
+
+void Jobs::run(Entry& entry, Grant grant) {
+  entry.queue_time = Clock::now() - entry.queued_at;
+  Execution::Events events;
+  events.started = [this, &entry](bool fresh) {
+    services_.audit.record(
+        {"job.started", entry.id, entry.caller.to_json(), {{"start", fresh ? "fresh" : "warm"}}});
+    if (entry.streams_to) entry.streams_to->notify("job.started", {{"id", entry.id}});
+  };
+  if (entry.streams_to) {
+    events.output = [&entry](const char* stream, std::string_view bytes) {
+      entry.streams_to->notify("job.output",
+                               {{"id", entry.id}, {"stream", stream}, {"content", to_content(bytes)}});
+    };
+  }
+  events.refused = [this, &entry](const std::string& call) {
+    services_.audit.record(
+        {"job.denial", entry.id, entry.caller.to_json(), {{"kind", "syscall"}, {"name", call}}});
+  };
+  events.ended = [this, &entry](Outcome outcome, const std::optional<Refusal>& refusal) {
+    finish(std::shared_ptr(jobs_.at(entry.id)), std::move(outcome), refusal);
+  };
+  const auto order_artifacts = [this, &entry] {
+    return ArtifactOrder{entry.plan.job.outputs, entry.plan.limits.whole(Limit::artifacts_mib) * kMiB,
+                         store_room(), entry.is_submitted};
+  };
+  Execution::Means means{entry.pool, std::move(grant), services_.store.folder_of(entry.id), order_artifacts};
+  entry.execution =
+      std::make_unique<Execution>(services_.loop, entry.plan, std::move(means), std::move(events));
+}
+
+void Jobs::stop(const std::shared_ptr<Entry>& entry, const std::string& why) {
+  if (entry->has_ended) return;
+  if (entry->execution) return entry->execution->cancel(why);
+  services_.admission.withdraw(entry->ticket, entry->demand);
+  entry->queue_time = Clock::now() - entry->queued_at;
+  finish(entry, {.status = Status::cancelled, .cause = why, .started_fresh = entry->plan.starts_fresh()},
+         std::nullopt);
+}
+
+void Jobs::finish(const std::shared_ptr<Entry>& entry, Outcome outcome,
+                  const std::optional<Refusal>& refusal) {
+  entry->has_ended = true;
+  outcome.usage.queue = entry->queue_time;
+  ++finished_[std::string(name_of(outcome.status))];
+  services_.audit.record({"job.finished", entry->id, entry->caller.to_json(), audit_facts(outcome)});
+
+  std::optional<StoredJob> stored;
+  if (entry->is_submitted || (!outcome.artifacts.empty() && !outcome.artifacts.front().content)) {
+    const auto expires =
+        std::chrono::system_clock::now() + from_seconds(entry->plan.policy->rules.retention.count());
+    stored = StoredJob{entry->caller.uid, std::chrono::ceil<std::chrono::milliseconds>(expires), 0,
+                       entry->summary("finished")};
+    stored->summary["status"] = name_of(outcome.status);
+    for (const Artifact& artifact : outcome.artifacts) stored->bytes += artifact.size + (4 * kKiB);
+  }
+  const bool heavy = stored || is_heavy(outcome);
+  auto write_out = [&id = entry->id, &plan = entry->plan, folder = services_.store.folder_of(entry->id),
+                    outcome = std::move(outcome), stored]() mutable {
+    std::string result = result_text(id, plan, outcome);
+    if (stored) {
+      stored->bytes += result.size() + (12 * kKiB);
+      const auto committed = during("store a result", folder.commit(*stored, result));
+      log::if_failed(committed);
+      if (!committed) stored->unsaved_result = std::make_shared<std::string>(result);
+    }
+    return std::pair(std::move(result), std::move(stored));
+  };
+  services_.loop.offload_if(heavy, std::move(write_out), [this, entry, refusal](auto written) {
+    if (written.second) services_.store.add(entry->id, std::move(*written.second));
+    if (entry->is_discarded) services_.store.remove(entry->id);
+    answer(*entry, std::move(written.first), refusal);
+    jobs_.erase(entry->id);
+  });
+  // Only now, so that the answer does not wait for the cell's end.
+  entry->execution.reset();
+  if (!is_closed_ && !refusal) entry->pool->refill();
+}
+
+void Jobs::answer(Entry& entry, std::string result, const std::optional<Refusal>& refusal) {
+  const Result<> audited = services_.audit.catch_up();
+  for (const auto& call : entry.waiters) {
+    if (!audited) {
+      call->refuse(audit_refusal(audited.error()));
+    } else if (refusal && !entry.is_submitted) {
+      call->refuse(*refusal);
+    } else {
+      call->answer_text(call == entry.waiters.back() ? std::exchange(result, {}) : result);
+    }
+  }
+}
+
+std::shared_ptr<Jobs::Entry> Jobs::find(const Caller& caller, const std::string& id) const {
+  const auto found = jobs_.find(id);
+  const bool is_visible =
+      found != jobs_.end() && services_.catalog.may_see(caller, found->second->caller.uid);
+  return is_visible ? found->second : nullptr;
+}
+
+bool Jobs::wait(const std::shared_ptr<Call>& call, const std::string& id) {
+  const auto entry = find(call->caller(), id);
+  if (!entry) return false;
+  entry->waiters.push_back(call);
+  call->when_abandoned([weak = std::weak_ptr(entry), waiter = std::weak_ptr(call)] {
+    if (const auto waited_for = weak.lock()) std::erase(waited_for->waiters, waiter.lock());
+  });
+  return true;
+}
+
+bool Jobs::cancel(const std::shared_ptr<Call>& call, const std::string& id) {
+  if (!wait(call, id)) return false;
+  const auto entry = find(call->caller(), id);
+  stop(entry, entry->caller.uid == call->caller().uid ? "by its caller" : "by an admin");
+  return true;
+}
+
+bool Jobs::discard(const Caller& caller, const std::string& id) {
+  const auto entry = find(caller, id);
+  if (!entry) return false;
+  entry->is_discarded = true;
+  stop(entry, "and deleted");
+  return true;
+}
+
+std::map<std::string, Json> Jobs::list(const Caller& caller, const std::string& after,
+                                       std::size_t most) const {
+  std::map<std::string, Json> listed;
+  for (auto next = jobs_.upper_bound(after); next != jobs_.end() && listed.size() < most; ++next) {
+    const Entry& entry = *next->second;
+    if (!services_.catalog.may_see(caller, entry.caller.uid)) continue;
+    listed[entry.id] = entry.summary(entry.execution || entry.has_ended ? "running" : "queued");
+  }
+  return listed;
+}
+
+void Jobs::close(bool cancels_running) {
+  is_closed_ = true;
+  for (const auto& [id, entry] : std::map(jobs_)) {
+    if (cancels_running || !entry->execution) stop(entry, "because the daemon shut down");
+  }
+}
+
+}  // namespace sandboxd

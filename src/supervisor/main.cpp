@@ -1,0 +1,29 @@
+#include <sys/prctl.h>
+
+#include <thread>
+
+#include "loop/log.h"
+#include "supervisor/supervisor.h"
+
+// Started by the launcher, with the fds of wire/launcher.h:
+//   supervisor shared|private
+int main(int argc, char** argv) {
+  using namespace sandboxd;  // NOLINT(google-build-using-namespace)
+  const bool is_private = argc == 2 && std::string_view(argv[1]) == "private";
+  log::start("supervisor", is_private);
+  if (argc != 2) {
+    log::error("only sandboxd starts this program");
+    return 2;
+  }
+  ::prctl(PR_SET_NAME, "sandboxd-super");
+  // Each running job may keep one worker busy with its artifacts.
+  EventLoop loop(is_private ? 2 : 2 + std::min(std::thread::hardware_concurrency(), 30U));
+  auto audit = during("open the audit log", AuditLog::open(loop, Fd(wire::kAuditFolderFd)));
+  if (!audit) {
+    log::error(audit.error().message);
+    return 1;
+  }
+  Supervisor supervisor(loop, std::move(*audit), is_private);
+  loop.run();
+  return supervisor.exit_code();
+}

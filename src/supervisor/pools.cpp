@@ -1,0 +1,132 @@
+#include "supervisor/pools.h"
+
+#include <algorithm>
+
+#include "codec/json.h"
+
+namespace sandboxd {
+namespace {
+
+constexpr std::size_t kLeastSpares = 2, kMostSpares = 64;
+constexpr auto kIdleTime = std::chrono::seconds(30);
+// A template's forks share its address layout and hash seed, so none is kept for long.
+constexpr std::uint64_t kCellsPerTemplate = 20'000;
+constexpr auto kTemplateLife = std::chrono::hours(1);
+// Queued jobs of a broken policy are refused together, not each after its own attempt.
+constexpr auto kFailureMemory = std::chrono::seconds(1);
+
+bool is_spent(const Template& current) {
+  return current.state() == Template::State::ended ||
+         (current.state() == Template::State::failed_to_start && current.time_in_state() > kFailureMemory);
+}
+
+}  // namespace
+
+Pool::Pool(EventLoop& loop, LauncherLink& link, std::shared_ptr<const ActivePolicy> policy,
+           std::size_t most_spares)
+    : loop_(loop),
+      link_(link),
+      policy_(std::move(policy)),
+      most_spares_(most_spares),
+      wanted_spares_(std::min(kLeastSpares, most_spares)),
+      idle_(loop) {}
+
+std::unique_ptr<Cell> Pool::make(CellShape shape, wire::CgroupLimits limits) {
+  if (successor_ && successor_->state() == Template::State::ready)
+    template_ = std::exchange(successor_, nullptr);
+  if (!template_ || is_spent(*template_)) template_ = std::make_shared<Template>(loop_, link_, *policy_);
+  const bool is_old =
+      template_->cells_made() >= kCellsPerTemplate || template_->time_in_state() > kTemplateLife;
+  if (is_old && (!successor_ || is_spent(*successor_)))
+    successor_ = std::make_shared<Template>(loop_, link_, *policy_);
+  return std::make_unique<Cell>(loop_, link_, template_, std::move(shape), limits);
+}
+
+std::unique_ptr<Cell> Pool::take(const Plan& plan) {
+  const Limits& usual = policy_->rules.limits;
+  CellShape shape = CellShape::of(plan.limits, plan.job.datasets);
+  const bool is_usual = shape == CellShape::of(usual);
+  const auto ready = is_usual ? std::ranges::find_if(spares_, &Cell::is_ready) : spares_.end();
+  ++(ready != spares_.end() ? hits_ : misses_);
+  last_take_ = Clock::now();
+
+  if (!is_usual || spares_.empty()) {
+    // A job's own limits may be too tight for making a cell, and are then set afterwards.
+    wire::CgroupLimits limits = cgroup_limits(plan.limits);
+    limits.memory_mib = std::max(limits.memory_mib, usual.whole(Limit::memory_mib));
+    limits.millicpus = std::max<std::uint64_t>(limits.millicpus, 1000);
+    return make(std::move(shape), limits);
+  }
+  if (ready == spares_.end() && wanted_spares_ < most_spares_) {
+    ++wanted_spares_;
+    shrink_when_idle();
+  }
+  const auto chosen = ready != spares_.end() ? ready : spares_.begin();
+  std::unique_ptr<Cell> cell = std::move(*chosen);
+  spares_.erase(chosen);
+  // Otherwise the pool is refilled when the job ends, so that making a cell does not compete with it.
+  if (spares_.empty()) refill();
+  return cell;
+}
+
+void Pool::refill() {
+  const Limits& usual = policy_->rules.limits;
+  while (spares_.size() < wanted_spares_) {
+    const auto spare = spares_.insert(spares_.end(), make(CellShape::of(usual), cgroup_limits(usual)));
+    // Replaced at the next refill, so that a lasting fault does not spin.
+    (*spare)->listen({.lost = [this, spare](Cell::Loss, const std::string&) { spares_.erase(spare); }});
+  }
+}
+
+void Pool::shrink_when_idle() {
+  idle_.after(last_take_ + kIdleTime - Clock::now(), [this] {
+    if (Clock::now() < last_take_ + kIdleTime) return shrink_when_idle();
+    wanted_spares_ = std::min(kLeastSpares, most_spares_);
+    while (spares_.size() > wanted_spares_) spares_.pop_front();
+  });
+}
+
+void Pool::retire() {
+  most_spares_ = wanted_spares_ = 0;
+  spares_.clear();
+}
+
+Json Pool::stats() const {
+  return {{"policy", policy_->listing.name},
+          {"ready", std::ranges::count_if(spares_, &Cell::is_ready)},
+          {"hits", hits_},
+          {"misses", misses_}};
+}
+
+std::shared_ptr<Pool> Pools::of(const std::shared_ptr<const ActivePolicy>& policy) {
+  std::shared_ptr<Pool>& pool = pools_[policy->listing.name];
+  if (!pool) pool = std::make_shared<Pool>(loop_, link_, policy, most_spares_);
+  return pool;
+}
+
+void Pools::follow(const Catalog& catalog, bool keeps_spares) {
+  const auto for_full_load = static_cast<std::size_t>(2 * catalog.config.budget.cpus);
+  most_spares_ = keeps_spares ? std::clamp(for_full_load, kLeastSpares, kMostSpares) : 0;
+  std::vector<std::string> to_fill{"default"};
+  std::erase_if(pools_, [&](const auto& entry) {
+    const auto& [name, pool] = entry;
+    const auto current = catalog.policies.find(name);
+    if (current != catalog.policies.end() && current->second->listing.revision == pool->revision())
+      return false;
+    pool->retire();
+    to_fill.push_back(name);
+    return true;
+  });
+  for (const std::string& name : to_fill) {
+    if (const auto policy = catalog.policies.find(name); policy != catalog.policies.end())
+      of(policy->second)->refill();
+  }
+}
+
+Json Pools::stats() const {
+  Json stats = Json::array();
+  for (const auto& [name, pool] : pools_) stats.push_back(pool->stats());
+  return stats;
+}
+
+}  // namespace sandboxd

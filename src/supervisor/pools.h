@@ -1,0 +1,59 @@
+#pragma once
+
+#include <list>
+#include <map>
+#include <memory>
+
+#include "contract/plan.h"
+#include "supervisor/cell.h"
+
+namespace sandboxd {
+
+// The template of one revision of a policy, and spare cells in its usual shape.
+class Pool {
+ public:
+  Pool(EventLoop& loop, LauncherLink& link, std::shared_ptr<const ActivePolicy> policy,
+       std::size_t most_spares);
+
+  // The cell may still be being made.
+  std::unique_ptr<Cell> take(const Plan& plan);
+  void refill();
+  // Keeps no more spares. Jobs that hold the pool still get cells.
+  void retire();
+  [[nodiscard]] std::uint64_t revision() const { return policy_->listing.revision; }
+  [[nodiscard]] Json stats() const;
+
+ private:
+  std::unique_ptr<Cell> make(CellShape shape, wire::CgroupLimits limits);
+  void shrink_when_idle();
+
+  EventLoop& loop_;
+  LauncherLink& link_;
+  std::shared_ptr<const ActivePolicy> policy_;
+  std::shared_ptr<Template> template_, successor_;
+  std::list<std::unique_ptr<Cell>> spares_;
+  std::size_t most_spares_, wanted_spares_;
+  std::uint64_t hits_ = 0, misses_ = 0;
+  Clock::time_point last_take_;
+  Timer idle_;
+};
+
+// A pool for each policy that has been used.
+class Pools {
+ public:
+  Pools(EventLoop& loop, LauncherLink& link) : loop_(loop), link_(link) {}
+
+  // `policy` is in the catalog that was last followed.
+  std::shared_ptr<Pool> of(const std::shared_ptr<const ActivePolicy>& policy);
+  // Retires the pools of replaced policies. Their successors are filled at once, as is `default`'s.
+  void follow(const Catalog& catalog, bool keeps_spares);
+  [[nodiscard]] Json stats() const;
+
+ private:
+  EventLoop& loop_;
+  LauncherLink& link_;
+  std::size_t most_spares_ = 0;
+  std::map<std::string, std::shared_ptr<Pool>> pools_;
+};
+
+}  // namespace sandboxd

@@ -1,0 +1,80 @@
+#include "supervisor/rpc.h"
+
+#include <cerrno>
+
+namespace sandboxd::rpc {
+namespace {
+
+constexpr std::size_t kLongestId = 1024;
+
+int code_of(Reason reason) {
+  constexpr int kInvalidParams = -32602, kFirstOfOurs = -32000;
+  return reason == Reason::invalid_request ? kInvalidParams : kFirstOfOurs - std::to_underlying(reason);
+}
+
+Request faulty(Reason reason, std::string message, int code) {
+  return {.id = Json(), .fault = Fault{{reason, std::move(message)}, code}};
+}
+
+Checked<> read_envelope(Json& message, Request& request) {
+  const Field root(message, "the request");
+  if (message.is_array())
+    return root.wrong("is a list; send one request a line, without waiting for answers");
+  if (!message.is_object()) return root.must_be("an object");
+  if (message.contains("id")) {
+    const Field id = root["id"];
+    if (id && !id.json().is_number() && !id.json().is_string()) return id.must_be("a string or a number");
+    if (id.json().is_string()) TRY(id.text(kLongestId));
+    request.id = id.json();
+  }
+  TRY(root.has_only({"jsonrpc", "id", "method", "params"}));
+  if (!root["jsonrpc"] || root["jsonrpc"].json() != "2.0") return root["jsonrpc"].wrong(R"(must be "2.0")");
+  request.method = TRY(root["method"].text(kLongestId));
+  if (root["params"]) request.params = std::move(message["params"]);
+  return {};
+}
+
+}  // namespace
+
+Request parse_request(std::string_view line) {
+  auto message = parse_json(line);
+  if (!message && message.error().code == E2BIG)
+    return faulty(Reason::too_large, "the message is too large: " + message.error().message, 0);
+  if (!message)
+    return faulty(Reason::invalid_request, "the message is not valid JSON: " + message.error().message,
+                  kParseError);
+  Request request;
+  if (auto read = read_envelope(*message, request); !read) {
+    read.error().field.clear();
+    return {.id = request.id.value_or(Json()), .fault = Fault{std::move(read.error()), kInvalidRequest}};
+  }
+  if (const auto job = request.params.find("job"); job != request.params.end() && !job->is_null()) {
+    request.job = parse_job(*job);
+    *job = Json::object();
+  }
+  return request;
+}
+
+Request too_long_request() {
+  return faulty(Reason::too_large, "the message is longer than 64 MiB; give large input as a dataset", 0);
+}
+
+std::string result_opening(const Json& id) {
+  return R"({"jsonrpc":"2.0","id":)" + to_text(id) + R"(,"result":)";
+}
+
+std::string error_line(const Json& id, const Fault& fault) {
+  const Refusal& refusal = fault.refusal;
+  Json data{{"reason", name_of(refusal.reason)}};
+  if (!refusal.field.empty()) data["field"] = refusal.field;
+  const Json error{{"code", fault.code != 0 ? fault.code : code_of(refusal.reason)},
+                   {"message", refusal.message},
+                   {"data", data}};
+  return to_text({{"jsonrpc", "2.0"}, {"id", id}, {"error", error}}) + '\n';
+}
+
+std::string notification_line(std::string_view method, const Json& params) {
+  return R"({"jsonrpc":"2.0","method":")" + std::string(method) + R"(","params":)" + to_text(params) + "}\n";
+}
+
+}  // namespace sandboxd::rpc

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "codec/json.h"
+#include "contract/job.h"
+
+// JSON-RPC 2.0, one message a line.
+namespace sandboxd::rpc {
+
+inline constexpr int kParseError = -32700, kInvalidRequest = -32600, kMethodNotFound = -32601;
+
+struct Fault {
+  Refusal refusal;
+  int code = 0;  // by default, that of the reason
+};
+
+struct Request {
+  std::optional<Json> id;  // a notification has none, and gets no answer
+  std::optional<Fault> fault;
+  std::string method;
+  Json params = Json::object();
+  std::optional<Checked<Job>> job;  // params.job, which is then left empty
+};
+
+// Pure, so that a long line can be parsed off the event loop.
+Request parse_request(std::string_view line);
+Request too_long_request();
+
+// The text that goes before a result's, and after it.
+std::string result_opening(const Json& id);
+inline constexpr const char* kResultClosing = "}\n";
+std::string error_line(const Json& id, const Fault& fault);
+std::string notification_line(std::string_view method, const Json& params);
+
+}  // namespace sandboxd::rpc

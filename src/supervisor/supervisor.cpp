@@ -1,0 +1,87 @@
+#include "supervisor/supervisor.h"
+
+#include "loop/log.h"
+#include "sys/files.h"
+
+namespace sandboxd {
+
+Supervisor::Supervisor(EventLoop& loop, std::unique_ptr<AuditLog> audit, bool is_private)
+    : loop_(loop),
+      is_private_(is_private),
+      audit_(std::move(audit)),
+      admission_(loop),
+      link_(
+          loop, Fd(wire::kLauncherFd),
+          [this](wire::Notice::Kind kind, Packet packet) { hear(kind, std::move(packet)); },
+          [this] {
+            log::error("the launcher has gone");
+            loop_.stop();
+          }),
+      pools_(loop, link_),
+      store_(loop, Fd(wire::kStoreFolderFd)),
+      services_{loop, catalog_, *audit_, admission_, pools_, store_},
+      jobs_(services_),
+      api_(services_, jobs_),
+      server_(loop, [this](const std::shared_ptr<Call>& call,
+                           rpc::Request request) { api_.serve(call, std::move(request)); }),
+      drain_timer_(loop) {}
+
+void Supervisor::hear(wire::Notice::Kind kind,
+                      Packet packet) {  // NOLINT(performance-unnecessary-value-param)
+  if (kind == wire::Notice::Kind::drain) {
+    // A second request to stop does not wait.
+    return drain(is_draining_ || is_private_ ? Clock::duration{}
+                                             : from_seconds(catalog_.config.drain_time.count()));
+  }
+  const Result<> followed = during("take the launcher's catalog", follow_catalog(packet));
+  log::if_failed(followed);
+  if (is_serving_) return;
+  if (followed) return start_serving();
+  loop_.stop();
+}
+
+Result<> Supervisor::follow_catalog(const Packet& packet) {
+  if (packet.fds.size() != 1) return fail("it came without its file");
+  auto catalog = Catalog::decode(TRY(read_all(packet.fds.front().get())));
+  if (!catalog) return fail(catalog.error().message);
+  catalog_ = std::move(*catalog);
+  admission_.set_budget(catalog_.config.budget);
+  pools_.follow(catalog_, !is_private_);
+
+  Json policies = Json::object();
+  for (const auto& [name, policy] : catalog_.policies) {
+    policies[name] = {{"policy_sha256", policy->sha256}, {"image_digest", policy->listing.image_digest}};
+  }
+  audit_->record({.type = is_serving_ ? "daemon.reloaded" : "daemon.started",
+                  .facts = {{"version", SANDBOXD_VERSION}, {"policies", policies}}});
+  return {};
+}
+
+void Supervisor::start_serving() {
+  is_serving_ = true;
+  if (is_private_) {
+    server_.adopt(Fd(wire::kApiFd), [this] { drain({}); });
+  } else {
+    server_.listen(Fd(wire::kApiFd));
+  }
+  link_.send({.kind = wire::Request::Kind::serving});
+}
+
+void Supervisor::drain(Clock::duration patience) {
+  is_draining_ = true;
+  stop_when_idle(Clock::now() + patience);
+}
+
+void Supervisor::stop_when_idle(Clock::time_point cancel_at) {
+  constexpr auto kTimeToRead = std::chrono::seconds(2);  // for a client whose answer is on its way
+  jobs_.close(Clock::now() >= cancel_at);
+  if (!jobs_.is_idle() || (server_.has_unsent_answers() && Clock::now() < cancel_at + kTimeToRead)) {
+    return drain_timer_.after(std::chrono::milliseconds(10),
+                              [this, cancel_at] { stop_when_idle(cancel_at); });
+  }
+  audit_->record({.type = "daemon.stopped"});
+  exit_code_ = 0;
+  loop_.stop();
+}
+
+}  // namespace sandboxd

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <memory>
+
+#include "supervisor/api.h"
+#include "supervisor/server.h"
+
+namespace sandboxd {
+
+// The unprivileged process: it puts the parts together, follows the launcher's catalog, and shuts down in
+// order.
+class Supervisor {
+ public:
+  // A private supervisor serves one connection, and ends with it.
+  Supervisor(EventLoop& loop, std::unique_ptr<AuditLog> audit, bool is_private);
+
+  [[nodiscard]] int exit_code() const { return exit_code_; }
+
+ private:
+  void hear(wire::Notice::Kind kind, Packet packet);
+  Result<> follow_catalog(const Packet& packet);
+  void start_serving();
+  void drain(Clock::duration patience);
+  void stop_when_idle(Clock::time_point cancel_at);
+
+  EventLoop& loop_;
+  bool is_private_, is_serving_ = false, is_draining_ = false;
+  int exit_code_ = 1;
+  Catalog catalog_;
+  std::unique_ptr<AuditLog> audit_;
+  Admission admission_;
+  LauncherLink link_;
+  Pools pools_;
+  Store store_;
+  Jobs::Services services_;
+  Jobs jobs_;
+  Api api_;
+  Server server_;
+  Timer drain_timer_;
+};
+
+}  // namespace sandboxd

@@ -1,0 +1,2 @@
+# Headers only: the messages that our processes exchange.
+add_library(wire INTERFACE)

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+// Packets between the supervisor and the launcher. This is all that the supervisor can ask of root.
+namespace sandboxd::wire {
+
+// The supervisor's fds when it starts, after the standard three.
+inline constexpr int kLauncherFd = 3;
+inline constexpr int kApiFd = 4;  // the listening socket, or a private daemon's one connection
+inline constexpr int kAuditFolderFd = 5;
+inline constexpr int kStoreFolderFd = 6;
+
+struct CgroupLimits {
+  std::uint64_t memory_mib = 0;
+  std::uint64_t processes = 0;
+  std::uint64_t millicpus = 0;
+  bool operator==(const CgroupLimits&) const = default;
+};
+
+struct Request {
+  enum class Kind : std::uint64_t {
+    serving,       // start-up is over
+    open_realm,    // realm, revision
+    close_realm,   // realm
+    make_cell,     // realm, cell, limits, disk_mib; the text lists datasets, each ended by a NUL
+    set_limits,    // cell, limits
+    destroy_cell,  // cell
+  };
+  Kind kind{};
+  std::uint64_t realm = 0;  // the supervisor numbers realms and cells
+  std::uint64_t cell = 0;
+  std::uint64_t revision = 0;  // the launcher numbers each version of each policy
+  CgroupLimits limits;
+  std::uint64_t disk_mib = 0;
+};
+
+// The text of a notice that reports a failure is its cause.
+struct Notice {
+  enum class Kind : std::uint64_t {
+    catalog,      // one fd: the configuration and policies in force, as JSON
+    drain,        // finish the running jobs and exit
+    realm_ready,  // one fd: the socket on which the template sends each JobExit
+    realm_gone,
+    cell_ready,   // the fds of CellFd
+    cell_failed,  // could not be made or limited; cell_gone follows
+    no_dataset,   // the same, where the job named a part that its dataset lacks
+    limits_set,
+    cell_gone,
+  };
+  Kind kind{};
+  std::uint64_t id = 0;  // the realm or cell
+};
+
+struct CellFd {
+  enum : std::uint8_t {
+    input,
+    output,
+    errors,
+    runner,    // frames to and from the process that will run the job
+    init,      // frames to and from init
+    disk,      // the cell's tmpfs, for fstatfs
+    refusals,  // the seccomp listener
+    cgroup,    // the first of CgroupMeter's files
+  };
+};
+
+}  // namespace sandboxd::wire

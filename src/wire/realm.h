@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstdint>
+
+// What the processes of a realm exchange while they make a cell. The runner's native module includes this
+// too, so it uses nothing from the C++ library.
+namespace sandboxd::wire {
+
+// A realm has this many host uids. Its root takes the first, and each cell a pair.
+inline constexpr std::uint32_t kRealmUids = 4096;
+inline constexpr std::uint32_t kCellSlots = (kRealmUids / 2) - 1;
+constexpr std::uint32_t job_uid(std::uint64_t slot) { return static_cast<std::uint32_t>((2 * slot) + 2); }
+constexpr std::uint32_t init_uid(std::uint64_t slot) { return job_uid(slot) + 1; }
+
+// How many files and folders each MiB of a cell's disk allows.
+inline constexpr std::uint64_t kFilesPerMib = 256;
+
+// The realm's root folder, from which each cell's is put together.
+inline constexpr const char* kImageFolder = "/image";
+inline constexpr const char* kStagingFolder = "/cell";
+inline constexpr const char* kRuntimeFolder = "/.sandboxd";  // at the same path in a cell
+inline constexpr const char* kFilterFile = "/.sandboxd/filter.bpf";
+
+// The fds of the cell maker and of the template, after the standard three.
+inline constexpr int kRealmFd = 3;         // to the launcher
+inline constexpr int kExitsFd = 4;         // to the supervisor
+inline constexpr int kForksFd = 5;         // the template's, from each init
+inline constexpr int kChildSignalsFd = 6;  // the template's, for SIGCHLD
+// The one extra fd that a job's interpreter holds, high enough to be out of its way.
+inline constexpr int kRunnerFd = 255;
+
+// To the launcher, on the realm's socket or a cell's. The text of `failed` names the step.
+struct Report {
+  enum class Kind : std::uint32_t { failed, needs_uids, template_ready, init_ready, job_ready };
+  Kind kind{};
+  std::int32_t error = 0;
+};
+
+// The fds of init_ready: init's pidfd, then those of CellFd up to `disk`. job_ready has the seccomp listener.
+inline constexpr std::uint32_t kInitReadyFds = 7;
+
+// The launcher's answer to needs_uids.
+struct UidsMapped {
+  std::uint32_t first = 0;
+};
+
+// Launcher to cell maker. Its fds: the cell's socket, the cgroup files, then a mount for each dataset.
+// Its text: the datasets' names, each ended by a NUL.
+struct CellOrder {
+  std::uint64_t cell = 0;
+  std::uint64_t slot = 0;
+  std::uint64_t disk_mib = 0;
+  std::uint64_t cpu_count = 0;
+  std::uint64_t cgroup_files = 0;
+};
+
+// Init to template.
+struct ForkOrder {
+  enum Fd : std::uint8_t { reports, init_pidfd, landlock, input, output, errors, runner, first_cgroup_file };
+  static constexpr int kMaxFds = first_cgroup_file + 4;
+  std::uint64_t cell = 0;
+  std::uint64_t slot = 0;
+};
+
+// Template to supervisor.
+struct JobExit {
+  std::uint64_t cell = 0;
+  std::int64_t wait_status = 0;
+  std::int64_t monotonic_ns = 0;
+};
+
+}  // namespace sandboxd::wire
