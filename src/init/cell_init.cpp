@@ -14,8 +14,6 @@
 namespace sandboxd {
 namespace {
 
-constexpr std::string_view kHostName = "sandbox";
-
 Result<RootShape> shape_of(const wire::CellOrder& order, Packet& attachments) {
   RootShape shape{
       .disk_mib = order.disk_mib, .cpu_count = order.cpu_count, .owner = wire::job_uid(order.slot)};
@@ -60,7 +58,6 @@ Result<Fd> connect_job(const CellRecipe& recipe, const wire::CellOrder& order, s
 // Gives the socket to the supervisor.
 Result<Fd> set_up(const CellRecipe& recipe, const wire::CellOrder& order, Packet attachments) {
   TRY(recipe.root.enter(TRY(shape_of(order, attachments))));
-  TRY(check(::sethostname(kHostName.data(), kHostName.size()), "sethostname"));
   TRY(bring_up_loopback());
   Fd landlock = TRY(make_landlock_ruleset(recipe.root.grants()));
   TRY(give_up_authority(order.slot, landlock));

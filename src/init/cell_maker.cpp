@@ -26,6 +26,15 @@ Result<> become_template(const CellRoot& root, const std::vector<std::string>& c
   return std::unexpected(execute(command));
 }
 
+// Cells inherit these names, and a preloaded module must not remember the host's.
+Result<> name_realm() {
+  constexpr std::string_view kHost = "sandbox";
+  constexpr std::string_view kDomain = "(none)";
+  TRY(check(::sethostname(kHost.data(), kHost.size()), "sethostname"));
+  TRY(check(::setdomainname(kDomain.data(), kDomain.size()), "setdomainname"));
+  return {};
+}
+
 Result<> start_cell(const CellRecipe& recipe, Packet packet) {
   const auto order = TRY(packet.take_header<wire::CellOrder>());
   if (packet.fds.empty()) return {};  // the launcher sees the cell's socket close
@@ -45,6 +54,7 @@ Result<> serve(const std::vector<std::string>& arguments) {
   const RootSwitches switches{.native_code = arguments.front() == "native",
                               .programs = {arguments.begin() + 1, separator},
                               .interpreter = command.front()};
+  TRY(name_realm());
   SocketPair forks = TRY(make_socket_pair(SOCK_SEQPACKET));
   const CellRecipe recipe{TRY(CellRoot::plan(switches)), TRY(read_file(wire::kFilterFile)), forks.ours.get()};
 

@@ -73,9 +73,13 @@ PyObject* hand_over(PyObject* /*module*/, PyObject* arguments) {
   PyObject* error = run_script(globals);
   Py_DecRef(globals);
   stop_tracing();
-  // Two calls, so that the exception and its frames are gone before the job's objects are finalized.
+  // The exception and its frames are gone before the job's objects are finalized.
   PyObject* status = PyObject_CallMethod(stages, "report", "(N)", error);
-  if (status != nullptr) Py_DecRef(PyObject_CallMethod(stages, "finish", "(O)", status));
+  PyObject* steps = status != nullptr ? PyObject_CallMethod(stages, "last_steps", "(O)", status) : nullptr;
+  for (Py_ssize_t index = 0; steps != nullptr && index < PyList_Size(steps); ++index) {
+    PyObject* step = PyList_GetItem(steps, index);
+    if (PyObject_CallNoArgs(step) == nullptr) PyErr_WriteUnraisable(step);
+  }
   PyErr_Clear();
   Py_Exit(status != nullptr ? static_cast<int>(PyLong_AsLong(status)) : 1);
 }

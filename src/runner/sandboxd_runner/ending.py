@@ -7,7 +7,7 @@ from _signal import SIG_DFL, SIGINT, raise_signal, signal
 from _thread import _count as count_threads
 from _weakref import ref
 from atexit import _run_exitfuncs as run_exit_functions
-from gc import collect, get_objects
+from gc import collect, get_objects, unfreeze
 from io import StringIO
 from posix import _exit, fstat, getpid
 
@@ -70,15 +70,16 @@ class Ending:
         except OSError:
             pass
 
-    def finish(self, exit_code: int) -> None:
-        """Exits, or returns where only the interpreter's own finalization would be right."""
-        if threading := sys.modules.get("threading"):
-            threading._shutdown()
-        run_exit_functions()
-        if not flush_streams() and not self.interrupted:
-            return
+    def last_steps(self, exit_code: int) -> list[object]:
+        """To be called from C, so that no traceback shows our frames. The interpreter's own finalization follows."""
+        threading = sys.modules.get("threading")
+        join_threads = [threading._shutdown] if threading else []
+        return [*join_threads, run_exit_functions, lambda: self.exit_early(exit_code), unfreeze]
+
+    def exit_early(self, exit_code: int) -> None:
+        """Returns where only the interpreter's own finalization would be right."""
         # Daemon threads must be stopped before what they use is taken away.
-        is_done = count_threads() == 0 and self.finalize_own_objects() and flush_streams()
+        is_done = flush_streams() and count_threads() == 0 and self.finalize_own_objects() and flush_streams()
         native.flush_c_streams()
         if self.interrupted:
             signal(SIGINT, SIG_DFL)
@@ -88,6 +89,8 @@ class Ending:
 
     def finalize_own_objects(self) -> bool:
         """Whether nothing that the job made is left to finalize."""
+        # This also puts each object ahead of what it holds, so that a text file is flushed before its fd is closed.
+        collect()
         for name in ("last_type", "last_value", "last_traceback"):
             vars(sys).pop(name, None)
         sys.stdin, sys.stdout, sys.stderr = sys.__stdin__, sys.__stdout__, sys.__stderr__

@@ -4,6 +4,6 @@ def serve(seccomp_filter: bytes, /) -> None:
     """Fork for each cell. Returns only in a child, once it is confined."""
 
 def hand_over(kind: type[BaseException], stages: BaseException, traceback: TracebackType | None, /) -> None:
-    """As sys.excepthook: call stages.prepare(), run main.py, call stages.report() and stages.finish(), and exit."""
+    """As sys.excepthook: call stages.prepare(), main.py, stages.report(), each of stages.last_steps(), and exit."""
 
 def flush_c_streams() -> None: ...

@@ -40,7 +40,7 @@ class Stages(BaseException):
 
         main = script.new_main()
         ending = Ending()
-        self.report, self.finish = ending.report, ending.finish
+        self.report, self.last_steps = ending.report, ending.last_steps
         if self.mode == "job":
             ending.exception_limit = int(self.arguments[0])
             script.set_arguments(self.arguments[1:])

@@ -1,0 +1,231 @@
+"""Starts real daemons, and talks to them as a client does."""
+
+import contextlib
+import itertools
+import json
+import os
+import signal
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("SANDBOXD_BUILD", REPOSITORY / "build"))
+SBX = BUILD / "bin/sbx"
+IMAGES = Path(os.environ.get("SANDBOXD_TEST_IMAGES", BUILD / "test-images"))
+SHIPPED = {path.stem: json.loads(path.read_text()) for path in (REPOSITORY / "policies").glob("*.json")}
+PATIENCE_S = 60
+
+SLEEP = {"code": "import time; print('up'); time.sleep(50)", "limits": {"wall_s": 55}}
+
+
+class Refused(Exception):
+    def __init__(self, error):
+        super().__init__(error["message"])
+        self.code = error["code"]
+        self.message = error["message"]
+        self.reason = error["data"]["reason"]
+        self.field = error["data"].get("field")
+
+
+def eventually(condition):
+    """Gives the first true value of `condition`."""
+    deadline = time.monotonic() + PATIENCE_S
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.01)
+    return value
+
+
+def refusal(function, *arguments, **keywords):
+    try:
+        answer = function(*arguments, **keywords)
+    except Refused as refused:
+        return refused
+    raise AssertionError(f"not refused: {answer}")
+
+
+def children_of(pid):
+    found = []
+    for task in Path(f"/proc/{pid}/task").glob("*"):
+        with contextlib.suppress(OSError):
+            found += map(int, (task / "children").read_text().split())
+    return found
+
+
+def descendants_of(pid):
+    return [found for child in children_of(pid) for found in (child, *descendants_of(child))]
+
+
+def status_of(pid):
+    """The fields of /proc/PID/status; none if the process has gone."""
+    try:
+        lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    except OSError:
+        return {}
+    return {key: value.strip() for key, _, value in (line.partition(":") for line in lines)}
+
+
+def is_alive(pid):
+    return status_of(pid).get("State", "Z")[0] not in "ZX"
+
+
+@contextlib.contextmanager
+def acting_as(uid, groups):
+    saved = os.getgroups()
+    os.setgroups(groups)
+    os.setegid(uid)
+    os.seteuid(uid)
+    try:
+        yield
+    finally:
+        os.seteuid(0)
+        os.setegid(0)
+        os.setgroups(saved)
+
+
+class Client:
+    def __init__(self, path, uid=0, groups=()):
+        self.socket = socket.socket(socket.AF_UNIX)
+        self.socket.settimeout(PATIENCE_S)
+        with acting_as(uid, [*groups, os.stat(path).st_gid]):
+            self.socket.connect(str(path))
+        self.lines = self.socket.makefile("rb")
+        self.ids = itertools.count(1)
+        self.answers = {}
+        self.notifications = []
+
+    def close(self):
+        self.lines.close()
+        self.socket.close()
+
+    def send(self, method, **params):
+        request = next(self.ids)
+        message = {"jsonrpc": "2.0", "id": request, "method": method, "params": params}
+        self.socket.sendall(json.dumps(message).encode() + b"\n")
+        return request
+
+    def receive(self):
+        message = json.loads(self.lines.readline())
+        if "id" in message:
+            self.answers[message["id"]] = message
+        else:
+            self.notifications.append(message)
+        return message
+
+    def answer(self, request):
+        while request not in self.answers:
+            self.receive()
+        message = self.answers.pop(request)
+        if "error" in message:
+            raise Refused(message["error"])
+        return message["result"]
+
+    def call(self, method, **params):
+        return self.answer(self.send(method, **params))
+
+    def run(self, code=None, **job):
+        return self.call("job.run", job=job if code is None else {"code": code, **job})
+
+    def output_of(self, code=None, **job):
+        result = self.run(code, **job)
+        assert result["status"] == "ok", result
+        return result["stdout"]
+
+    def start(self, job=SLEEP):
+        """Gives the request and the job's id, once the job has printed something."""
+        request = self.send("job.run", job=job, stream=True)
+        while True:
+            message = self.receive()
+            assert message.get("id") != request, message
+            if message.get("method") == "job.output" and message["params"]["request"] == request:
+                return request, message["params"]["id"]
+
+
+class Daemon:
+    def __init__(self, folder, policies=None, config=None, images=IMAGES, wrapper=()):
+        self.folder = folder
+        self.socket = folder / "api.sock"
+        self.state = folder / "state"
+        self.images = images
+        self.wrapper = wrapper
+        self.clients = []
+        (folder / "policies").mkdir()
+        for name, policy in (policies or {"default": SHIPPED["default"]}).items():
+            self.write_policy(name, policy)
+        # The same on any host, so that tests can rely on what runs together.
+        self.write_config({"budget": {"cpus": 4, "memory_mib": 8192}, "drain_s": 0, **(config or {})})
+        self.start()
+
+    def write_policy(self, name, policy):
+        content = policy if isinstance(policy, bytes) else json.dumps(policy).encode()
+        (self.folder / "policies" / f"{name}.json").write_bytes(content)
+
+    def write_config(self, config):
+        (self.folder / "config.json").write_text(json.dumps(config))
+
+    def command(self):
+        folder = self.folder
+        return [
+            *(*self.wrapper, BUILD / "bin/sandboxd", "--socket", self.socket, "--state-dir", self.state),
+            *("--image-dir", self.images, "--policy-dir", folder / "policies", "--config", folder / "config.json"),
+        ]
+
+    def start(self):
+        with (self.folder / "log").open("w") as log:
+            self.process = subprocess.Popen(self.command(), stderr=log, env={**os.environ, "HOST_SECRET": "hush"})
+        eventually(lambda: "serving on" in self.log() or self.process.poll() is not None)
+        assert self.process.poll() is None, self.log()
+        self.client = self.connect()
+
+    def connect(self, uid=0, groups=()):
+        self.clients.append(Client(self.socket, uid, groups))
+        return self.clients[-1]
+
+    def reload(self):
+        def reloads():
+            return sum(event["type"] == "daemon.reloaded" for event in self.events())
+
+        before = reloads()
+        self.process.send_signal(signal.SIGHUP)
+        eventually(lambda: reloads() > before)
+
+    def stop(self):
+        for client in self.clients:
+            client.close()
+        if self.process.poll() is None:
+            self.process.terminate()
+            assert self.process.wait(PATIENCE_S) == 0, self.log()
+
+    def log(self):
+        return (self.folder / "log").read_text()
+
+    def audit_lines(self):
+        state = Path(f"/proc/{self.process.pid}/root{self.state}") if self.wrapper else self.state
+        text = b"".join(path.read_bytes() for path in sorted(state.glob("audit/*.jsonl")))
+        return text.split(b"\n")[:-1]
+
+    def events(self, job=None):
+        return [event for event in map(json.loads, self.audit_lines()) if job in (None, event.get("job"))]
+
+    def supervisor(self):
+        return next(pid for pid in children_of(self.process.pid) if status_of(pid).get("Name") == "sandboxd-super")
+
+    def cgroups(self):
+        """This daemon's folders in the cgroup hierarchies."""
+        lines = Path("/proc/self/cgroup").read_text().splitlines()
+        mounts = [Path("/sys/fs/cgroup"), *Path("/sys/fs/cgroup").iterdir()]
+        parents = {mount / line.split(":", 2)[2].lstrip("/") for mount in mounts for line in lines}
+        parents |= set(Path("/sys/fs/cgroup/system.slice").glob("sandboxd-*.scope"))
+        return {found for parent in parents for found in parent.glob(f"sandboxd-{self.process.pid}-*")}
+
+    def sbx(self, *arguments, **options):
+        return sbx(*arguments, env={**os.environ, "SANDBOXD_SOCKET": str(self.socket)}, **options)
+
+
+def sbx(*arguments, **options):
+    if "input" not in options:
+        options.setdefault("stdin", subprocess.DEVNULL)
+    options = {"text": True, "timeout": PATIENCE_S, **options}
+    return subprocess.run([SBX, *arguments], capture_output=True, check=False, **options)

@@ -1,0 +1,80 @@
+"""The daemon starts, stops and dies cleanly."""
+
+import os
+import signal
+import subprocess
+
+import pytest
+from harness import PATIENCE_S, SLEEP, children_of, descendants_of, eventually, is_alive, refusal, status_of
+
+
+def test_sigterm_lets_running_jobs_finish_and_leaves_nothing(start_daemon):
+    own = start_daemon(config={"drain_s": 50, "budget": {"cpus": 1}})
+    running, _ = own.client.start({"code": "import time; print('up'); time.sleep(1.5)"})
+    queued = own.client.send("job.run", job=SLEEP)
+    own.client.call("daemon.info")
+    processes = descendants_of(own.process.pid)
+    assert own.cgroups()
+    own.process.terminate()
+
+    assert own.client.answer(queued)["status"] == "cancelled"
+    assert refusal(own.client.run, "").reason == "unavailable"
+    assert own.client.answer(running)["status"] == "ok"
+    assert own.process.wait(PATIENCE_S) == 0
+    assert (own.cgroups(), own.socket.exists(), any(map(is_alive, processes))) == (set(), False, False)
+
+
+@pytest.mark.parametrize("victim", ["launcher", "supervisor"])
+def test_no_job_outlives_the_daemon(start_daemon, victim):
+    own = start_daemon()
+    _, job = own.client.start()
+    processes, cgroups = descendants_of(own.process.pid), own.cgroups()
+    os.kill(own.process.pid if victim == "launcher" else own.supervisor(), signal.SIGKILL)
+    assert own.process.wait(PATIENCE_S) != 0
+    eventually(lambda: not any(map(is_alive, processes)))
+
+    own.start()
+    assert [event["type"] for event in own.events(job)] == ["job.accepted", "job.started", "job.lost"]
+    assert not any(path.exists() for path in cgroups)
+
+
+@pytest.mark.parametrize("victim", ["cell maker", "template", "init"])
+def test_the_loss_of_a_helper_is_the_sandboxs_fault_and_heals(start_daemon, victim):
+    own = start_daemon()
+    request, _ = own.client.start()
+    (maker,) = set(children_of(own.process.pid)) - {own.supervisor()}
+    templates = [pid for pid in children_of(maker) if status_of(pid)["Name"] == "python3"]
+    victims = {"cell maker": [maker], "template": templates, "init": set(children_of(maker)) - set(templates)}
+    for pid in victims[victim]:
+        os.kill(pid, signal.SIGKILL)
+
+    result = own.client.answer(request)
+    assert (result["status"], result["stdout"]) == ("sandbox_error", "up\n")
+    assert own.client.output_of("print(1)") == "1\n"
+
+
+def test_jobs_leave_no_fd_process_or_cgroup_behind(start_daemon):
+    own = start_daemon(config={"budget": {"cpus": 1}})
+
+    def holdings():
+        fds = [len(os.listdir(f"/proc/{pid}/fd")) for pid in (own.process.pid, own.supervisor())]
+        cells = [len(list(folder.glob("cell-*"))) for folder in own.cgroups()]
+        return fds, cells, len(descendants_of(own.process.pid))
+
+    eventually(lambda: own.client.call("daemon.stats")["pools"][0]["ready"] == 2)
+    before = holdings()
+    jobs = [{"code": "1/0", "outputs": ["*"]}, {"argv": ["true"], "limits": {"disk_mib": 2}}, {**SLEEP, "limits": {"wall_s": 0.01}}]
+    for request in [own.client.send("job.run", job=job) for job in jobs * 50]:
+        assert own.client.answer(request)["status"] != "sandbox_error"
+    eventually(lambda: holdings() == before)
+    assert own.client.call("daemon.stats")["finished"] == {"error": 50, "ok": 50, "timeout": 50}
+
+
+def test_a_second_daemon_leaves_the_first_alone(start_daemon, folder):
+    own = start_daemon()
+    same_socket = [folder if argument == own.state else argument for argument in own.command()]
+    for command, words in ((own.command(), "another sandboxd is using"), (same_socket, "another daemon is serving")):
+        second = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_S, check=False)
+        assert second.returncode == 1
+        assert words in second.stderr
+    assert own.connect().output_of("print(1)") == "1\n"

@@ -1,0 +1,116 @@
+"""Images are built whole, named by their content, and followed by a running daemon."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from harness import IMAGES, SBX, eventually, refusal, sbx
+
+BUILD_S = 600
+MODULES = {
+    "starts_a_thread": "import threading, time; threading.Thread(target=time.sleep, args=(50,)).start()",
+    "opens_a_file": "held = open('/etc/passwd')",
+    "shares_memory": "import mmap; held = mmap.mmap(-1, 4096)",
+}
+
+
+def image(folder, *arguments):
+    return sbx("image", *arguments, "--image-dir", folder, timeout=BUILD_S)
+
+
+def inspect(folder, name):
+    return json.loads(image(folder, "inspect", name).stdout)
+
+
+@pytest.fixture
+def images(folder):
+    """A store with a copy of the python image."""
+    (folder / "images").mkdir()
+    subprocess.run(["cp", "-a", IMAGES / "python", (IMAGES / "python").resolve(), folder / "images"], check=True)
+    return folder / "images"
+
+
+def test_the_manifest_lists_what_the_image_holds(client):
+    manifest = inspect(IMAGES, "data")
+    versions = {(package["kind"], package["name"]): package["version"] for package in manifest["packages"]}
+    result = client.run("import pandas; print(pandas.__version__, end='')", policy="data")
+    assert (result["stdout"], result["contract"]["image_digest"]) == (versions["wheel", "pandas"], manifest["digest"])
+    assert ("deb", "tzdata") in versions
+    assert manifest["digest"] in image(IMAGES, "list").stdout
+    assert subprocess.check_output(["find", manifest["root"], "!", "-type", "l", "-perm", "/6022"]) == b""
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda root: (root / "etc/hostname").write_text("sandbax\n"),
+        lambda root: (root / "usr/bin/ls").chmod(0o4755),
+        lambda root: (root / "etc/new").touch(),
+        lambda root: (root / "usr/bin/python").unlink(),
+    ],
+    ids=["content", "mode", "added", "removed"],
+)
+def test_verify_finds_any_change(images, damage):
+    assert image(images, "verify").returncode == 0
+    damage(Path(inspect(images, "python")["root"]))
+    verified = image(images, "verify", "python")
+    assert verified.returncode == 1
+    assert "has changed" in verified.stderr
+
+
+def test_removal_spares_a_running_job(start_daemon, images):
+    own = start_daemon(images=images)
+    code = "import os, time; print('up'); time.sleep(3); import decimal; print(decimal.Decimal(1))"
+    request, _ = own.client.start({"code": code})
+    assert image(images, "rm", "python").returncode == 0
+    assert "is not built" in refusal(own.client.run, "").message
+    assert own.client.answer(request)["stdout"] == "up\n1\n"
+    assert image(images, "rm", "python").returncode == 1
+
+
+def test_a_build_moves_the_name_but_not_a_pin(start_daemon, images, folder):
+    old = inspect(images, "python")["digest"]
+    policies = {"default": {"image": "python"}, "pinned": {"image": f"python@{old}"}}
+    env = {"set": {"PYTHONPATH": "/home/sandbox"}}
+    policies |= {name: {"image": "python", "preload": [name], "env": env} for name in MODULES}
+    policies["fresh"] = {**policies["opens_a_file"], "start": "fresh"}
+    own = start_daemon(policies, images=images)
+    prepare = f"for name, text in {MODULES}.items(): open(f'/home/sandbox/{{name}}.py', 'w').write(text)"
+    (folder / "python.json").write_text(json.dumps({"debs": ["diffutils"], "prepare": prepare}))
+    built = image(images, "build", folder / "python.json")
+    assert built.returncode == 0, built.stderr
+    assert "compiling bytecode" in built.stderr
+    new = built.stdout.strip().removeprefix("python@")
+
+    eventually(lambda: own.client.run("")["contract"]["image_digest"] == new)
+    assert own.client.run(argv=["diff", "--version"])["status"] == "ok"
+    assert own.client.run("", policy="pinned")["contract"]["image_digest"] == old != new
+    # Only an image of its own can bring modules that a template must not hold.
+    for name, words in zip(MODULES, ["a thread", "/etc/passwd open", "shared mapping"], strict=True):
+        assert words in refusal(own.client.run, "", policy=name).message
+    assert own.client.run("", policy="fresh")["status"] == "ok"
+
+    assert image(images, "rm", old).returncode == 0
+    assert sorted(os.listdir(images)) == ["python", new.replace(":", "-")]
+
+
+def test_a_build_that_fails_or_is_killed_changes_nothing(images, folder):
+    before = sorted(os.listdir(images))
+    command = [SBX, "image", "build", "python", "--image-dir", images]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as killed:
+        killed.stderr.readline()
+        killed.kill()
+    assert len(image(images, "list", "--json").stdout.splitlines()) == 1
+
+    (folder / "wrong.txt").write_text(f"cycler==0.12.1 --hash=sha256:{'0' * 64}\n")
+    (folder / "python.json").write_text('{"requirements": "wrong.txt"}')
+    failed = image(images, "build", folder / "python.json")
+    assert failed.returncode == 1
+    assert "DO NOT MATCH THE HASHES" in failed.stderr
+    assert sorted(os.listdir(images)) == before
+
+
+def test_an_unknown_recipe_gets_a_suggestion(folder):
+    assert 'did you mean "python"' in image(folder, "build", "pyhton").stderr
