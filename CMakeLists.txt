@@ -11,6 +11,7 @@ foreach(folder sys wire codec loop confine contract image audit init runner laun
   add_subdirectory(src/${folder})
 endforeach()
 add_subdirectory(policies)
+add_custom_target(programs DEPENDS sandboxd sbx supervisor init runner)
 
 if(SANDBOXD_TESTS)
   enable_testing()

@@ -92,14 +92,15 @@ void AuditLog::sync_soon() {
   if (is_syncing_ || unsynced_.empty()) return;
   is_syncing_ = true;
   sync_timer_.after(last_sync_ ? kSyncDelay : kRetryDelay, [this] {
-    loop_.offload([files = std::exchange(unsynced_, {})] { return sync_files(files); },
-                  [this](Result<> synced) {
-                    if (!synced) log::error("the audit log: " + synced.error().message);
-                    if (!synced) unsynced_.push_back(file_);
-                    last_sync_ = std::move(synced);
-                    is_syncing_ = false;
-                    sync_soon();
-                  });
+    loop_.offload(
+        EventLoop::kAuditWork, [files = std::exchange(unsynced_, {})] { return sync_files(files); },
+        [this](Result<> synced) {
+          if (!synced) log::error("the audit log: " + synced.error().message);
+          if (!synced) unsynced_.push_back(file_);
+          last_sync_ = std::move(synced);
+          is_syncing_ = false;
+          sync_soon();
+        });
   });
 }
 

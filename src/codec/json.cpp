@@ -58,6 +58,15 @@ class BoundedBuilder final : public nlohmann::json_sax<Json> {
     return stop(printable(text.substr(0, std::min<std::size_t>(text.find("; last read"), 300))));
   }
 
+  [[nodiscard]] Json finished_member(std::string_view name) const {
+    if (open_.empty()) return {};
+    const Container& outermost = open_.front();
+    const auto index =
+        static_cast<std::size_t>(std::ranges::find(outermost.keys, name) - outermost.keys.begin());
+    return index < outermost.keys.size() && index < outermost.values.size() ? outermost.values[index]
+                                                                            : Json();
+  }
+
  private:
   struct Container {
     std::vector<std::string> keys;
@@ -95,12 +104,13 @@ class BoundedBuilder final : public nlohmann::json_sax<Json> {
 
 }  // namespace
 
-Result<Json> parse_json(std::string_view text) {
+Result<Json> parse_json(std::string_view text, Json* early_id) {
   // The library would take a NUL for the end of the text, and ignore the rest.
   if (text.contains('\0')) return fail("it holds a NUL byte; JSON must be saved as UTF-8, not UTF-16");
   BoundedBuilder builder;
-  if (!Json::sax_parse(text, &builder)) return std::unexpected(std::move(builder.error));
-  return std::move(builder.root);
+  if (Json::sax_parse(text, &builder)) return std::move(builder.root);
+  if (early_id != nullptr) *early_id = builder.finished_member("id");
+  return std::unexpected(std::move(builder.error));
 }
 
 std::string to_text(const Json& value, int indent) {

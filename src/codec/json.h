@@ -15,7 +15,8 @@ inline constexpr std::size_t kMaxJsonDepth = 64;
 inline constexpr std::size_t kMaxJsonValues = 1'000'000;
 
 // Refuses repeated keys. Fails with code E2BIG past the limits on depth and values.
-Result<Json> parse_json(std::string_view text);
+// `early_id` gets the member "id" of the outermost object, if that came before the fault.
+Result<Json> parse_json(std::string_view text, Json* early_id = nullptr);
 // On one line unless `indent` is given. Bytes that are not UTF-8 become U+FFFD.
 std::string to_text(const Json& value, int indent = -1);
 

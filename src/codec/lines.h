@@ -12,7 +12,7 @@ class LineReader {
   struct Line {
     std::string text;          // without its line break
     std::size_t number = 0;    // from 1
-    bool is_too_long = false;  // then without text, and given as soon as that is known
+    bool is_too_long = false;  // then with only its start, and given as soon as that is known
   };
 
   explicit LineReader(std::size_t longest) : longest_(longest) {}

@@ -1,5 +1,6 @@
 #include "confine/cgroup.h"
 
+#include <fnmatch.h>
 #include <sys/file.h>
 
 #include <algorithm>
@@ -61,7 +62,7 @@ void remove_branch(const std::string& path, const Fd& folder) {
 
 void remove_abandoned_branches(const std::string& parent) {
   for (const std::string& name : list_folder(parent).value_or(std::vector<std::string>{})) {
-    if (!name.starts_with(kPrefix)) continue;
+    if (::fnmatch("sandboxd-+([0-9])-+([0-9])", name.c_str(), FNM_EXTMATCH) != 0) continue;
     const std::string path = parent + "/" + name;
     const auto folder = open_folder(path);
     if (folder && ::flock(folder->get(), LOCK_EX | LOCK_NB) == 0) remove_branch(path, *folder);

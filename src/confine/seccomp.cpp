@@ -28,7 +28,7 @@ namespace {
 // A name that an architecture lacks is left out there.
 constexpr std::string_view kFiles =
     "access chdir chmod chown close close_range copy_file_range creat dup dup2 dup3 faccessat faccessat2 "
-    "fadvise64 fallocate fchdir fchmod fchmodat fchmodat2 fchown fchownat fcntl fdatasync fgetxattr "
+    "fadvise64 fallocate fchdir fchmod fchmodat fchmodat2 fchown fchownat fdatasync fgetxattr "
     "flistxattr "
     "flock fremovexattr fsetxattr fstat fstatfs fsync ftruncate futimesat getcwd getdents getdents64 "
     "getxattr "
@@ -169,6 +169,14 @@ void allow_socket_options(Filter& filter) {
   }
 }
 
+// A job owns a dataset's files through its mount, and a lease on one would stall every other reader of the
+// host.
+void allow_file_controls(Filter& filter) {
+  constexpr std::array<std::uint32_t, 1> kRefused{F_SETLEASE};
+  for (const scmp_arg_cmp& command : all_but(lacks(1, ~0x7ffU), 11, kRefused))
+    filter.allow("fcntl", {command});
+}
+
 void allow_ioctls(Filter& filter) {
   constexpr std::uint32_t kFamilyBits = 0xff00, kTerminals = 0x5400, kSockets = 0x8900;
   filter.allow("ioctl", {masked(1, kFamilyBits, kSockets)});
@@ -186,7 +194,8 @@ void allow_resource_limits(Filter& filter) {
     filter.allow("setrlimit", {{0, resource.op, resource.datum_a, resource.datum_b}});
   }
   filter.allow("prlimit64", {is(1, RLIMIT_CORE), {2, SCMP_CMP_EQ, 0}});
-  filter.answer(SCMP_ACT_ERRNO(0), "prlimit64", {is(1, RLIMIT_CORE), {2, SCMP_CMP_NE, 0}});
+  filter.answer(SCMP_ACT_ERRNO(0), "prlimit64",
+                {is(1, RLIMIT_CORE), {2, SCMP_CMP_NE, 0}, {3, SCMP_CMP_EQ, 0}});
   filter.answer(SCMP_ACT_ERRNO(0), "setrlimit", {is(0, RLIMIT_CORE)});
 }
 
@@ -217,6 +226,7 @@ Result<std::string> compile_filter(SyscallGrants grants) {
   if (grants.sockets) allow_sockets(filter);
   allow_socket_options(filter);
   allow_threads_and_processes(filter, grants.subprocess);
+  allow_file_controls(filter);
   allow_ioctls(filter);
   allow_resource_limits(filter);
   allow_mappings(filter, grants.native_code);

@@ -16,7 +16,7 @@ Checked<Config> parse_config(std::string_view text, Budget host) {
   TRY(budget.has_only({"cpus", "memory_mib"}));
   config.budget.cpus = TRY(budget["cpus"].number(0.01, 1e6, host.cpus));
   config.budget.memory_mib = TRY(budget["memory_mib"].whole(16, 1e9, host.memory_mib));
-  config.store_mib = TRY(root["store_mib"].whole(0, 1e9, 8192));
+  config.store_mib = TRY(root["store_mib"].whole(0, 1e9, 4096));
   config.drain_time = std::chrono::duration<double>(TRY(root["drain_s"].number(0, 1e6, 30)));
   return config;
 }

@@ -17,7 +17,7 @@ struct Budget {
 struct Config {
   CallerList admins;  // besides root
   Budget budget;
-  std::uint64_t store_mib = 0;
+  std::uint64_t store_mib = 0;  // for each caller
   std::chrono::duration<double> drain_time{};
 };
 

@@ -48,8 +48,7 @@ std::string ending(const Plan& plan, const Outcome& outcome) {
     case Status::cpu_limit: return reached(plan, Limit::cpu_s);
     case Status::memory_limit: return reached(plan, Limit::memory_mib);
     case Status::cancelled: return "was cancelled " + outcome.cause;
-    case Status::sandbox_error:
-      return "was failed by the sandbox, through no fault of its own: " + printable(outcome.cause);
+    case Status::sandbox_error: return "could not be carried out by the sandbox: " + printable(outcome.cause);
   }
   return {};
 }

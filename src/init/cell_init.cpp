@@ -1,6 +1,7 @@
 #include "init/cell_init.h"
 
 #include <sys/fsuid.h>
+#include <sys/resource.h>
 
 #include "confine/capabilities.h"
 #include "confine/loopback.h"
@@ -73,6 +74,10 @@ Result<> serve_supervisor(int socket, std::string_view filter) {
     if (header.kind == wire::Frame::glob) {
       globs.push_back(std::move(payload));
     } else {
+      // Init is in no cell's cgroup, and the job chose both the files and the globs.
+      const rlimit cpu_seconds{30, 30};
+      TRY(check(::setrlimit(RLIMIT_CPU, &cpu_seconds), "limit CPU time"));
+      TRY(check(::setpriority(PRIO_PROCESS, 0, 5), "lower the priority"));
       TRY(apply_filter(filter));
       TRY(collect_outputs(socket, "/workspace", globs, leading_number(payload).value_or(0)));
     }

@@ -17,6 +17,9 @@ GlobSet::GlobSet(const std::vector<std::string>& globs) {
   for (const std::string& glob : globs) {
     std::vector<std::string> parts = split(glob, '/');
     std::erase(parts, ".");
+    const auto repeats =
+        std::ranges::unique(parts, [](const auto& a, const auto& b) { return a == kAnyFolders && b == a; });
+    parts.erase(repeats.begin(), repeats.end());
     // "out/" and "out/**" both mean every file beneath out.
     if (glob.ends_with('/') || parts.empty()) parts.emplace_back(kAnyFolders);
     if (parts.back() == kAnyFolders) parts.emplace_back("*");

@@ -81,6 +81,8 @@ Result<> LaunchedCell::check_and_hand_over(Packet job_ready) {
   const std::string membership =
       TRY(during("check the cell from outside", inspect_job(job_ready.sender, expected)));
   TRY(cgroups_.check_member(name_, membership));
+  // Jobs go first when the host runs out of memory. Written by root, this is also a floor.
+  TRY(write_setting("/proc/" + std::to_string(job_ready.sender) + "/oom_score_adj", "1000"));
   streams_.push_back(std::move(job_ready.fds.front()));
   for (Fd& file : TRY(cgroups_.open_meter(name_))) streams_.push_back(std::move(file));
   reports_.reset();

@@ -14,7 +14,11 @@ namespace {
 
 // What a client names only picks among the entries that the folder lists, so it can never be "..". Links and
 // mounts are not followed, as they would not be in the whole dataset.
-Result<Fd> open_subfolder(const Fd& parent, const std::string& wanted) {
+Result<Fd> open_subfolder(const Fd& parent, const std::string& wanted, uid_t owner) {
+  // Root walks here, but may pass only where the job could.
+  struct stat status {};
+  TRY(check(::fstat(parent.get(), &status), "stat"));
+  if ((status.st_mode & (status.st_uid == owner ? S_IXUSR : S_IXOTH)) == 0) return fail("enter", EACCES);
   const std::vector<std::string> names = TRY(list_folder(parent.get()));
   const auto found = std::ranges::find(names, wanted);
   if (found == names.end()) return fail("look up", ENOENT);
@@ -38,7 +42,7 @@ Result<Fd> mount_dataset(const Policy& policy, const std::string& name, uid_t re
   if (!S_ISDIR(whole.st_mode) && !S_ISREG(whole.st_mode))
     return fail(context + " is neither a folder nor a regular file");
   for (std::size_t index = 1; index < parts.size(); ++index) {
-    source = open_subfolder(*source, parts[index]);
+    source = open_subfolder(*source, parts[index], whole.st_uid);
     if (!source)
       return std::unexpected(
           Error{context + " has no folder " + in_quotes(name.substr(parts.front().size() + 1)), ENOENT});

@@ -5,7 +5,6 @@
 #include <csignal>
 #include <filesystem>
 
-#include "codec/crypto.h"
 #include "launcher/api_socket.h"
 #include "launcher/launcher.h"
 #include "launcher/scope.h"
@@ -35,8 +34,7 @@ Result<> fill_in(Options& options, Leftovers& leftovers) {
     options.policy_folder = exists(kOperators) ? kOperators : options.prefix + "/share/sandboxd/policies";
   }
   if (options.state_folder.empty() && options.is_private()) {
-    options.state_folder = "/var/tmp/sandboxd-" + random_hex(8);
-    TRY(check(::mkdir(options.state_folder.c_str(), 0700), "make", options.state_folder));
+    options.state_folder = TRY(make_private_state_folder());
     leftovers.paths.push_back(options.state_folder);
   }
   if (options.state_folder.empty()) options.state_folder = "/var/lib/sandboxd";

@@ -54,6 +54,24 @@ Result<Fd> open_state_folder(const std::string& path) {
   return folder;
 }
 
+Result<std::string> make_private_state_folder() {
+  const std::string parent = "/var/tmp/";
+  const std::string prefix = "sandboxd-private-";
+  for (const std::string& name : TRY(list_folder(parent))) {
+    if (!name.starts_with(prefix)) continue;
+    const auto folder = open_at(AT_FDCWD, parent + name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
+    struct stat status {};
+    // A folder gets its audit folder only once it is locked.
+    if (folder && ::fstat(folder->get(), &status) == 0 && status.st_uid == 0 &&
+        exists("audit", folder->get()) && ::flock(folder->get(), LOCK_EX | LOCK_NB) == 0) {
+      log::if_failed(remove_tree(parent + name));
+    }
+  }
+  std::string path = parent + prefix + "XXXXXX";
+  if (::mkdtemp(path.data()) == nullptr) return fail_errno("make a folder in", parent);
+  return path;
+}
+
 Result<Process> start_supervisor(const Options& options, Fd launcher, Fd api, const Fd& state_folder) {
   const Account account = supervisor_account();
   // By fd, since the supervisor's user may not be able to reach any of these paths.

@@ -7,13 +7,23 @@
 #include <asio/post.hpp>
 #include <asio/steady_timer.hpp>
 #include <asio/thread_pool.hpp>
+#include <deque>
+#include <list>
+#include <map>
 #include <optional>
+#include <thread>
 
 namespace sandboxd {
 
 struct EventLoop::State {
   asio::io_context context{1};
   std::optional<asio::thread_pool> workers;
+  struct Turns {
+    std::deque<Callback> waiting;
+    unsigned running = 0;
+  };
+  std::map<Owner, Turns> turns;
+  std::list<std::jthread> threads;
 };
 
 EventLoop::EventLoop(unsigned workers) : state_(std::make_unique<State>()) {
@@ -26,18 +36,36 @@ void EventLoop::run() {
   const auto keep_running = asio::make_work_guard(state_->context);
   state_->context.run();
   if (state_->workers) state_->workers->join();
+  state_->threads.clear();
 }
 
 void EventLoop::stop() { state_->context.stop(); }
 
 void EventLoop::post(Callback callback) { asio::post(state_->context, std::move(callback)); }
 
-void EventLoop::post_to_worker(Callback work) {
-  if (state_->workers) {
-    asio::post(*state_->workers, std::move(work));
-  } else {
-    post(std::move(work));
-  }
+void EventLoop::post_to_worker(Owner owner, Callback work) {
+  constexpr unsigned kMostWorkersEach = 2;
+  if (!state_->workers) return post(std::move(work));
+  State::Turns& turns = state_->turns[owner];
+  if (turns.running == kMostWorkersEach) return turns.waiting.push_back(std::move(work));
+  ++turns.running;
+  asio::post(*state_->workers, [this, owner, &turns, work = std::move(work)]() mutable {
+    work();
+    post([this, owner, &turns] {
+      --turns.running;
+      if (turns.waiting.empty()) return;
+      post_to_worker(owner, std::move(turns.waiting.front()));
+      turns.waiting.pop_front();
+    });
+  });
+}
+
+void EventLoop::post_to_thread(Callback work) {
+  const auto place = state_->threads.emplace(state_->threads.end());
+  *place = std::jthread([this, place, work = std::move(work)]() mutable {
+    work();
+    post([this, place] { state_->threads.erase(place); });
+  });
 }
 
 struct Watch::State : std::enable_shared_from_this<State> {

@@ -16,6 +16,10 @@ using Callback = std::move_only_function<void()>;
 
 class EventLoop {
  public:
+  // A caller's uid, or one of the daemon's own kinds of work.
+  using Owner = std::int64_t;
+  static constexpr Owner kAuditWork = -1, kStoreWork = -2, kWelcomeWork = -3;
+
   // Worker threads are for offload(); with none, the process keeps its one thread.
   explicit EventLoop(unsigned workers = 0);
   ~EventLoop();
@@ -28,29 +32,43 @@ class EventLoop {
   // Runs `callback` on the loop, after the current one. May be called from any thread.
   void post(Callback callback);
 
-  // Runs `work` on a worker thread, then `done` with its result on the loop.
+  // Runs `work` on a worker thread, then `done` with its result on the loop. No owner has more than two
+  // workers at a time, so that one caller's work cannot keep another's waiting.
   template <class Work, class Done>
-  void offload(Work work, Done done) {
-    post_to_worker([this, work = std::move(work), done = std::move(done)]() mutable {
-      post([result = work(), done = std::move(done)]() mutable { done(std::move(result)); });
-    });
+  void offload(Owner owner, Work work, Done done) {
+    post_to_worker(owner, join(std::move(work), std::move(done)));
   }
 
   // The same where the work is `heavy`. Light work is done at once, which saves two thread switches.
   template <class Work, class Done>
-  void offload_if(bool heavy, Work work, Done done) {
+  void offload_if(bool heavy, Owner owner, Work work, Done done) {
     if (heavy) {
-      offload(std::move(work), std::move(done));
+      offload(owner, std::move(work), std::move(done));
     } else {
       done(work());
     }
+  }
+
+  // The same on a thread of its own, for work that waits on another process.
+  template <class Work, class Done>
+  void offload_apart(Work work, Done done) {
+    post_to_thread(join(std::move(work), std::move(done)));
   }
 
  private:
   friend class Watch;
   friend class Timer;
   struct State;
-  void post_to_worker(Callback work);
+
+  template <class Work, class Done>
+  Callback join(Work work, Done done) {
+    return [this, work = std::move(work), done = std::move(done)]() mutable {
+      post([result = work(), done = std::move(done)]() mutable { done(std::move(result)); });
+    };
+  }
+  void post_to_worker(Owner owner, Callback work);
+  void post_to_thread(Callback work);
+
   std::unique_ptr<State> state_;
 };
 

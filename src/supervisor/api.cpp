@@ -112,6 +112,7 @@ Checked<const StoredJob*> Api::find_stored(const Caller& caller, const std::stri
 Checked<> Api::answer_from_store(const std::shared_ptr<Call>& call, const std::string& id) const {
   const StoredJob* job = TRY(find_stored(call->caller(), id));
   services_.loop.offload(
+      call->caller().uid,
       [folder = services_.store.folder_of(id), unsaved = job->unsaved_result] {
         return unsaved ? *unsaved : folder.read_result();
       },
@@ -176,6 +177,7 @@ Checked<> Api::read_artifact(const Asked& asked) {
       std::min(TRY(asked.params["length"].whole(0, kLargestNumber, kLongestPiece)), kLongestPiece);
   TRY(find_stored(asked.call->caller(), id));
   services_.loop.offload(
+      asked.call->caller().uid,
       [folder = services_.store.folder_of(id), path, offset, length]() -> Checked<std::string> {
         const JobFolder::Piece piece = TRY(folder.read_artifact(path, offset, length));
         return to_text({{"content", to_content(piece.bytes)},
@@ -191,8 +193,7 @@ Checked<> Api::read_artifact(const Asked& asked) {
 Checked<> Api::subscribe(const Asked& asked) {
   const auto last = static_cast<double>(services_.audit.last_seq());
   const std::uint64_t after = TRY(asked.params["after"].whole(0, kLargestNumber, last));
-  feed_.subscribe(asked.call, after, TRY(asked.params["follow"].flag(true)));
-  return {};
+  return feed_.subscribe(asked.call, after, TRY(asked.params["follow"].flag(true)));
 }
 
 Checked<> Api::give_info(const Asked& asked) {

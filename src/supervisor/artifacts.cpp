@@ -75,8 +75,7 @@ class Receiver {
     if (!hash_) return {};  // of a skipped file
     kept_ += bytes.size();
     if (kept_ > kInlineBytes && kept_ > order_.store_room) {
-      return fail(
-          "the artifact store is full; delete stored jobs, or raise store_mib in the daemon's configuration");
+      return fail(kStoreIsFull);
     }
     if (kept_ > kInlineBytes && !std::exchange(is_spilled_, true)) {
       TRY(store_those_in_memory());

@@ -13,7 +13,12 @@ AuditFeed::AuditFeed(EventLoop& loop, AuditLog& log, const Catalog& catalog)
   });
 }
 
-void AuditFeed::subscribe(const std::shared_ptr<Call>& call, std::uint64_t after, bool follows) {
+Checked<> AuditFeed::subscribe(const std::shared_ptr<Call>& call, std::uint64_t after, bool follows) {
+  constexpr int kMostEach = 16;
+  const auto caller_of = [](const auto& other) { return other->call->caller().uid; };
+  if (std::ranges::count(subscribers_, call->caller().uid, caller_of) >= kMostEach) {
+    return refuse(Reason::busy, "one caller can have " + std::to_string(kMostEach) + " subscriptions");
+  }
   const auto subscriber = std::make_shared<Subscriber>(call, AuditReader(log_.folder(), after));
   if (follows) {
     call->answer({{"seq", log_.last_seq()}});
@@ -23,6 +28,7 @@ void AuditFeed::subscribe(const std::shared_ptr<Call>& call, std::uint64_t after
   subscribers_.push_back(subscriber);
   call->when_abandoned([this, weak = std::weak_ptr(subscriber)] { subscribers_.remove(weak.lock()); });
   advance(subscriber);
+  return {};
 }
 
 void AuditFeed::advance(const std::shared_ptr<Subscriber>& subscriber) {
@@ -30,7 +36,7 @@ void AuditFeed::advance(const std::shared_ptr<Subscriber>& subscriber) {
   subscriber->is_busy = subscriber->reader.seq() < last;
   if (subscriber->is_busy) {
     loop_.offload(
-        [&reader = subscriber->reader, last] { return reader.read(last); },
+        subscriber->call->caller().uid, [&reader = subscriber->reader, last] { return reader.read(last); },
         [this, subscriber](Result<std::vector<Json>> events) { deliver(subscriber, std::move(events)); });
   } else if (subscriber->last) {
     subscriber->call->answer({{"seq", last}});

@@ -17,7 +17,7 @@ class AuditFeed {
 
   // With `follows`, the answer comes first and events never end. Without, it comes after the last event so
   // far.
-  void subscribe(const std::shared_ptr<Call>& call, std::uint64_t after, bool follows);
+  Checked<> subscribe(const std::shared_ptr<Call>& call, std::uint64_t after, bool follows);
 
  private:
   struct Subscriber {

@@ -99,6 +99,7 @@ void Cell::adopt(std::vector<Fd> fds) {
   refusals_ = watch(Index::refusals);
   refusals_.when_readable([this] { serve_refusals(); });
   state_ = State::warming;
+  if (has_exited_early_) return take_exit({});
   parts_->runner.when_readable([this] { await_runner(); });
 }
 
@@ -139,8 +140,11 @@ void Cell::serve_refusals() {
 
 void Cell::take_exit(const wire::JobExit& exit) {
   if (state_ == State::ready && events_.exited) return emit(events_.exited, exit);
-  // While it is being made, the launcher has the better account.
-  if (state_ == State::making) return;
+  // This came ahead of the launcher's notice, which is the better account if the cell failed.
+  if (state_ == State::making) {
+    has_exited_early_ = true;
+    return;
+  }
   std::string errors;
   if (parts_) read_available(parts_->errors.fd(), errors, 64 * kKiB);
   const std::vector<std::string> lines = split(errors, '\n');

@@ -81,7 +81,7 @@ class Cell {
   wire::CgroupLimits limits_;
   std::uint64_t id_;
   State state_ = State::unordered;
-  bool is_ordered_ = false;
+  bool is_ordered_ = false, has_exited_early_ = false;
   Events events_;
   std::unique_ptr<Parts> parts_;
   Watch refusals_;

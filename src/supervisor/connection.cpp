@@ -45,14 +45,15 @@ void Connection::serve_lines() {
     std::optional<LineReader::Line> line = lines_.next();
     if (!line) break;
     if (line->text.size() <= kSliceBytes) {
-      serve(line->is_too_long ? rpc::too_long_request() : rpc::parse_request(line->text));
+      serve(line->is_too_long ? rpc::too_long_request(line->text) : rpc::parse_request(line->text));
       continue;
     }
-    return loop_.offload([text = std::move(line->text)] { return rpc::parse_request(text); },
-                         [self = shared_from_this()](rpc::Request request) {
-                           if (self->socket_) self->serve(std::move(request));
-                           self->serve_lines();
-                         });
+    return loop_.offload(
+        caller_->uid, [text = std::move(line->text)] { return rpc::parse_request(text); },
+        [self = shared_from_this()](rpc::Request request) {
+          if (self->socket_) self->serve(std::move(request));
+          self->serve_lines();
+        });
   }
   is_serving_ = false;
   if (socket_ && !is_input_over_) socket_.when_readable([this] { read(); });

@@ -1,6 +1,7 @@
 #include "supervisor/execution.h"
 
 #include <poll.h>
+#include <sys/socket.h>
 #include <sys/statfs.h>
 #include <sys/wait.h>
 
@@ -15,7 +16,9 @@ using namespace std::chrono_literals;
 constexpr auto kLongestClaim = 6min;  // more than a template may take to start
 constexpr auto kLongestDelivery = 5min;
 constexpr auto kLongestDeath = 60s;
+constexpr auto kCollectionGrace = 2s;  // after a cancellation
 constexpr Clock::duration kWatchPeriod = 20ms;
+constexpr const char* kHostMemory = "the host ran out of memory";
 
 bool has_hung_up(const Fd& socket) {
   pollfd peer{.fd = socket.get()};
@@ -43,12 +46,18 @@ void Execution::claim() {
   }
 }
 
+// A job that has not begun can have another cell, once.
+bool Execution::claim_again() {
+  if (streams_) streams_->catch_up();
+  if (has_started_ || is_stopped_ || std::exchange(has_retried_, true)) return false;
+  streams_.reset();
+  state_ = State::claiming;
+  claim();
+  return true;
+}
+
 void Execution::lose_cell(Cell::Loss loss, const std::string& cause) {
-  if (state_ >= State::emptying) return;
-  // The job has not been near that cell, so another will do.
-  if (state_ == State::claiming && !is_stopped_ && loss == Cell::Loss::fault &&
-      !std::exchange(has_retried_, true))
-    return claim();
+  if (state_ >= State::emptying || (loss == Cell::Loss::fault && claim_again())) return;
   if (loss == Cell::Loss::broken_policy) refusal_ = Refusal{Reason::unavailable, cause, "/policy"};
   if (loss == Cell::Loss::no_dataset) refusal_ = Refusal{Reason::not_found, cause, "/datasets"};
   stop(Status::sandbox_error, cause);
@@ -90,7 +99,7 @@ void Execution::start(Clock::time_point when) {
 void Execution::keep_watch() {
   const Cell::Parts& cell = cell_->parts();
   note_disk();
-  if (cell.meter.was_killed_for_memory()) return stop(Status::memory_limit);
+  if (cell.meter.was_killed_for_memory()) return stop(memory_status(), kHostMemory);
   const Clock::duration wall_left = started_ + from_seconds(plan_.limits.of(Limit::wall_s)) - Clock::now();
   Clock::duration pause = std::min(kWatchPeriod, wall_left);
   if (plan_.limits[Limit::cpu_s]) {
@@ -103,11 +112,26 @@ void Execution::keep_watch() {
   timer_.after(pause, [this] { keep_watch(); });
 }
 
+// The kernel counts a kill the same whether the job's limit or the host's memory ran out.
+Status Execution::memory_status() const {
+  const std::uint64_t peak_mib = cell_->parts().meter.peak_memory_bytes() / kMiB;
+  return peak_mib + 4 >= plan_.limits.whole(Limit::memory_mib) ? Status::memory_limit : Status::sandbox_error;
+}
+
 void Execution::note_disk() {
   struct statfs disk {};
   if (::fstatfs(cell_->parts().disk.get(), &disk) == 0 && (disk.f_bavail == 0 || disk.f_ffree == 0)) {
     outcome_.limits_hit.insert(Limit::disk_mib);
   }
+}
+
+void Execution::cancel(const std::string& why) {
+  if (state_ != State::collecting) return stop(Status::cancelled, why);
+  if (timer_.pending()) return;
+  timer_.after(kCollectionGrace, [this, why] {
+    cancelled_collection_ = why;
+    ::shutdown(cell_->parts().init.get(), SHUT_RDWR);
+  });
 }
 
 // The first cause wins.
@@ -123,6 +147,7 @@ void Execution::stop(Status status, const std::string& cause) {
 void Execution::take_exit(const wire::JobExit& exit) {
   if (state_ == State::claiming || state_ >= State::emptying) return;
   streams_->catch_up();
+  if (!has_started_ && has_hung_up(cell_->parts().init) && claim_again()) return;
   if (has_started_)
     outcome_.usage.wall =
         std::max(Clock::time_point(std::chrono::nanoseconds(exit.monotonic_ns)) - started_, {});
@@ -139,7 +164,8 @@ void Execution::judge(int wait_status) {
 
   if (was_stopped) return;
   if (cell_->parts().meter.was_killed_for_memory()) {
-    outcome_.status = Status::memory_limit;
+    outcome_.status = memory_status();
+    outcome_.cause = kHostMemory;
   } else if (!has_started_) {
     outcome_.status = Status::sandbox_error;
     outcome_.cause = streams_->setup_failure().empty() ? "the interpreter ended before the job began"
@@ -189,19 +215,19 @@ void Execution::measure() {
 
 void Execution::collect() {
   state_ = State::collecting;
-  loop_.offload([init = std::move(cell_->parts().init), order = means_.order_artifacts(),
-                 folder = means_.folder] { return collect_artifacts(init.get(), order, folder); },
-                [this](Result<Collected> collected) {
-                  if (collected) {
-                    outcome_.artifacts = std::move(collected->artifacts);
-                    outcome_.skipped = std::move(collected->skipped);
-                    if (collected->is_over_limit) outcome_.limits_hit.insert(Limit::artifacts_mib);
-                  } else {
-                    outcome_.status = Status::sandbox_error;
-                    outcome_.cause = collected.error().message;
-                  }
-                  end();
-                });
+  loop_.offload_apart([init = cell_->parts().init.get(), order = means_.order_artifacts(),
+                       folder = means_.folder] { return collect_artifacts(init, order, folder); },
+                      [this](Result<Collected> collected) {
+                        if (collected) {
+                          outcome_.artifacts = std::move(collected->artifacts);
+                          outcome_.skipped = std::move(collected->skipped);
+                          if (collected->is_over_limit) outcome_.limits_hit.insert(Limit::artifacts_mib);
+                        } else {
+                          outcome_.status = cancelled_collection_ ? Status::cancelled : Status::sandbox_error;
+                          outcome_.cause = cancelled_collection_.value_or(collected.error().message);
+                        }
+                        end();
+                      });
 }
 
 void Execution::end() {

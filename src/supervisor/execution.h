@@ -40,16 +40,18 @@ class Execution {
 
   Execution(EventLoop& loop, const Plan& plan, Means means, Events events);
   // `why` completes "The job was cancelled ...".
-  void cancel(const std::string& why) { stop(Status::cancelled, why); }
+  void cancel(const std::string& why);
 
  private:
   enum class State : std::uint8_t { claiming, delivering, running, emptying, collecting, ended };
 
   void claim();
+  bool claim_again();
   void lose_cell(Cell::Loss loss, const std::string& cause);
   void deliver();
   void start(Clock::time_point when);
   void keep_watch();
+  [[nodiscard]] Status memory_status() const;
   void note_disk();
   void stop(Status status, const std::string& cause = {});
   void take_exit(const wire::JobExit& exit);
@@ -66,6 +68,7 @@ class Execution {
   State state_ = State::claiming;
   Outcome outcome_;
   std::optional<Refusal> refusal_;
+  std::optional<std::string> cancelled_collection_;
   bool is_stopped_ = false, has_started_ = false, has_retried_ = false;
   Clock::time_point admitted_ = Clock::now(), started_;
   Timer timer_;

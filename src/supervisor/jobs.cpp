@@ -69,9 +69,9 @@ Json Jobs::Entry::summary(std::string_view state) const {
           {"labels", plan.job.labels}};
 }
 
-std::uint64_t Jobs::store_room() const {
+std::uint64_t Jobs::store_room(uid_t caller) const {
   const std::uint64_t capacity = services_.catalog.config.store_mib * kMiB;
-  return capacity - std::min(capacity, services_.store.bytes());
+  return capacity - std::min(capacity, services_.store.bytes_of(caller));
 }
 
 Checked<std::shared_ptr<Jobs::Entry>> Jobs::admit(const Caller& caller, Checked<Job> job, Delivery delivery) {
@@ -79,11 +79,7 @@ Checked<std::shared_ptr<Jobs::Entry>> Jobs::admit(const Caller& caller, Checked<
   entry->plan = TRY(resolve(TRY(std::move(job)), caller, services_.catalog));
   if (is_closed_) return refuse(Reason::unavailable, "the daemon is shutting down");
   entry->is_submitted = delivery == Delivery::store;
-  if (entry->is_submitted && store_room() == 0) {
-    return refuse(
-        Reason::unavailable,
-        "the result store is full; delete stored jobs, or raise store_mib in the daemon's configuration");
-  }
+  if (entry->is_submitted && store_room(caller.uid) == 0) return refuse(Reason::unavailable, kStoreIsFull);
   entry->demand = demand_of(entry->plan, caller);
   TRY(services_.admission.check_room(entry->demand));
   entry->id = new_job_id(entry->accepted_at);
@@ -98,16 +94,16 @@ Checked<std::shared_ptr<Jobs::Entry>> Jobs::admit(const Caller& caller, Checked<
 
 void Jobs::accept(const std::shared_ptr<Call>& call, Checked<Job> job, Delivery delivery) {
   Json facts = job ? Json{{"policy", is_plain_name(job->policy) ? Json(job->policy) : Json()},
-                          {"code_sha256", job->code_sha256},
-                          {"labels", job->labels}}
+                          {"code_sha256", job->code_sha256}}
                    : Json::object();
   const auto admitted = admit(call->caller(), std::move(job), delivery);
   if (!admitted) {
     const Refusal& refusal = admitted.error();
     ++refused_[std::string(name_of(refusal.reason))];
-    // Not the message, which may quote the job.
+    // Neither the message nor the whole pointer, which may quote the job.
     facts["reason"] = name_of(refusal.reason);
-    if (!refusal.field.empty()) facts["field"] = refusal.field;
+    const std::vector<std::string> steps = split(refusal.field, '/');
+    if (!steps.empty() && is_plain_name(steps.front())) facts["field"] = "/" + steps.front();
     std::ignore = services_.audit.try_record(
         {.type = "job.refused", .caller = call->caller().to_json(), .facts = std::move(facts)});
     return call->refuse(refusal);
@@ -129,6 +125,10 @@ void Jobs::accept(const std::shared_ptr<Call>& call, Checked<Job> job, Delivery 
 
 void Jobs::run(Entry& entry, Grant grant) {
   entry.queue_time = Clock::now() - entry.queued_at;
+  if (entry.is_submitted && store_room(entry.caller.uid) == 0) {
+    return finish(std::shared_ptr(jobs_.at(entry.id)),
+                  {.status = Status::sandbox_error, .cause = kStoreIsFull}, std::nullopt);
+  }
   Execution::Events events;
   events.started = [this, &entry](bool fresh) {
     services_.audit.record(
@@ -150,7 +150,7 @@ void Jobs::run(Entry& entry, Grant grant) {
   };
   const auto order_artifacts = [this, &entry] {
     return ArtifactOrder{entry.plan.job.outputs, entry.plan.limits.whole(Limit::artifacts_mib) * kMiB,
-                         store_room(), entry.is_submitted};
+                         store_room(entry.caller.uid), entry.is_submitted};
   };
   Execution::Means means{entry.pool, std::move(grant), services_.store.folder_of(entry.id), order_artifacts};
   entry.execution =
@@ -194,12 +194,13 @@ void Jobs::finish(const std::shared_ptr<Entry>& entry, Outcome outcome,
     }
     return std::pair(std::move(result), std::move(stored));
   };
-  services_.loop.offload_if(heavy, std::move(write_out), [this, entry, refusal](auto written) {
-    if (written.second) services_.store.add(entry->id, std::move(*written.second));
-    if (entry->is_discarded) services_.store.remove(entry->id);
-    answer(*entry, std::move(written.first), refusal);
-    jobs_.erase(entry->id);
-  });
+  services_.loop.offload_if(heavy, entry->caller.uid, std::move(write_out),
+                            [this, entry, refusal](auto written) {
+                              if (written.second) services_.store.add(entry->id, std::move(*written.second));
+                              if (entry->is_discarded) services_.store.remove(entry->id);
+                              answer(*entry, std::move(written.first), refusal);
+                              jobs_.erase(entry->id);
+                            });
   // Only now, so that the answer does not wait for the cell's end.
   entry->execution.reset();
   if (!is_closed_ && !refusal) entry->pool->refill();

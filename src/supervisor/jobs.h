@@ -62,7 +62,7 @@ class Jobs {
 
   Checked<std::shared_ptr<Entry>> admit(const Caller& caller, Checked<Job> job, Delivery delivery);
   [[nodiscard]] std::shared_ptr<Entry> find(const Caller& caller, const std::string& id) const;
-  [[nodiscard]] std::uint64_t store_room() const;
+  [[nodiscard]] std::uint64_t store_room(uid_t caller) const;
   void run(Entry& entry, Grant grant);
   void stop(const std::shared_ptr<Entry>& entry, const std::string& why);
   void finish(const std::shared_ptr<Entry>& entry, Outcome outcome, const std::optional<Refusal>& refusal);

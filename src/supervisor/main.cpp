@@ -1,7 +1,5 @@
 #include <sys/prctl.h>
 
-#include <thread>
-
 #include "loop/log.h"
 #include "supervisor/supervisor.h"
 
@@ -16,8 +14,7 @@ int main(int argc, char** argv) {
     return 2;
   }
   ::prctl(PR_SET_NAME, "sandboxd-super");
-  // Each running job may keep one worker busy with its artifacts.
-  EventLoop loop(is_private ? 2 : 2 + std::min(std::thread::hardware_concurrency(), 30U));
+  EventLoop loop(is_private ? 2 : 8);
   auto audit = during("open the audit log", AuditLog::open(loop, Fd(wire::kAuditFolderFd)));
   if (!audit) {
     log::error(audit.error().message);

@@ -12,8 +12,11 @@ int code_of(Reason reason) {
   return reason == Reason::invalid_request ? kInvalidParams : kFirstOfOurs - std::to_underlying(reason);
 }
 
-Request faulty(Reason reason, std::string message, int code) {
-  return {.id = Json(), .fault = Fault{{reason, std::move(message)}, code}};
+// With the request's id where that could be read, so that a pipelining client knows which one failed.
+Request faulty(const Json& id, Reason reason, std::string message, int code = 0) {
+  const bool is_usable =
+      id.is_number() || (id.is_string() && id.get_ref<const std::string&>().size() <= kLongestId);
+  return {.id = is_usable ? id : Json(), .fault = Fault{{reason, std::move(message)}, code}};
 }
 
 Checked<> read_envelope(Json& message, Request& request) {
@@ -37,12 +40,15 @@ Checked<> read_envelope(Json& message, Request& request) {
 }  // namespace
 
 Request parse_request(std::string_view line) {
-  auto message = parse_json(line);
-  if (!message && message.error().code == E2BIG)
-    return faulty(Reason::too_large, "the message is too large: " + message.error().message, 0);
-  if (!message)
-    return faulty(Reason::invalid_request, "the message is not valid JSON: " + message.error().message,
+  Json id;
+  auto message = parse_json(line, &id);
+  if (!message && message.error().code == E2BIG) {
+    return faulty(id, Reason::too_large, "the message is too large: " + message.error().message);
+  }
+  if (!message) {
+    return faulty({}, Reason::invalid_request, "the message is not valid JSON: " + message.error().message,
                   kParseError);
+  }
   Request request;
   if (auto read = read_envelope(*message, request); !read) {
     read.error().field.clear();
@@ -55,8 +61,10 @@ Request parse_request(std::string_view line) {
   return request;
 }
 
-Request too_long_request() {
-  return faulty(Reason::too_large, "the message is longer than 64 MiB; give large input as a dataset", 0);
+Request too_long_request(std::string_view start) {
+  Json id;
+  std::ignore = parse_json(start, &id);
+  return faulty(id, Reason::too_large, "the message is longer than 64 MiB; give large input as a dataset");
 }
 
 std::string result_opening(const Json& id) {

@@ -26,7 +26,7 @@ struct Request {
 
 // Pure, so that a long line can be parsed off the event loop.
 Request parse_request(std::string_view line);
-Request too_long_request();
+Request too_long_request(std::string_view start);
 
 // The text that goes before a result's, and after it.
 std::string result_opening(const Json& id);

@@ -68,7 +68,7 @@ void Server::accept() {
 void Server::adopt(Fd socket, std::function<void()> on_closed) {
   const int number = socket.get();
   loop_.offload(
-      [number] { return identify(number); },
+      EventLoop::kWelcomeWork, [number] { return identify(number); },
       [this, socket = std::move(socket), on_closed = std::move(on_closed)](Result<Caller> caller) mutable {
         log::if_failed(caller);
         if (caller) welcome(std::move(socket), std::move(*caller), on_closed);

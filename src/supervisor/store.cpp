@@ -92,6 +92,7 @@ void Store::take_up(const std::string& id) {
 
 void Store::add(const std::string& id, StoredJob job) {
   bytes_ += job.bytes;
+  bytes_of_[job.caller] += job.bytes;
   const auto place = by_expiry_.emplace(job.expires, id).first;
   jobs_[id] = std::move(job);
   if (place == by_expiry_.begin()) expire();
@@ -101,12 +102,14 @@ void Store::remove(const std::string& id) {
   const auto found = jobs_.find(id);
   if (found == jobs_.end()) return;
   loop_.offload(
+      EventLoop::kStoreWork,
       [folder = folder_of(id)] {
         folder.remove();
         return true;
       },
       [](bool) {});
   bytes_ -= found->second.bytes;
+  bytes_of_[found->second.caller] -= found->second.bytes;
   by_expiry_.erase({found->second.expires, id});
   jobs_.erase(found);
 }

@@ -11,6 +11,10 @@
 
 namespace sandboxd {
 
+inline constexpr const char* kStoreIsFull =
+    "this caller's part of the store is full; delete stored jobs, or raise store_mib in the daemon's "
+    "configuration";
+
 struct StoredJob {
   uid_t caller = 0;
   std::chrono::sys_time<std::chrono::milliseconds> expires;
@@ -53,6 +57,9 @@ class Store {
   [[nodiscard]] JobFolder folder_of(const std::string& id) const { return {folder_.get(), id}; }
   [[nodiscard]] const std::map<std::string, StoredJob>& jobs() const { return jobs_; }
   [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
+  [[nodiscard]] std::uint64_t bytes_of(uid_t caller) const {
+    return bytes_of_.contains(caller) ? bytes_of_.at(caller) : 0;
+  }
   void add(const std::string& id, StoredJob job);
   void remove(const std::string& id);
 
@@ -65,6 +72,7 @@ class Store {
   std::map<std::string, StoredJob> jobs_;
   std::set<std::pair<std::chrono::sys_time<std::chrono::milliseconds>, std::string>> by_expiry_;
   std::uint64_t bytes_ = 0;
+  std::map<uid_t, std::uint64_t> bytes_of_;
   Timer timer_;
 };
 

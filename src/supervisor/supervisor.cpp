@@ -14,8 +14,9 @@ Supervisor::Supervisor(EventLoop& loop, std::unique_ptr<AuditLog> audit, bool is
           loop, Fd(wire::kLauncherFd),
           [this](wire::Notice::Kind kind, Packet packet) { hear(kind, std::move(packet)); },
           [this] {
+            // Every cell is dying. The log is in its files, and the next start records the jobs as lost.
             log::error("the launcher has gone");
-            loop_.stop();
+            std::_Exit(1);
           }),
       pools_(loop, link_),
       store_(loop, Fd(wire::kStoreFolderFd)),

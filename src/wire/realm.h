@@ -22,10 +22,10 @@ inline constexpr const char* kRuntimeFolder = "/.sandboxd";  // at the same path
 inline constexpr const char* kFilterFile = "/.sandboxd/filter.bpf";
 
 // The fds of the cell maker and of the template, after the standard three.
-inline constexpr int kRealmFd = 3;         // to the launcher
-inline constexpr int kExitsFd = 4;         // to the supervisor
-inline constexpr int kForksFd = 5;         // the template's, from each init
-inline constexpr int kChildSignalsFd = 6;  // the template's, for SIGCHLD
+inline constexpr int kRealmFd = 3;           // to the launcher
+inline constexpr int kExitsFd = 4;           // to the supervisor
+inline constexpr int kForksFd = 5;           // the template's, from each init
+inline constexpr int kChildSignalsFd = 254;  // the template's, for SIGCHLD
 // The one extra fd that a job's interpreter holds, high enough to be out of its way.
 inline constexpr int kRunnerFd = 255;
 

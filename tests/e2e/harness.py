@@ -17,7 +17,7 @@ IMAGES = Path(os.environ.get("SANDBOXD_TEST_IMAGES", BUILD / "test-images"))
 SHIPPED = {path.stem: json.loads(path.read_text()) for path in (REPOSITORY / "policies").glob("*.json")}
 PATIENCE_S = 60
 
-SLEEP = {"code": "import time; print('up'); time.sleep(50)", "limits": {"wall_s": 55}}
+SLEEP = {"code": "import time; print('up'); time.sleep(25)"}
 
 
 class Refused(Exception):

@@ -19,10 +19,17 @@ def status_in_log(daemon, job):
 def test_a_result_says_what_ran(daemon, client):
     code = "print(6 * 7)"
     result = client.run(code, labels={"task": "é"}, limits={"wall_s": 5})
-    assert (result["status"], result["stdout"], result["message"], result["labels"]) == ("ok", "42\n", "", {"task": "é"})
+    assert (result["status"], result["stdout"], result["message"], result["labels"]) == (
+        "ok",
+        "42\n",
+        "",
+        {"task": "é"},
+    )
     contract = result["contract"]
     assert contract["code_sha256"] == hashlib.sha256(code.encode()).hexdigest()
-    assert contract["policy_sha256"] == hashlib.sha256((daemon.folder / "policies/default.json").read_bytes()).hexdigest()
+    assert (
+        contract["policy_sha256"] == hashlib.sha256((daemon.folder / "policies/default.json").read_bytes()).hexdigest()
+    )
     assert contract["image_digest"] == (daemon.images / "python").readlink().name.replace("-", ":")
     assert contract["python"] + "\n" == client.output_of("import platform; print(platform.python_version())")
     assert contract["limits"]["wall_s"] == 5
@@ -41,7 +48,12 @@ def test_answers_come_as_jobs_end(client):
 
 @pytest.mark.parametrize("output_kib", [1, 1024])
 def test_the_stream_adds_up_to_the_result(client, output_kib):
-    code = "import os, time\nfor byte in 'é€'.encode(): os.write(1, bytes([byte])); time.sleep(0.01)\nprint('न' * 200_000); 1/0"
+    code = """
+import os, time
+for byte in "é€".encode(): os.write(1, bytes([byte])); time.sleep(0.01)
+print("न" * 200_000)
+1 / 0
+"""
     request = client.send("job.run", job={"code": code, "limits": {"output_kib": output_kib}}, stream=True)
     result = client.answer(request)
     started, *pieces = client.notifications
@@ -178,6 +190,19 @@ def test_a_bad_message_gets_an_error_and_the_connection_lives(client, line, reas
     assert refused.reason == reason
     assert words in refused.message
     assert client.output_of("print(1)") == "1\n"
+
+
+@pytest.mark.parametrize("value", [json.loads("[" * 64 + "]" * 64), "x" * (64 << 20)], ids=["deep", "long"])
+def test_a_message_past_a_limit_is_refused_under_its_own_id(client, value):
+    assert refusal(client.run, "", stdin=value).reason == "too_large"
+
+
+def test_one_caller_has_a_bounded_number_of_subscriptions(start_daemon):
+    own = start_daemon()
+    for _ in range(16):
+        own.client.call("audit.subscribe")
+    assert refusal(own.client.call, "audit.subscribe").reason == "busy"
+    own.connect(BOB).call("audit.subscribe")
 
 
 def test_a_message_as_people_type_it(client):

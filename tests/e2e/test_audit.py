@@ -32,6 +32,7 @@ def test_the_log_holds_nothing_of_a_jobs_content(start_daemon):
     own.client.run(code, args=["PRIVATE"], **job)
     own.client.run(argv=["PRIVATE"])
     refusal(own.client.run, code, limits="PRIVATE")
+    refusal(own.client.run, code, env={"TOKEN=PRIVATE": ""})
     assert own.events()[-1]["type"] == "job.refused"
     assert "PRIVATE" not in b"".join(own.audit_lines()).decode() + own.log()
 
@@ -41,7 +42,7 @@ def test_the_chain_and_a_subscriber_cross_segments_and_restarts(start_daemon):
     labels = {f"{n:0256}": "x" * 256 for n in range(32)}
     lost = own.client.call("job.submit", job=SLEEP)["id"]
     for _ in range(600):
-        refusal(own.client.run, "", policy="absent", labels=labels)
+        own.client.run("", labels=labels)
     own.process.kill()
     own.process.wait()
     eventually(lambda: "the launcher has gone" in own.log())

@@ -50,6 +50,7 @@ def test_seen_from_the_host(daemon, client, policy):
     for status in map(status_of, pids):
         assert {status[f"Cap{kind}"] for kind in ("Inh", "Prm", "Eff", "Bnd", "Amb")} == {"0" * 16}
         assert (status["NoNewPrivs"], status["Seccomp"], status["Groups"]) == ("1", "2", "")
+    assert Path(f"/proc/{pids[0]}/oom_score_adj").read_text() == "1000\n"
     assert sorted(os.listdir(f"/proc/{pids[0]}/fd")) == ["0", "1", "2", "255"]
 
 
@@ -123,6 +124,7 @@ def test_init_is_out_of_reach(client, statement):
         ("socket.socket(socket.AF_VSOCK)", "socket"),
         ("socket.socket(socket.AF_INET, socket.SOCK_STREAM, 132)", "socket"),
         ("socket.socket().setsockopt(6, 31, b'tls')", "setsockopt"),
+        ("fcntl.fcntl(os.open('main.py', 0), fcntl.F_SETLEASE, fcntl.F_RDLCK)", "fcntl"),
         ("fcntl.ioctl(os.openpty()[1], termios.TIOCSTI, b'x')", "ioctl"),
         ("c(libc.ioctl(os.openpty()[1], ctypes.c_ulong(termios.TIOCSTI | 1 << 32), b'x'))", "ioctl"),
     ],

@@ -190,7 +190,11 @@ def test_ps_cancel_and_audit_tail(start_daemon):
     assert own.sbx("cancel", "job_absent").returncode == 1
     assert job not in own.sbx("ps").stdout
     assert json.loads(own.sbx("ps", "--all", "--json").stdout)["status"] == "cancelled"
-    eventually(lambda: own.sbx("audit", "tail", "-n", "2", "--json", text=False).stdout.split(b"\n")[:-1] == own.audit_lines()[-2:])
+    eventually(
+        lambda: (
+            own.sbx("audit", "tail", "-n", "2", "--json", text=False).stdout.split(b"\n")[:-1] == own.audit_lines()[-2:]
+        )
+    )
 
 
 def test_doctor_tries_each_policy(start_daemon):

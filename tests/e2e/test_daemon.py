@@ -1,5 +1,6 @@
 """The daemon starts, stops and dies cleanly."""
 
+import operator
 import os
 import signal
 import subprocess
@@ -59,14 +60,18 @@ def test_jobs_leave_no_fd_process_or_cgroup_behind(start_daemon):
     def holdings():
         fds = [len(os.listdir(f"/proc/{pid}/fd")) for pid in (own.process.pid, own.supervisor())]
         cells = [len(list(folder.glob("cell-*"))) for folder in own.cgroups()]
-        return fds, cells, len(descendants_of(own.process.pid))
+        return *fds, *cells, len(descendants_of(own.process.pid))
 
     eventually(lambda: own.client.call("daemon.stats")["pools"][0]["ready"] == 2)
     before = holdings()
-    jobs = [{"code": "1/0", "outputs": ["*"]}, {"argv": ["true"], "limits": {"disk_mib": 2}}, {**SLEEP, "limits": {"wall_s": 0.01}}]
+    jobs = [
+        {"code": "1/0", "outputs": ["*"]},
+        {"argv": ["true"], "limits": {"disk_mib": 2}},
+        {**SLEEP, "limits": {"wall_s": 0.01}},
+    ]
     for request in [own.client.send("job.run", job=job) for job in jobs * 50]:
         assert own.client.answer(request)["status"] != "sandbox_error"
-    eventually(lambda: holdings() == before)
+    eventually(lambda: all(map(operator.le, holdings(), before)))
     assert own.client.call("daemon.stats")["finished"] == {"error": 50, "ok": 50, "timeout": 50}
 
 

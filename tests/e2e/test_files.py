@@ -115,12 +115,31 @@ def test_stored_jobs_outlive_the_daemon_and_then_expire(start_daemon):
 
 
 def test_a_full_store_is_named_and_can_be_emptied(start_daemon):
-    client = start_daemon(config={"store_mib": 3}).client
+    own = start_daemon(config={"store_mib": 3})
+    client = own.client
     first, second = (client.run(WRITE_LARGE, outputs=["b"]) for _ in range(2))
     assert (first["status"], second["status"]) == ("ok", "sandbox_error")
     assert "store_mib" in second["message"]
+    assert own.connect(4001).run(WRITE_LARGE, outputs=["b"])["status"] == "ok"
     client.call("job.delete", id=first["id"])
     assert client.run(WRITE_LARGE, outputs=["b"])["status"] == "ok"
+
+
+def test_queued_jobs_do_not_run_into_a_full_store(start_daemon):
+    own = start_daemon({"default": {"image": "python", "per_caller": {"running": 1}}}, {"store_mib": 2})
+    _, blocker = own.client.start()
+    jobs = [own.client.call("job.submit", job={"code": "print('x' * 1_000_000)"})["id"] for _ in range(20)]
+    own.client.call("job.cancel", id=blocker)
+    statuses = [own.client.call("job.wait", id=job)["status"] for job in jobs]
+    assert (statuses[0], statuses[-1]) == ("ok", "sandbox_error")
+    assert refusal(own.client.call, "job.submit", job={"code": ""}).reason == "unavailable"
+
+
+def test_a_long_collection_can_be_cancelled(daemon, client):
+    code = "for n in range(30_000): open(f'{n:0250}', 'w').close()\nprint('written')"
+    request, job = client.start({"code": code, "outputs": ["*" + "?" * 120 + f"x{n}" for n in range(256)]})
+    eventually(lambda: client.send("job.cancel", id=job) and daemon.events(job)[-1]["type"] == "job.finished")
+    assert client.answer(request)["status"] == "cancelled"
 
 
 @pytest.fixture
@@ -130,6 +149,9 @@ def with_datasets(start_daemon, folder):
         (sales / year).mkdir(parents=True, mode=0o700)
         (sales / year / "rows").write_text(year)
         (sales / year / "rows").chmod(0o700)
+    (sales / "private/inner").mkdir(parents=True)
+    (sales / "private").chmod(0o700)
+    os.chown(sales / "private", 4001, 4001)
     (sales / "outside").symlink_to(folder)
     (folder / "one.csv").write_text("single")
     datasets = {name: {"path": str(folder / name)} for name in ("sales", "one.csv", "gone")}
@@ -137,7 +159,7 @@ def with_datasets(start_daemon, folder):
 
 
 def test_a_job_sees_only_the_datasets_that_it_names(with_datasets):
-    listing = ["sh", "-c", "find /data -type f | sort | xargs -r grep ."]
+    listing = ["sh", "-c", "find /data -type f 2>&- | sort | xargs -r grep ."]
     assert with_datasets.output_of(argv=listing) == ""
     both = "/data/one.csv:single\n/data/sales/2024/rows:2024\n"
     assert with_datasets.output_of(argv=listing, datasets=["sales/2024", "one.csv"]) == both
@@ -169,6 +191,7 @@ for attempt in (lambda: open("2023/rows", "a"), lambda: os.execv("2023/rows", ["
         ("other", "policy_denied"),
         ("sales/2025", "not_found"),
         ("sales/outside", "not_found"),
+        ("sales/private/inner", "not_found"),
         ("sales/../one.csv", "invalid_request"),
     ],
 )

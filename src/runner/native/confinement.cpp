@@ -56,7 +56,6 @@ void enter_own_user_namespace(const Steps& step, std::uint32_t uid) {
   step("forbid setgroups", write_setting(self, "setgroups", "deny"));
   step("map the uid", write_setting(self, "uid_map", map.data()));
   step("map the gid", write_setting(self, "gid_map", map.data()));
-  step("go first when the host runs out of memory", write_setting(self, "oom_score_adj", "1000"));
 }
 
 void cap_kernel_objects(const Steps& step) {

@@ -68,7 +68,10 @@ void stop_tracing() {
 PyObject* hand_over(PyObject* /*module*/, PyObject* arguments) {
   PyObject* stages = PyTuple_GetItem(arguments, 1);
   PyObject* globals = PyObject_CallMethod(stages, "prepare", nullptr);
-  if (globals == nullptr) return nullptr;
+  if (globals == nullptr) {
+    PyErr_PrintEx(0);  // its last line is what the operator is shown
+    ::_exit(1);
+  }
   Py_LeaveRecursiveCall();  // this call must not count against the job's depth
   PyObject* error = run_script(globals);
   Py_DecRef(globals);

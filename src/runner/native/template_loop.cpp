@@ -92,8 +92,10 @@ void serve_cells(std::string_view filter, pid_t (*fork_interpreter)()) {
   const Steps step(wire::kRealmFd);
   step("block SIGCHLD",
        ::syscall(SYS_rt_sigprocmask, SIG_BLOCK, &kChildSignal, nullptr, sizeof kChildSignal));
+  const long made = step("signalfd", ::syscall(SYS_signalfd4, -1, &kChildSignal, sizeof kChildSignal, 0));
   const auto signals =
-      static_cast<int>(step("signalfd", ::syscall(SYS_signalfd4, -1, &kChildSignal, sizeof kChildSignal, 0)));
+      static_cast<int>(step("move the signalfd", ::syscall(SYS_dup3, made, wire::kChildSignalsFd, 0)));
+  close_fd(made);
   step("report to the launcher", send_report(wire::kRealmFd, {wire::Report::Kind::template_ready}));
 
   while (true) {

@@ -45,7 +45,11 @@ class Delivery:
             name, _, suffix = first.partition(".")
             if name not in modules:
                 continue
-            if suffix.rpartition(".")[2] in ("py", "pyc", "so") or rest.startswith("__init__.") or os.path.islink(first):
+            if (
+                suffix.rpartition(".")[2] in ("py", "pyc", "so")
+                or rest.startswith("__init__.")
+                or os.path.islink(first)
+            ):
                 return True
         return False
 

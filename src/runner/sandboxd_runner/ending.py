@@ -3,7 +3,7 @@
 # Bound now, since a job may replace what the usual modules hold.
 import builtins
 import sys
-from _signal import SIG_DFL, SIGINT, raise_signal, signal
+from _signal import SIG_DFL, SIGINT, raise_signal, signal  # type: ignore[import-not-found]
 from _thread import _count as count_threads
 from _weakref import ref
 from atexit import _run_exitfuncs as run_exit_functions
@@ -13,7 +13,7 @@ from posix import _exit, fstat, getpid
 
 from . import frames, native
 
-__builtins__ = vars(builtins).copy()
+globals()["__builtins__"] = vars(builtins).copy()
 
 LONGEST_TYPE = 256
 

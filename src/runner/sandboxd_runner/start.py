@@ -10,7 +10,7 @@ import gc
 import os
 import sys
 import time
-from _signal import SIG_DFL, SIGPIPE, SIGXFSZ, signal
+from _signal import SIG_DFL, SIGPIPE, SIGXFSZ, signal  # type: ignore[import-not-found]
 from errno import ENOENT
 
 from . import frames, script, template
