@@ -1,4 +1,4 @@
-#!/usr/bin/env python3
+#!/usr/bin/python3
 """Times print(1) through a running daemon beside bubblewrap on the same image, and runs HumanEval through sbx batch.
 
 sudo tools/benchmark.py [--humaneval HumanEval.jsonl.gz]
@@ -10,30 +10,14 @@ import json
 import socket
 import statistics
 import subprocess
-import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Callable
 
-BIN = Path(__file__).resolve().parents[1] / "build/bin"
+from own_daemon import bubblewrap, image_root, run_batch, running_daemon
+
 WARM_UP_ROUNDS = 10
 PAUSE_S = 0.02  # lets the pool refill: these are paced figures
-
-
-@contextmanager
-def running_daemon(images: str) -> Iterator[str]:
-    with tempfile.TemporaryDirectory() as state:
-        path = f"{state}/api.sock"
-        command = [str(BIN / "sandboxd"), "--socket", path, "--state-dir", state, "--image-dir", images]
-        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as daemon:
-            try:
-                if not any("serving on" in line for line in daemon.stderr or ()):
-                    raise SystemExit("sandboxd did not start; run: sudo sbx doctor")
-                yield path
-            finally:
-                daemon.terminate()
 
 
 def through_socket(path: str, code: str) -> Callable[[], str]:
@@ -50,8 +34,7 @@ def through_socket(path: str, code: str) -> Callable[[], str]:
 
 
 def through_bubblewrap(root: str, code: str) -> Callable[[], str]:
-    command = ["bwrap", "--unshare-all", "--die-with-parent", "--new-session", "--clearenv", "--ro-bind", root, "/"]
-    command += ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "/usr/bin/python3", "-c", code]
+    command = [*bubblewrap(root), "/usr/bin/python3", "-c", code]
     return lambda: subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
@@ -77,15 +60,13 @@ def run_humaneval(path: str, problems_file: str) -> None:
     with gzip.open(problems_file, "rt") as lines:
         problems = [json.loads(line) for line in lines]
     for label, keeps_solution in (("with solutions", True), ("without", False)):
-        jobs = ""
+        jobs = []
         for problem in problems:
             solution = problem["canonical_solution"] if keeps_solution else ""
-            code = f"{problem['prompt']}{solution}{problem['test']}\ncheck({problem['entry_point']})"
-            jobs += json.dumps({"code": code}) + "\n"
+            jobs.append({"code": f"{problem['prompt']}{solution}{problem['test']}\ncheck({problem['entry_point']})"})
         start = time.perf_counter()
-        output = subprocess.check_output([BIN / "sbx", "batch", "-", "--socket", path], input=jobs, text=True)
+        results = run_batch(path, jobs)
         seconds = time.perf_counter() - start
-        results = map(json.loads, output.splitlines())
         endings = Counter(f"{result['status']} ({result['contract']['start']})" for result in results)
         print(f"HumanEval {label}: {dict(endings)} in {seconds:.2f} s")
 
@@ -96,11 +77,10 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=300)
     parser.add_argument("--humaneval", metavar="FILE")
     options = parser.parse_args()
-    manifest = subprocess.check_output([BIN / "sbx", "image", "inspect", "python", "--image-dir", options.image_dir])
     with running_daemon(options.image_dir) as path:
         contestants = {
             "sandboxd": through_socket(path, "print(1)"),
-            "bubblewrap": through_bubblewrap(json.loads(manifest)["root"], "print(1)"),
+            "bubblewrap": through_bubblewrap(image_root(options.image_dir, "python"), "print(1)"),
         }
         compare(contestants, "1\n", options.rounds)
         if options.humaneval:

@@ -83,8 +83,9 @@ Result<> AuditLog::write(const AuditEvent& event) {
 
 void AuditLog::note(const Result<>& result) {
   if (is_failing_ && result) log::info("the audit log can be written again");
-  if (!is_failing_ && !result)
+  if (!is_failing_ && !result) {
     log::error("the audit log cannot be written, so jobs are refused: " + result.error().message);
+  }
   is_failing_ = !result;
 }
 

@@ -32,8 +32,9 @@ Result<> find_open_jobs(int folder, LogEnd& end) {
       const Json job = event["job"];
       if (!job.is_string()) continue;
       if (event["type"] == "job.accepted") end.open_jobs[job] = event["caller"];
-      if (event["type"] == "job.finished" || event["type"] == "job.lost")
+      if (event["type"] == "job.finished" || event["type"] == "job.lost") {
         end.open_jobs.erase(job.get<std::string>());
+      }
     }
   }
   return {};

@@ -13,8 +13,9 @@ std::string segment_name(std::uint64_t first_seq) {
 Result<std::vector<std::uint64_t>> list_segments(int folder) {
   std::vector<std::uint64_t> segments;
   for (const std::string& name : TRY(list_folder(folder))) {
-    if (const auto first = leading_number(name); first && name == segment_name(*first))
+    if (const auto first = leading_number(name); first && name == segment_name(*first)) {
       segments.push_back(*first);
+    }
   }
   return segments;
 }

@@ -64,8 +64,9 @@ class Batch {
   Batch(Client& client, const BatchOptions& options, Fd input)
       : client_(client), options_(options), input_(std::move(input)), window_(options.in_flight) {
     struct stat status {};
-    if (::fstat(input_.get(), &status) == 0 && S_ISREG(status.st_mode))
+    if (::fstat(input_.get(), &status) == 0 && S_ISREG(status.st_mode)) {
       input_bytes_ = static_cast<double>(status.st_size);
+    }
   }
 
   Result<int> run() {

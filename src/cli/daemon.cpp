@@ -37,8 +37,9 @@ Result<std::unique_ptr<Daemon>> start_private(const DaemonOptions& options) {
 
 Result<std::unique_ptr<Daemon>> Daemon::reach(const DaemonOptions& options) {
   if (options.standalone) return start_private(options);
-  if (const auto unused = folder_arguments(options); !unused.empty())
+  if (const auto unused = folder_arguments(options); !unused.empty()) {
     return fail(unused.front() + " goes only with --standalone");
+  }
   if (!exists(options.socket)) {
     return fail("no daemon is listening on " + options.socket +
                 "; start sandboxd, or use sudo with --standalone");

@@ -75,8 +75,9 @@ void examine_host(Findings& findings) {
 // What usually lies behind a cell that cannot be made.
 std::string cure_for(const std::string& failure) {
   if (!failure.contains("not permitted") && !failure.contains("Permission denied") &&
-      !failure.contains("Read-only"))
+      !failure.contains("Read-only")) {
     return "";
+  }
   if (setting("kernel/apparmor_restrict_unprivileged_userns") == "1") {
     return "; AppArmor restricts user namespaces here: give sandboxd a profile with the rule `userns,`";
   }
@@ -96,8 +97,9 @@ void try_cell(Client& client, const std::string& policy, bool is_needed, Finding
   } catch (const ClientError& error) {
     const std::string message = error.what();
     // A shipped policy whose image nobody wanted is no fault.
-    if (!is_needed && (message.contains("is not built") || error.reason() == "unauthorized"))
+    if (!is_needed && (message.contains("is not built") || error.reason() == "unauthorized")) {
       return findings.doubtful(subject, message);
+    }
     findings.bad(subject, message + cure_for(message));
   }
 }
@@ -112,10 +114,12 @@ void examine_daemon(const DaemonOptions& daemon, const std::string& only_policy,
                               ", with " + info["budget"]["cpus"].dump() + " CPUs and " +
                               info["budget"]["memory_mib"].dump() + " MiB for jobs");
   if (!only_policy.empty()) return try_cell(client, only_policy, true, findings);
-  if (info["policies"].empty())
+  if (info["policies"].empty()) {
     findings.bad("policies", "there are none; put default.json in the policy folder");
-  for (const Json& policy : info["policies"])
+  }
+  for (const Json& policy : info["policies"]) {
     try_cell(client, policy["name"], policy["name"] == "default", findings);
+  }
 } catch (const ClientError& error) {
   findings.bad("daemon", error.what() + (daemon.standalone ? cure_for("not permitted") : ""));
 }

@@ -97,8 +97,9 @@ class Loader {
 Result<> check_no_path_twice(const Json& files) {
   std::set<std::string_view> seen;
   for (const auto& [name, entry] : files.get_ref<const Json::object_t&>()) {
-    if (!seen.insert(name).second)
+    if (!seen.insert(name).second) {
       return fail(pointer_to("/files", name) + " is given twice, once by a folder");
+    }
   }
   return {};
 }

@@ -23,8 +23,9 @@ Result<LoadedJob> load_file(const std::string& path) {
 Result<> add_limit(Json& job, const std::string& setting) {
   const std::size_t equals = setting.find('=');
   const auto value = parse_json(equals == std::string::npos ? "" : setting.substr(equals + 1));
-  if (!value || !value->is_number())
+  if (!value || !value->is_number()) {
     return fail("--limit takes NAME=NUMBER, such as wall_s=60, not " + in_quotes(setting));
+  }
   if (job["limits"].is_null() || job["limits"].is_object()) job["limits"][setting.substr(0, equals)] = *value;
   return {};
 }
@@ -32,8 +33,9 @@ Result<> add_limit(Json& job, const std::string& setting) {
 }  // namespace
 
 Result<LoadedJob> load_job(const JobSource& source) {
-  if (!source.code && source.words.empty())
+  if (!source.code && source.words.empty()) {
     return fail("name a job file or a script, or give -c CODE; see --help");
+  }
   LoadedJob loaded = source.code ? LoadedJob{{{"code", to_content(*source.code)}}, true}
                                  : TRY(load_file(source.words.front()));
   Json& job = loaded.job;

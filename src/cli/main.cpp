@@ -38,8 +38,9 @@ class CommandLine {
     const bool takes_arguments = first == "run" || first == "check";
     try {
       app_.parse(takes_arguments ? own_count : argc, argv);
-      if (takes_arguments && own_count < argc)
+      if (takes_arguments && own_count < argc) {
         run_.job.words.insert(run_.job.words.end(), argv + own_count + 1, argv + argc);
+      }
       const Result<int> done = action_();
       if (!done) complain(done.error().message);
       return done.value_or(failure);

@@ -6,8 +6,9 @@ namespace {
 
 std::vector<std::string> row_of(const Json& job) {
   std::string labels;
-  for (const auto& [name, value] : job["labels"].items())
+  for (const auto& [name, value] : job["labels"].items()) {
     labels += (labels.empty() ? "" : " ") + name + "=" + value.get<std::string>();
+  }
   const Json& caller = job["caller"];
   return {job["id"],
           job[job["status"].is_null() ? "state" : "status"],

@@ -32,8 +32,9 @@ Result<> take_piped_input(Json& job) {
   constexpr int kPatienceMs = 200;
   pollfd input{STDIN_FILENO, POLLIN};
   if (job.contains("stdin") || ::isatty(STDIN_FILENO) == 1 || ::poll(&input, 1, kPatienceMs) != 1 ||
-      (input.revents & POLLNVAL) != 0)
+      (input.revents & POLLNVAL) != 0) {
     return {};
+  }
   job["stdin"] = to_content(TRY(read_input("-")));
   return {};
 }
@@ -79,8 +80,9 @@ void explain(const Json& result) {
 
 Result<> save_artifacts(Client& client, const Json& result, const Fd& folder, bool is_script) {
   for (const Json& artifact : result["artifacts"]) {
-    if (!is_script || artifact["path"] != "main.py")
+    if (!is_script || artifact["path"] != "main.py") {
       TRY(save_artifact(client, result["id"], artifact, folder));
+    }
   }
   for (const Json& skipped : result["skipped"]) {
     complain("skipped " + skipped["path"].get<std::string>() + " (" + skipped["reason"].get<std::string>() +
@@ -98,8 +100,9 @@ Result<int> run(const DaemonOptions& daemon, const RunOptions& options) {
   Fd folder;
   if (!options.artifact_folder.empty()) {
     if (is_script) job["outputs"] = Json::array({"**"});
-    if (!job.contains("outputs"))
+    if (!job.contains("outputs")) {
       return fail(R"(-o saves a job's outputs, and this job lists none; add "outputs": ["**"])");
+    }
     TRY(make_folders(options.artifact_folder, 0777));
     folder = TRY(open_folder(options.artifact_folder));
   }
@@ -114,8 +117,9 @@ Result<int> run(const DaemonOptions& daemon, const RunOptions& options) {
   const Json& result = *ended;
   if (options.json) TRY(print_line(to_text(result, ::isatty(STDOUT_FILENO) == 1 ? 2 : -1)));
   if (!options.json) explain(result);
-  if (is_script && !had_input && has_missed_input())
+  if (is_script && !had_input && has_missed_input()) {
     complain("stdin came too late for the job; add --stdin - to wait for it");
+  }
   if (folder) TRY(save_artifacts(connection->client(), result, folder, is_script));
   if (!folder && !options.json && !result["artifacts"].empty() && ::isatty(STDERR_FILENO) == 1) {
     complain("the job's artifacts were not saved; add -o DIR");

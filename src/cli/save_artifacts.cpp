@@ -12,8 +12,9 @@ Result<Fd> create_beneath(const Fd& folder, const std::string& path) {
   if (names.empty() || std::ranges::count(names, "..") > 0) return fail("its path leaves the folder");
   Fd parent = TRY(duplicate(folder.get()));
   for (const std::string& name : std::span(names).first(names.size() - 1)) {
-    if (::mkdirat(parent.get(), name.c_str(), 0777) != 0 && errno != EEXIST)
+    if (::mkdirat(parent.get(), name.c_str(), 0777) != 0 && errno != EEXIST) {
       return fail_errno("make folder", name);
+    }
     parent = TRY(open_at(parent.get(), name, O_PATH | O_DIRECTORY | O_NOFOLLOW));
   }
   // A new file, so that it takes neither the run bits nor the other names of an old one.
@@ -23,8 +24,9 @@ Result<Fd> create_beneath(const Fd& folder, const std::string& path) {
 
 Result<> save(Client& client, const std::string& id, const Json& artifact, const Fd& folder) {
   const Fd file = TRY(create_beneath(folder, artifact["path"]));
-  if (artifact.contains("content"))
+  if (artifact.contains("content")) {
     return write_all(file.get(), from_content(artifact["content"]).value_or(""));
+  }
   for (std::uint64_t offset = 0;;) {
     const Json piece =
         client.call("artifact.read", {{"id", id}, {"path", artifact["path"]}, {"offset", offset}});

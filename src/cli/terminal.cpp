@@ -25,8 +25,9 @@ void complain(std::string_view message) {
 Result<> print_table(const std::vector<std::vector<std::string>>& rows) {
   std::vector<std::size_t> widths(rows.front().size());
   for (const auto& row : rows) {
-    for (std::size_t column = 0; column < row.size(); ++column)
+    for (std::size_t column = 0; column < row.size(); ++column) {
       widths[column] = std::max(widths[column], printable(row[column]).size());
+    }
   }
   for (const auto& row : rows) {
     std::string line;

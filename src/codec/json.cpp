@@ -88,8 +88,9 @@ class BoundedBuilder final : public nlohmann::json_sax<Json> {
   }
 
   bool add(Json value) {
-    if (++values_ > kMaxJsonValues)
+    if (++values_ > kMaxJsonValues) {
       return stop("it holds more than " + std::to_string(kMaxJsonValues) + " values", E2BIG);
+    }
     if (open_.empty()) {
       root = std::move(value);
     } else {

@@ -11,8 +11,9 @@ std::optional<LineReader::Line> LineReader::next() {
     start_ = searched_ = end + 1;
     ++lines_;
     if (text.ends_with('\r')) text.remove_suffix(1);
-    if (std::exchange(is_discarding_, false) || text.find_first_not_of(" \t\r") == std::string_view::npos)
+    if (std::exchange(is_discarding_, false) || text.find_first_not_of(" \t\r") == std::string_view::npos) {
       continue;
+    }
     if (text.size() > longest_) return Line{std::string(text.substr(0, kStartBytes)), lines_, true};
     return Line{std::string(text), lines_};
   }

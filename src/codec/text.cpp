@@ -63,8 +63,9 @@ std::string printable(std::string_view bytes) {
         text.append(start, at);
       }
     }
-    if (at != bytes.end())
+    if (at != bytes.end()) {
       text += formatted("\\x%02x", static_cast<unsigned>(static_cast<unsigned char>(*at++)));
+    }
   }
   return text;
 }

@@ -29,8 +29,9 @@ std::string missing_controllers(const CgroupPlaces& places, const std::string& f
   std::string missing;
   for (const auto& [name, place] :
        {std::pair{"memory", &places.memory}, {"pids", &places.pids}, {"cpu", &places.cpu}}) {
-    if (place->unified && std::ranges::count(enabled, name) == 0)
+    if (place->unified && std::ranges::count(enabled, name) == 0) {
       missing.append("+").append(name).append(" ");
+    }
   }
   return missing;
 }
@@ -121,8 +122,9 @@ CgroupTree::~CgroupTree() {
 }
 
 Result<> CgroupTree::make(const std::string& cell, const wire::CgroupLimits& limits) const {
-  for (const Branch& branch : branches_)
+  for (const Branch& branch : branches_) {
     TRY(check(::mkdirat(branch.folder.get(), cell.c_str(), 0755), "make the cgroup", cell));
+  }
   const Branch& memory = branches_[memory_];
   if (memory.unified) {
     TRY(write_if_present(cell + "/memory.swap.max", "0", memory.folder.get()));

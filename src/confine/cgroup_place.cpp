@@ -18,10 +18,12 @@ bool lists(std::string_view comma_separated, std::string_view name) {
 // An empty `controller` stands for the v2 hierarchy.
 std::optional<std::string> member_path(std::string_view membership, std::string_view controller) {
   for (const std::string& line : split(membership, '\n')) {
-    const std::size_t start = line.find(':') + 1, end = line.find(':', start);
+    const std::size_t start = line.find(':') + 1;
+    const std::size_t end = line.find(':', start);
     const std::string controllers = line.substr(start, end - start);
-    if (controller.empty() ? controllers.empty() : lists(controllers, controller))
+    if (controller.empty() ? controllers.empty() : lists(controllers, controller)) {
       return line.substr(end + 1);
+    }
   }
   return std::nullopt;
 }
@@ -34,8 +36,9 @@ std::optional<CgroupPlace> find_place(std::string_view membership, std::string_v
     const std::vector<std::string> fields = split(line, ' ');
     if (fields.size() < 10) continue;
     const std::string& type = fields[fields.size() - 3];
-    if (controller.empty() ? type != "cgroup2" : type != "cgroup" || !lists(fields.back(), controller))
+    if (controller.empty() ? type != "cgroup2" : type != "cgroup" || !lists(fields.back(), controller)) {
       continue;
+    }
     const std::string root = fields[3] == "/" ? "" : fields[3];  // a container mounts only its own part
     if (!(*path + "/").starts_with(root + "/")) continue;
     return CgroupPlace{fields[4], fields[4] + (*path == "/" ? "" : path->substr(root.size())),
@@ -46,8 +49,9 @@ std::optional<CgroupPlace> find_place(std::string_view membership, std::string_v
 
 std::vector<std::string> self_and_ancestors(const CgroupPlace& place) {
   std::vector<std::string> folders{place.folder};
-  while (folders.back().size() > place.mount.size())
+  while (folders.back().size() > place.mount.size()) {
     folders.push_back(folders.back().substr(0, folders.back().rfind('/')));
+  }
   return folders;
 }
 
@@ -81,7 +85,8 @@ Capacity host_capacity(const CgroupPlaces& places) {
                   : text_of(folder + "/cpu.cfs_quota_us") + " " + text_of(folder + "/cpu.cfs_period_us"),
               ' ');
     if (quota_and_period.size() != 2) continue;
-    const auto quota = leading_number(quota_and_period[0]), period = leading_number(quota_and_period[1]);
+    const auto quota = leading_number(quota_and_period[0]);
+    const auto period = leading_number(quota_and_period[1]);
     if (quota && period) cpus = std::min(cpus, static_cast<double>(*quota) / static_cast<double>(*period));
   }
   auto bytes = static_cast<std::uint64_t>(::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE));

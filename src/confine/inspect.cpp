@@ -66,8 +66,9 @@ Result<> inspect_template(pid_t interpreter) {
   }
   const Fd fds = TRY(open_folder("fd", process.get()));
   for (const std::string& fd : TRY(list_folder(fds.get()))) {
-    if (leading_number(fd) > wire::kForksFd && leading_number(fd) != wire::kChildSignalsFd)
+    if (leading_number(fd) > wire::kForksFd && leading_number(fd) != wire::kChildSignalsFd) {
       return fail("it left " + TRY(read_link(fd, fds.get())) + " open");
+    }
   }
   return {};
 }

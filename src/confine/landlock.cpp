@@ -36,8 +36,9 @@ std::uint64_t rights_of(PathGrant::Use use) {
 
 Result<Fd> make_landlock_ruleset(const std::vector<PathGrant>& grants) {
   const long abi = ::syscall(SYS_landlock_create_ruleset, nullptr, 0, LANDLOCK_CREATE_RULESET_VERSION);
-  if (abi < 2)
+  if (abi < 2) {
     return fail("Landlock is off or too old; use Linux 6.1 or later, with landlock in its lsm= list");
+  }
   const RulesetAttributes handled{
       .files = kAbi2Rights | (abi >= 3 ? kTruncate : 0) | (abi >= 5 ? kDeviceIoctl : 0),
       .scopes = abi >= 6 ? kSocketAndSignalScopes : 0};

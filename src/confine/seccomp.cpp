@@ -150,9 +150,9 @@ void allow_sockets(Filter& filter) {
   filter.allow("accept accept4 bind connect listen");
   filter.allow("socket", {is(0, AF_UNIX)});
   filter.allow("socket", {is(0, AF_NETLINK), is(2, NETLINK_ROUTE)});
-  for (const std::uint32_t family : {AF_INET, AF_INET6}) {
-    for (const auto& [type, protocol] :
-         {std::pair{SOCK_STREAM, IPPROTO_TCP}, std::pair{SOCK_DGRAM, IPPROTO_UDP}}) {
+  for (const std::uint32_t family : std::array<std::uint32_t, 2>{AF_INET, AF_INET6}) {
+    using Kind = std::pair<std::uint32_t, std::uint32_t>;
+    for (const auto& [type, protocol] : {Kind{SOCK_STREAM, IPPROTO_TCP}, Kind{SOCK_DGRAM, IPPROTO_UDP}}) {
       filter.allow("socket", {is(0, family), masked(1, kTypeBits, type), is(2, 0)});
       filter.allow("socket", {is(0, family), masked(1, kTypeBits, type), is(2, protocol)});
     }
@@ -173,12 +173,15 @@ void allow_socket_options(Filter& filter) {
 // host.
 void allow_file_controls(Filter& filter) {
   constexpr std::array<std::uint32_t, 1> kRefused{F_SETLEASE};
-  for (const scmp_arg_cmp& command : all_but(lacks(1, ~0x7ffU), 11, kRefused))
+  for (const scmp_arg_cmp& command : all_but(lacks(1, ~0x7ffU), 11, kRefused)) {
     filter.allow("fcntl", {command});
+  }
 }
 
 void allow_ioctls(Filter& filter) {
-  constexpr std::uint32_t kFamilyBits = 0xff00, kTerminals = 0x5400, kSockets = 0x8900;
+  constexpr std::uint32_t kFamilyBits = 0xff00;
+  constexpr std::uint32_t kTerminals = 0x5400;
+  constexpr std::uint32_t kSockets = 0x8900;
   filter.allow("ioctl", {masked(1, kFamilyBits, kSockets)});
   for (const scmp_arg_cmp& request : all_but(masked(1, kFamilyBits, kTerminals), 8, kRefusedIoctls)) {
     filter.allow("ioctl", {request});

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "codec/crypto.h"
 #include "codec/json.h"
@@ -16,7 +15,7 @@ constexpr std::size_t kLongestKeyShown = 1024;
 
 std::size_t edit_distance(std::string_view from, std::string_view to) {
   std::vector<std::size_t> row(to.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
+  for (std::size_t at = 0; at < row.size(); ++at) row[at] = at;
   for (const char letter : from) {
     std::size_t diagonal = row[0]++;
     for (std::size_t at = 1; at < row.size(); ++at) {
@@ -57,13 +56,16 @@ std::string suggestion(std::string_view name, const Names& known) {
     return std::min(edit_distance(name, other), extends ? std::size_t{2} : SIZE_MAX);
   };
   const std::string_view nearest = std::ranges::min(known, {}, distance);
-  if (distance(nearest) <= std::max<std::size_t>(2, name.size() / 3))
+  if (distance(nearest) <= std::max<std::size_t>(2, name.size() / 3)) {
     return "did you mean " + in_quotes(nearest) + "?";
+  }
   return "the choices are " + listed(known);
 }
 
 bool is_plain_name(std::string_view name) {
-  const auto is_alphanumeric = [](unsigned char letter) { return std::isalnum(letter) != 0; };
+  const auto is_alphanumeric = [](char letter) {
+    return std::isalnum(static_cast<unsigned char>(letter)) != 0;
+  };
   return !name.empty() && name.size() <= kLongestName && is_alphanumeric(name.front()) &&
          std::ranges::all_of(name, [&](char letter) {
            return is_alphanumeric(letter) || std::string_view("._-").contains(letter);
@@ -110,10 +112,12 @@ Checked<std::vector<Field>> Field::members(std::size_t most) const {
   std::vector<Field> members;
   if (!*this) return members;
   if (!value_->is_object()) return must_be("an object");
-  if (value_->size() > most)
+  if (value_->size() > most) {
     return wrong("has more than " + std::to_string(most) + " entries", Reason::too_large);
-  for (const auto& [key, value] : value_->get_ref<const Json::object_t&>())
+  }
+  for (const auto& [key, value] : value_->get_ref<const Json::object_t&>()) {
     members.push_back(child(&value, key));
+  }
   return members;
 }
 
@@ -121,8 +125,9 @@ Checked<std::vector<Field>> Field::items(std::size_t most) const {
   std::vector<Field> items;
   if (!*this) return items;
   if (!value_->is_array()) return must_be("a list");
-  if (value_->size() > most)
+  if (value_->size() > most) {
     return wrong("has more than " + std::to_string(most) + " items", Reason::too_large);
+  }
   for (const Json& item : *value_) items.push_back(child(&item, std::to_string(items.size())));
   return items;
 }
@@ -136,8 +141,9 @@ Checked<std::vector<std::string>> Field::texts(std::size_t most, std::size_t lon
 Checked<std::string> Field::text(std::size_t longest) const {
   if (!*this || !value_->is_string()) return must_be("a string");
   const auto& text = value_->get_ref<const std::string&>();
-  if (text.size() > longest)
+  if (text.size() > longest) {
     return wrong("is longer than " + std::to_string(longest) + " bytes", Reason::too_large);
+  }
   if (text.contains('\0')) return wrong("must not hold a NUL character");
   return text;
 }
@@ -145,8 +151,9 @@ Checked<std::string> Field::text(std::size_t longest) const {
 Checked<std::string> Field::one_of(const Names& choices, std::string_view fallback) const {
   if (!*this) return std::string(fallback);
   std::string choice = TRY(text());
-  if (std::ranges::count(choices, choice) == 0)
+  if (std::ranges::count(choices, choice) == 0) {
     return wrong("cannot be " + in_quotes(choice) + "; " + suggestion(choice, choices));
+  }
   return choice;
 }
 
@@ -185,8 +192,9 @@ Checked<std::string> Field::content() const {
 }
 
 Checked<> Field::is_version_1() const {
-  if (*this && *value_ != 1)
+  if (*this && *value_ != 1) {
     return wrong("is " + described(*value_) + ", but this version of sandboxd reads only version 1");
+  }
   return {};
 }
 

@@ -42,9 +42,10 @@ Checked<std::string> parse_content(const Field& field) {
 Checked<> parse_code(const Field& root, Job& job) {
   std::string code = TRY(parse_content(root["code"]));
   job.code_sha256 = sha256(code);
-  if (!job.files.try_emplace("main.py", JobFile::Kind::plain, std::move(code)).second) {
+  if (job.files.contains("main.py")) {
     return root["files"]["main.py"].wrong("cannot go together with code, which is saved as main.py");
   }
+  job.files["main.py"] = {JobFile::Kind::plain, std::move(code)};
   job.arguments = TRY(parse_arguments(root["args"]));
   return {};
 }
@@ -53,8 +54,9 @@ Checked<> parse_command(const Field& root, Job& job) {
   if (root["args"]) return root["args"].wrong("goes only with code; put a command's arguments in argv");
   job.is_command = true;
   job.arguments = TRY(parse_arguments(root["argv"]));
-  if (job.arguments.empty() || job.arguments.front().empty())
+  if (job.arguments.empty() || job.arguments.front().empty()) {
     return root["argv"].wrong("must start with a program");
+  }
   Sha256 hash;
   for (const std::string& argument : job.arguments) hash.add(argument + '\0');
   job.code_sha256 = hash.finish();
@@ -80,8 +82,9 @@ Checked<std::vector<std::string>> parse_datasets(const Field& field) {
     std::string name = TRY(clean_path(item, TRY(item.text(kLongestDataset)), "/data"));
     if (name.empty()) return item.wrong("names no dataset");
     for (const std::string& other : datasets) {
-      if ((name + "/").starts_with(other + "/") || other.starts_with(name + "/"))
+      if ((name + "/").starts_with(other + "/") || other.starts_with(name + "/")) {
         return item.wrong("overlaps " + in_quotes(other));
+      }
     }
     datasets.push_back(std::move(name));
   }
@@ -122,10 +125,12 @@ Checked<Job> parse_job(const Json& json) {
   TRY(root.has_only(
       {"code", "args", "argv", "stdin", "files", "outputs", "env", "policy", "limits", "datasets", "labels"},
       {"packages", "network", "secrets", "classification", "deadline", "nonce"}));
-  if (root["code"] && root["argv"])
+  if (root["code"] && root["argv"]) {
     return root["argv"].wrong("cannot go together with code; give one of the two");
-  if (!root["code"] && !root["argv"])
+  }
+  if (!root["code"] && !root["argv"]) {
     return root["code"].wrong("is missing; a job needs either code or argv");
+  }
 
   Job job;
   job.files = TRY(parse_files(root["files"]));

@@ -20,7 +20,8 @@ Checked<JobFile> parse_file(const Field& field) {
   const bool is_program = TRY(field["executable"].flag(false));
   const Field text = field["text"];
   const Field link = field["symlink"];
-  if (std::ranges::count(std::array{bool(text), bool(field["base64"]), bool(link), is_folder}, true) != 1) {
+  const auto given = std::ranges::count_if(std::array{text, link, field["base64"]}, &Field::operator bool);
+  if (given != (is_folder ? 0 : 1)) {
     return field.wrong("must have exactly one of text, base64, symlink and directory");
   }
   if (is_program && (link || is_folder)) return field["executable"].wrong("goes only with text or base64");
@@ -37,13 +38,15 @@ Checked<JobFile> parse_file(const Field& field) {
 // Nothing may be written through a link, or over something else.
 Checked<> add(JobFiles& files, const Field& field, const std::string& path, JobFile file) {
   const bool is_folder = file.kind == JobFile::Kind::folder;
-  const auto [entry, is_new] = files.try_emplace(path, std::move(file));
-  if (!is_new && !(is_folder && entry->second.kind == JobFile::Kind::folder)) {
+  const auto [entry, is_new] = files.try_emplace(path);
+  if (is_new) entry->second = std::move(file);
+  if (!is_new && (!is_folder || entry->second.kind != JobFile::Kind::folder)) {
     return field.wrong("clashes with another entry: " + in_quotes(path) + " cannot be two things");
   }
-  if (files.size() > kMaxFiles)
+  if (files.size() > kMaxFiles) {
     return field.wrong("is past the limit of " + std::to_string(kMaxFiles) + " files and folders",
                        Reason::too_large);
+  }
   const std::size_t slash = path.rfind('/');
   if (!is_new || slash == std::string::npos) return {};
   return add(files, field, path.substr(0, slash), {JobFile::Kind::folder});
@@ -52,17 +55,20 @@ Checked<> add(JobFiles& files, const Field& field, const std::string& path, JobF
 }  // namespace
 
 Checked<std::string> clean_path(const Field& field, std::string_view path, std::string_view folder) {
-  if (path.size() > kLongestPath)
+  if (path.size() > kLongestPath) {
     return field.wrong("has a path longer than " + std::to_string(kLongestPath) + " bytes",
                        Reason::too_large);
+  }
   if (path.contains('\0')) return field.wrong("has a NUL character in its path");
-  if (path.starts_with('/'))
+  if (path.starts_with('/')) {
     return field.wrong("has an absolute path; make it relative to " + std::string(folder));
+  }
   std::string clean;
   for (const std::string& part : split(path, '/')) {
     if (part == "..") return field.wrong("has \"..\" in its path, which could leave " + std::string(folder));
-    if (part.size() > NAME_MAX)
+    if (part.size() > NAME_MAX) {
       return field.wrong("has a name longer than " + std::to_string(NAME_MAX) + " bytes");
+    }
     if (part != ".") clean.append(clean.empty() ? "" : "/").append(part);
   }
   return clean;

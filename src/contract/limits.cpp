@@ -65,8 +65,9 @@ std::uint64_t Limits::whole(Limit limit) const {
 
 Json Limits::to_json() const {
   Json json = Json::object();
-  for (const Limit limit : kAllLimits)
+  for (const Limit limit : kAllLimits) {
     json[name_of(limit)] = (*this)[limit] ? json_number(of(limit)) : Json();
+  }
   return json;
 }
 

@@ -38,8 +38,9 @@ void add_obstacles(Json& json, const Outcome& outcome) {
   Json& names = json["limits_hit"] = Json::array();
   for (const Limit limit : outcome.limits_hit) names.push_back(name_of(limit));
   Json& denials = json["denials"] = Json::array();
-  for (const auto& [name, count] : outcome.refused_calls)
+  for (const auto& [name, count] : outcome.refused_calls) {
     denials.push_back({{"kind", "syscall"}, {"name", name}, {"count", count}});
+  }
 }
 
 void add_stream(Json& json, const std::string& name, const OutputBuffer& stream, std::size_t limit) {
@@ -112,8 +113,9 @@ Json audit_facts(const Outcome& outcome) {
   json["stdout_bytes"] = outcome.output.total_bytes();
   json["stderr_bytes"] = outcome.errors.total_bytes();
   Json& artifacts = json["artifacts"] = Json::array();
-  for (const Artifact& artifact : outcome.artifacts)
+  for (const Artifact& artifact : outcome.artifacts) {
     artifacts.push_back({{"sha256", artifact.sha256}, {"size", artifact.size}});
+  }
   return json;
 }
 

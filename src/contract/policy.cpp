@@ -84,8 +84,8 @@ std::optional<ImageReference> ImageReference::parse(std::string_view text) {
   };
   if (is_digest(text)) return ImageReference{"", std::string(text)};
   const std::size_t at = text.find('@');
-  const ImageReference image{std::string(text.substr(0, at)),
-                             at == std::string_view::npos ? "" : std::string(text.substr(at + 1))};
+  ImageReference image{std::string(text.substr(0, at)),
+                       at == std::string_view::npos ? "" : std::string(text.substr(at + 1))};
   if (!is_plain_name(image.name) || (text.contains('@') && !is_digest(image.digest))) return std::nullopt;
   return image;
 }
@@ -102,8 +102,9 @@ Checked<Policy> parse_policy(std::string_view text) {
   Policy policy;
   if (root["owner"]) TRY(root["owner"].text());
   const auto image = ImageReference::parse(TRY(root["image"].text()));
-  if (!image)
+  if (!image) {
     return root["image"].wrong(R"(must be an image's name, or "NAME@sha256:" and 64 hexadecimal digits)");
+  }
   policy.image = *image;
   policy.starts_fresh = TRY(root["start"].one_of({"warm", "fresh"}, "warm")) == "fresh";
   policy.preload = TRY(root["preload"].texts());

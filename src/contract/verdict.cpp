@@ -9,8 +9,9 @@ namespace {
 
 std::string advice(const Plan& plan, Limit limit) {
   const double ceiling = plan.policy->rules.ceilings.of(limit);
-  if (plan.limits.of(limit) >= ceiling)
+  if (plan.limits.of(limit) >= ceiling) {
     return " (limits." + name_of(limit) + ", which the policy lets no job raise further)";
+  }
   return " (raise limits." + name_of(limit) +
          (plan.policy->rules.ceilings[limit] ? ", up to " + number_text(ceiling) : "") + ")";
 }
@@ -36,9 +37,10 @@ std::string ending(const Plan& plan, const Outcome& outcome) {
   switch (outcome.status) {
     case Status::ok: return "finished";
     case Status::error:
-      if (outcome.exec_errno)
+      if (outcome.exec_errno) {
         return "could not start " + in_quotes(plan.job.arguments.front()) + ": " +
                errno_text(*outcome.exec_errno);
+      }
       return "exited with code " + std::to_string(outcome.exit_code.value_or(0)) +
              (outcome.exception ? " after an uncaught exception" : "");
     case Status::signaled:

@@ -68,8 +68,9 @@ Result<Manifest> build_draft(const Recipe& recipe, const std::string& folder, co
       root, {kInterpreter, "-B", "-c", "import platform; print(platform.python_version(), end='')"}));
   if (!recipe.requirements.empty()) {
     announce("installing wheels with pip");
-    for (Package& wheel : TRY(install_wheels(recipe.requirements, manifest.python, root)))
+    for (Package& wheel : TRY(install_wheels(recipe.requirements, manifest.python, root))) {
       manifest.packages.push_back(std::move(wheel));
+    }
   }
   announce("compiling bytecode");
   TRY(compile_bytecode(root));

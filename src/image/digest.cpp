@@ -23,8 +23,9 @@ class Measurer {
          content});
     if (!S_ISDIR(status.st_mode)) return {};
     const Fd folder = TRY(open_folder(name, parent));
-    for (const std::string& child : TRY(list_folder(folder.get())))
+    for (const std::string& child : TRY(list_folder(folder.get()))) {
       TRY(add_tree(folder.get(), child, path + "/" + child));
+    }
     return {};
   }
 
@@ -53,8 +54,9 @@ Result<Measure> measure_image(const std::string& root, const Manifest& manifest)
   Measurer measurer;
   measurer.add({"sandboxd image 1", manifest.python, manifest.interpreter, manifest.architecture,
                 std::to_string(manifest.packages.size())});
-  for (const Package& package : manifest.packages)
+  for (const Package& package : manifest.packages) {
     measurer.add({package.kind, package.name, package.version});
+  }
   TRY(measurer.add_tree(AT_FDCWD, root, "."));
   return measurer.finish();
 }

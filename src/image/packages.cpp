@@ -41,10 +41,10 @@ Result<std::vector<std::string>> download_debs(const std::vector<std::string>& n
 
 Result<Package> unpack_deb(const std::string& deb, const std::string& root) {
   // dpkg-deb --extract would replace the links /bin and /lib with folders.
-  TRY(run_tool({"bash", "-o", "pipefail", "-c",
-                R"(dpkg-deb --fsys-tarfile "$1" | tar -x -C "$2" --keep-directory-symlink --no-same-owner )"
-                "--exclude=./usr/share/man --exclude=./usr/share/info --exclude=./usr/share/locale",
-                "unpack", deb, root}));
+  const std::string script =
+      R"(dpkg-deb --fsys-tarfile "$1" | tar -x -C "$2" --keep-directory-symlink --no-same-owner )"
+      "--exclude=./usr/share/man --exclude=./usr/share/info --exclude=./usr/share/locale";
+  TRY(run_tool({"bash", "-o", "pipefail", "-c", script, "unpack", deb, root}));
   const std::vector<std::string> facts =
       split(TRY(ask_tool({"dpkg-deb", "--show", "--showformat=${Package} ${Version}", deb})), ' ');
   if (facts.size() != 2) return fail(deb + " has no name or version");

@@ -34,7 +34,8 @@ Result<Image> ImageStore::load(const std::string& entry) const {
   image.manifest = TRY(during(path, Manifest::parse(TRY(read_file(path)))));
   if (entry_of(image.manifest.digest) != entry) return fail(path + " names another digest than its folder");
   for (const std::string& name : TRY(list_folder(folder_))) {
-    if (is_plain_name(name) && read_link(folder_ + "/" + name) == entry) image.names.push_back(name);
+    if (is_plain_name(name) && read_link(folder_ + "/" + name).value_or("") == entry)
+      image.names.push_back(name);
   }
   return image;
 }
@@ -110,7 +111,7 @@ Result<bool> ImageStore::remove(const ImageReference& reference) const {
   // Without reading the manifest, so that a damaged image can go too.
   bool is_still_named = false;
   for (const std::string& name : TRY(list_folder(folder_))) {
-    if (read_link(folder_ + "/" + name) != entry) continue;
+    if (read_link(folder_ + "/" + name).value_or("") != entry) continue;
     if (reference.digest.empty() && name != reference.name) {
       is_still_named = true;
     } else {

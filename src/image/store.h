@@ -43,7 +43,7 @@ class ImageStore {
   // ended.
   Result<bool> remove(const ImageReference& reference) const;
   // Gives whether nothing was in use.
-  bool clear_leftovers() const;  // NOLINT(modernize-use-nodiscard)
+  bool clear_leftovers() const;
 
  private:
   Result<Image> load(const std::string& entry) const;

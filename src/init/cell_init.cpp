@@ -38,8 +38,11 @@ Result<> give_up_authority(std::uint64_t slot, const Fd& landlock) {
 // Gives the supervisor's ends of the streams to the launcher, and the job's to the template.
 Result<Fd> connect_job(const CellRecipe& recipe, const wire::CellOrder& order, std::vector<Fd> fds,
                        Fd landlock) {
-  Pipe input = TRY(make_pipe()), output = TRY(make_pipe()), errors = TRY(make_pipe());
-  SocketPair runner = TRY(make_socket_pair(SOCK_STREAM)), own = TRY(make_socket_pair(SOCK_STREAM));
+  Pipe input = TRY(make_pipe());
+  Pipe output = TRY(make_pipe());
+  Pipe errors = TRY(make_pipe());
+  SocketPair runner = TRY(make_socket_pair(SOCK_STREAM));
+  SocketPair own = TRY(make_socket_pair(SOCK_STREAM));
   Fd disk = TRY(open_at(AT_FDCWD, "/", O_PATH));
   Fd pidfd = TRY(open_own_pidfd());
   Fd pidfd_copy = TRY(duplicate(pidfd.get()));

@@ -41,15 +41,17 @@ Result<> start_cell(const CellRecipe& recipe, Packet packet) {
   const int reports = packet.fds.front().get();
   const auto started =
       start_process(kCellNamespaces, [&] { return run_cell_init(recipe, order, std::move(packet)); });
-  if (!started)
+  if (!started) {
     wire::report_failure(reports, fail("make the cell's namespaces", started.error().code).error());
+  }
   return {};
 }
 
 Result<> serve(const std::vector<std::string>& arguments) {
   const auto separator = std::ranges::find(arguments, "--");
-  if (separator == arguments.begin() || arguments.end() - separator < 2)
+  if (separator == arguments.begin() || arguments.end() - separator < 2) {
     return fail("only sandboxd starts this program");
+  }
   const std::vector<std::string> command(separator + 1, arguments.end());
   const RootSwitches switches{.native_code = arguments.front() == "native",
                               .programs = {arguments.begin() + 1, separator},

@@ -69,7 +69,8 @@ Result<CellRoot> CellRoot::plan(const RootSwitches& switches) {
 Result<> CellRoot::plan_image_folder(const std::string& folder, const std::vector<std::string>& reserved) {
   for (const std::string& name : TRY(list_folder(in_image(folder)))) {
     if (std::ranges::count(reserved, name) > 0) continue;
-    const std::string path = folder + name, source = in_image(path);
+    const std::string path = folder + name;
+    const std::string source = in_image(path);
     const mode_t type = TRY(type_of(source));
     if (type == S_IFLNK) {
       image_entries_.push_back({Entry::Kind::link, path, TRY(read_link(source))});

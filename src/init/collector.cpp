@@ -36,8 +36,9 @@ class Collector {
     struct stat status {};
     if (::fstatat(folder, name.c_str(), &status, AT_SYMLINK_NOFOLLOW) != 0) return skip(path, "unreadable");
     if (!(S_ISDIR(status.st_mode) ? globs_.may_match_beneath(progress) : globs_.matches(progress))) return {};
-    if (path.size() > wire::kMaxArtifactPath)
+    if (path.size() > wire::kMaxArtifactPath) {
       return skip(path.substr(0, wire::kMaxArtifactPath), "path_too_long");
+    }
     if (S_ISDIR(status.st_mode)) return walk(folder, name, path, progress);
     if (S_ISLNK(status.st_mode)) return skip(path, "link");
     if (!S_ISREG(status.st_mode)) return skip(path, "not_a_regular_file");

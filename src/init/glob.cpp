@@ -29,8 +29,9 @@ GlobSet::GlobSet(const std::vector<std::string>& globs) {
 
 void GlobSet::add(Progress& progress, std::size_t glob, std::size_t part) const {
   const bool is_new = progress.emplace(glob, part).second;
-  if (is_new && part < globs_[glob].size() && globs_[glob][part] == kAnyFolders)
+  if (is_new && part < globs_[glob].size() && globs_[glob][part] == kAnyFolders) {
     add(progress, glob, part + 1);
+  }
 }
 
 GlobSet::Progress GlobSet::start() const {

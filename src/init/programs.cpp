@@ -29,7 +29,7 @@ bool image_has_file(const std::string& path) {
 Result<std::string> find_program(const std::string& name) {
   if (name.starts_with('/') && image_has_file(name)) return name;
   for (const std::string_view folder : kProgramFolders) {
-    const std::string path = std::string(folder) + "/" + name;
+    std::string path = std::string(folder) + "/" + name;
     if (image_has_file(path)) return path;
   }
   return fail("the image has no program \"" + name + "\", which the policy's allow.programs lists");

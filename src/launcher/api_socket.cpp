@@ -22,8 +22,9 @@ Result<Fd> listen_at(const std::string& path) {
   Result<Fd> socket = bind_to(path);
   ::umask(mask);
   if (!socket) return socket;
-  if (const group* callers = ::getgrnam("sandboxd"))
+  if (const group* callers = ::getgrnam("sandboxd")) {
     TRY(check(::lchown(path.c_str(), 0, callers->gr_gid), "chown", path));
+  }
   TRY(check(::listen(socket->get(), SOMAXCONN), "listen on", path));
   return socket;
 }

@@ -63,8 +63,9 @@ Result<> LaunchedCell::hear(Packet packet) {
   using Kind = wire::Report::Kind;
   const auto report = TRY(packet.take_header<wire::Report>());
   if (report.kind == Kind::failed) return fail(failure_text(packet, report.error));
-  if (report.kind == Kind::job_ready && init_.pidfd && packet.fds.size() == 1)
+  if (report.kind == Kind::job_ready && init_.pidfd && packet.fds.size() == 1) {
     return check_and_hand_over(std::move(packet));
+  }
   if (report.kind != Kind::init_ready || init_.pidfd || packet.fds.size() != wire::kInitReadyFds) {
     return fail("a cell's report came out of turn, or without its fds");
   }
@@ -121,8 +122,9 @@ void LaunchedCell::end_processes() {
 
 void LaunchedCell::remove_cgroup() {
   const auto removed = cgroups_.remove(name_);
-  if (!removed && removed.error().code == EBUSY)
+  if (!removed && removed.error().code == EBUSY) {
     return retry_.after(std::chrono::milliseconds(5), [this] { remove_cgroup(); });
+  }
   if (const auto realm = realm_.lock(); realm && slot_) realm->free_slot(*slot_);
   std::exchange(notify_, nullptr)(NoticeKind::cell_gone, {}, {});
 }

@@ -36,8 +36,9 @@ Result<std::string> read_trusted(const std::string& path) {
 Result<> Configuration::read_files() {
   const std::string& path = options_.config_file;
   std::string config_text = path == kDefaultConfigFile && !exists(path) ? "{}" : TRY(read_trusted(path));
-  if (const auto config = parse_config(config_text, host_); !config)
+  if (const auto config = parse_config(config_text, host_); !config) {
     return fail(path + ": " + config.error().message);
+  }
 
   std::map<std::string, Result<std::string>> texts;
   for (const std::string& file : TRY(during("the policy folder", list_folder(options_.policy_folder)))) {

@@ -39,13 +39,15 @@ Result<Fd> mount_dataset(const Policy& policy, const std::string& name, uid_t re
   if (!source) return fail(context + ": " + source.error().message);
   struct stat whole {};
   TRY(check(::fstat(source->get(), &whole), "stat", dataset->second));
-  if (!S_ISDIR(whole.st_mode) && !S_ISREG(whole.st_mode))
+  if (!S_ISDIR(whole.st_mode) && !S_ISREG(whole.st_mode)) {
     return fail(context + " is neither a folder nor a regular file");
+  }
   for (std::size_t index = 1; index < parts.size(); ++index) {
     source = open_subfolder(*source, parts[index], whole.st_uid);
-    if (!source)
+    if (!source) {
       return std::unexpected(
           Error{context + " has no folder " + in_quotes(name.substr(parts.front().size() + 1)), ENOENT});
+    }
   }
   return during(context, copy_mount_for(source->get(), whole.st_uid, reader));
 }

@@ -31,8 +31,12 @@ Launcher::Launcher(EventLoop& loop, const Options& options, Configuration& confi
   } else {
     log::warning("cannot watch " + options.image_folder + "; send SIGHUP after building an image");
   }
+}
+
+void Launcher::run() {
   send_catalog();
   take_signals();
+  loop_.run();
 }
 
 Result<> Launcher::serve(Packet packet) {
@@ -67,16 +71,18 @@ Result<> Launcher::serve(Packet packet) {
 void Launcher::open_realm(const wire::Request& request) {
   const std::uint64_t id = request.realm;
   const auto revision = configuration_.find(request.revision);
-  if (!revision)
+  if (!revision) {
     return tell({NoticeKind::realm_gone, id},
                 "the policy has been replaced too often since the job was accepted");
+  }
   auto realm = std::make_shared<Realm>(
       loop_, revision, [this, id](NoticeKind kind, std::string_view text, std::vector<Fd> fds) {
         tell({kind, id}, text, std::move(fds));
         if (kind == NoticeKind::realm_gone) realms_.erase(id);
       });
-  if (const auto started = realm->start(options_); !started)
+  if (const auto started = realm->start(options_); !started) {
     return tell({NoticeKind::realm_gone, id}, started.error().message);
+  }
   realms_[id] = std::move(realm);
 }
 

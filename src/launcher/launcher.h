@@ -13,6 +13,9 @@ class Launcher {
   Launcher(EventLoop& loop, const Options& options, Configuration& configuration, const CgroupTree& cgroups,
            Fd supervisor, Fd signals);
 
+  // Until the supervisor has gone.
+  void run();
+
  private:
   Result<> serve(Packet packet);
   void open_realm(const wire::Request& request);

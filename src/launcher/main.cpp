@@ -87,7 +87,7 @@ Result<> run_daemon(Options options) {
 
   EventLoop loop;
   Launcher launcher(loop, options, configuration, *cgroups, std::move(link.ours), std::move(signals));
-  loop.run();
+  launcher.run();
   const int code = TRY(wait_for(supervisor));
   if (code != 0) return fail("the supervisor ended with code " + std::to_string(code));
   return {};

@@ -102,7 +102,7 @@ Result<> Realm::start(const Options& options) {
   }));
 
   exits_ = std::move(exits.ours);
-  channel_.emplace(
+  channel_ = std::make_unique<Channel>(
       loop_, std::move(reports.ours),
       [this](Packet packet) {
         if (const auto heard = hear(std::move(packet)); !heard) kill(heard.error().message);
@@ -130,8 +130,9 @@ Result<> Realm::hear(Packet packet) {
 
 Result<> Realm::map_uids() {
   const std::string map = "0 " + std::to_string(uids_.first) + " " + std::to_string(wire::kRealmUids);
-  for (const char* file : {"/uid_map", "/gid_map"})
+  for (const char* file : {"/uid_map", "/gid_map"}) {
     TRY(write_setting("/proc/" + std::to_string(maker_.pid) + file, map));
+  }
   channel_->send(Packet::of(wire::UidsMapped{uids_.first}));
   return {};
 }

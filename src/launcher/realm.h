@@ -3,7 +3,6 @@
 #include <deque>
 #include <functional>
 #include <memory>
-#include <optional>
 
 #include "launcher/configuration.h"
 #include "launcher/uid_range.h"
@@ -52,7 +51,7 @@ class Realm {
   UidRange uids_;
   Fd image_lock_, exits_;
   Process maker_;
-  std::optional<Channel> channel_;
+  std::unique_ptr<Channel> channel_;
   Watch maker_exit_, output_;
   Timer start_deadline_;
   std::string last_output_, failure_;

@@ -46,8 +46,9 @@ Result<RuntimeFiles> read_runtime_files(const std::string& folder) {
       files[name] = TRY(read_file(path));
       continue;
     }
-    for (auto& [inner, content] : TRY(read_runtime_files(path)))
+    for (auto& [inner, content] : TRY(read_runtime_files(path))) {
       files[name + "/" + inner] = std::move(content);
+    }
   }
   return files;
 }

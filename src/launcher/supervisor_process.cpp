@@ -31,8 +31,9 @@ Result<> hand_over(int parent, const std::string& name, Account account) {
   TRY(check(::fstat(entry.get(), &status), "stat", name));
   if (status.st_uid == account.user) return {};
   if (S_ISDIR(status.st_mode)) {
-    for (const std::string& child : TRY(list_folder(entry.get())))
+    for (const std::string& child : TRY(list_folder(entry.get()))) {
       TRY(hand_over(entry.get(), child, account));
+    }
   } else if (!S_ISREG(status.st_mode) || status.st_nlink > 1) {
     return {};
   }
@@ -45,8 +46,9 @@ Result<> hand_over(int parent, const std::string& name, Account account) {
 Result<Fd> open_state_folder(const std::string& path) {
   TRY(make_folders(path));
   Fd folder = TRY(open_folder(path));
-  if (::flock(folder.get(), LOCK_EX | LOCK_NB) != 0)
+  if (::flock(folder.get(), LOCK_EX | LOCK_NB) != 0) {
     return fail("another sandboxd is using " + path + "; give this one its own --state-dir");
+  }
   for (const char* name : {"audit", "store"}) {
     TRY(make_folders(path + "/" + name, 0700));
     TRY(during(path, hand_over(folder.get(), name, supervisor_account())));
@@ -83,8 +85,9 @@ Result<Process> start_supervisor(const Options& options, Fd launcher, Fd api, co
   const auto become_supervisor = [&]() -> Result<> {
     reset_signals();
     // A service manager may send the first three to both of us, and the launcher answers for both.
-    for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGPIPE, SIGXFSZ})
+    for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGPIPE, SIGXFSZ}) {
       std::ignore = std::signal(signal, SIG_IGN);
+    }
     TRY(check(::setsid(), "setsid"));
     TRY(check(::chdir("/"), "enter", "/"));
     TRY(keep_only_fds({nothing.get(), nothing.get(), STDERR_FILENO, launcher.get(), api.get(), audit.get(),

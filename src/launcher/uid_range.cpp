@@ -19,8 +19,9 @@ Result<UidRange> UidRange::take() {
     struct flock byte {
       .l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = range, .l_len = 1
     };
-    if (::fcntl(file.get(), F_OFD_SETLK, &byte) == 0)
+    if (::fcntl(file.get(), F_OFD_SETLK, &byte) == 0) {
       return UidRange{kSpareUid + (range * wire::kRealmUids), std::move(file)};
+    }
   }
   return fail_errno("lock a range of uids in", path);
 }

@@ -44,8 +44,9 @@ Checked<> Admission::check_room(const Demand& demand) const {
   if (account.queued_bytes + demand.queued_bytes > kMostQueuedBytesEach) {
     return refuse(Reason::busy, "this caller's waiting jobs hold 1 GiB; try again when some have ended");
   }
-  if (queued_ >= kMostQueued)
+  if (queued_ >= kMostQueued) {
     return refuse(Reason::busy, "the daemon's queue is full; try again when some jobs have ended");
+  }
   return {};
 }
 

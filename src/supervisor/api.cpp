@@ -13,9 +13,10 @@ namespace {
 constexpr std::size_t kLongestPiece = 8 * kMiB;
 constexpr double kLargestNumber = 9e15;
 
-Checked<> require_job(const Field& params, const std::optional<Checked<Job>>& job) {
+// A job that is there but wrong is refused later, where that is audited.
+Checked<Checked<Job>*> given_job(const Field& params, std::optional<Checked<Job>>& job) {
   if (!job) return params["job"].must_be("an object");
-  return {};
+  return &*job;
 }
 
 Json policy_info(const ActivePolicy& policy) {
@@ -74,22 +75,21 @@ void Api::serve(const std::shared_ptr<Call>& call, rpc::Request request) {
 }
 
 Checked<> Api::run_job(const Asked& asked) {
-  TRY(require_job(asked.params, asked.job));
+  Checked<Job>* job = TRY(given_job(asked.params, asked.job));
   const bool streams = TRY(asked.params["stream"].flag(false));
-  jobs_.accept(asked.call, std::move(asked.job).value(),
-               streams ? Jobs::Delivery::stream : Jobs::Delivery::answer);
+  jobs_.accept(asked.call, std::move(*job), streams ? Jobs::Delivery::stream : Jobs::Delivery::answer);
   return {};
 }
 
 Checked<> Api::submit_job(const Asked& asked) {
-  TRY(require_job(asked.params, asked.job));
-  jobs_.accept(asked.call, std::move(asked.job).value(), Jobs::Delivery::store);
+  Checked<Job>* job = TRY(given_job(asked.params, asked.job));
+  jobs_.accept(asked.call, std::move(*job), Jobs::Delivery::store);
   return {};
 }
 
 Checked<> Api::check_job(const Asked& asked) {
-  TRY(require_job(asked.params, asked.job));
-  const Plan plan = TRY(resolve(TRY(std::move(asked.job).value()), asked.call->caller(), services_.catalog));
+  Checked<Job>* job = TRY(given_job(asked.params, asked.job));
+  const Plan plan = TRY(resolve(TRY(std::move(*job)), asked.call->caller(), services_.catalog));
   asked.call->answer(plan.contract(plan.starts_fresh()));
   return {};
 }
@@ -104,8 +104,9 @@ Checked<const StoredJob*> Api::find_stored(const Caller& caller, const std::stri
                       "with the result, are kept, and only for the policy's retain_s",
                   "/id");
   }
-  if (const auto audited = services_.audit.catch_up(); !audited)
+  if (const auto audited = services_.audit.catch_up(); !audited) {
     return std::unexpected(audit_refusal(audited.error()));
+  }
   return &found->second;
 }
 
@@ -140,8 +141,9 @@ Checked<> Api::delete_job(const Asked& asked) {
   if (!jobs_.discard(caller, id)) {
     const auto stored = services_.store.jobs().find(id);
     // Also while the audit log fails, since this may be what frees its disk.
-    if (stored == services_.store.jobs().end() || !services_.catalog.may_see(caller, stored->second.caller))
+    if (stored == services_.store.jobs().end() || !services_.catalog.may_see(caller, stored->second.caller)) {
       TRY(find_stored(caller, id));
+    }
     services_.store.remove(id);
   }
   services_.audit.record({"job.deleted", id, caller.to_json()});
@@ -202,11 +204,13 @@ Checked<> Api::give_info(const Asked& asked) {
   Json policies = Json::array();
   for (const auto& [name, policy] : catalog.policies) {
     const std::optional<CallerList>& callers = policy->rules.callers;
-    if (!callers || callers->has(caller) || catalog.is_admin(caller))
+    if (!callers || callers->has(caller) || catalog.is_admin(caller)) {
       policies.push_back(policy_info(*policy));
+    }
   }
-  for (const auto& [name, problem] : catalog.problems)
+  for (const auto& [name, problem] : catalog.problems) {
     policies.push_back({{"name", name}, {"problem", problem}});
+  }
   const Json budget{{"cpus", json_number(catalog.config.budget.cpus)},
                     {"memory_mib", catalog.config.budget.memory_mib}};
   asked.call->answer({{"version", SANDBOXD_VERSION},
@@ -228,8 +232,8 @@ Checked<> Api::give_stats(const Asked& asked) {
   return {};
 }
 
-Checked<> Api::discover(
-    const Asked& asked) {  // NOLINT(readability-convert-member-functions-to-static): in the table
+// NOLINTNEXTLINE(readability-convert-member-functions-to-static): the table holds member functions
+Checked<> Api::discover(const Asked& asked) {
   asked.call->answer(discovery_document());
   return {};
 }

@@ -73,6 +73,7 @@ class Receiver {
     received_ += bytes.size();
     if (received_ > order_.limit_bytes) return fail("init sent more than the limit");
     if (!hash_) return {};  // of a skipped file
+    hash_->add(bytes);
     kept_ += bytes.size();
     if (kept_ > kInlineBytes && kept_ > order_.store_room) {
       return fail(kStoreIsFull);
@@ -83,7 +84,6 @@ class Receiver {
     }
     Artifact& artifact = collected_.artifacts.back();
     artifact.size += bytes.size();
-    hash_->add(bytes);
     if (!artifact.content) return write_all(file_.get(), bytes);
     artifact.content->append(bytes);
     return {};

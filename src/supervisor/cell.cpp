@@ -63,8 +63,9 @@ Cell::~Cell() {
 }
 
 void Cell::follow_template() {
-  if (template_->state() == Template::State::failed_to_start)
+  if (template_->state() == Template::State::failed_to_start) {
     return lose(Loss::broken_policy, template_->failure());
+  }
   if (template_->state() == Template::State::ended) return lose(Loss::fault, template_->failure());
   if (template_->state() != Template::State::ready || state_ != State::unordered) return;
   state_ = State::making;
@@ -88,8 +89,9 @@ void Cell::hear(wire::Notice::Kind kind, Packet packet) {
 
 void Cell::adopt(std::vector<Fd> fds) {
   using Index = wire::CellFd;
-  if (fds.size() != std::size_t{Index::cgroup} + CgroupMeter::kFiles)
+  if (fds.size() != std::size_t{Index::cgroup} + CgroupMeter::kFiles) {
     return lose(Loss::fault, "the supervisor has too many open files");
+  }
   const auto watch = [&](std::size_t index) { return Watch(loop_, std::move(fds[index])); };
   std::vector<Fd> cgroup_files(std::move_iterator(fds.begin() + Index::cgroup),
                                std::move_iterator(fds.end()));
@@ -148,8 +150,9 @@ void Cell::take_exit(const wire::JobExit& exit) {
   std::string errors;
   if (parts_) read_available(parts_->errors.fd(), errors, 64 * kKiB);
   const std::vector<std::string> lines = split(errors, '\n');
-  if (state_ == State::warming && !lines.empty())
+  if (state_ == State::warming && !lines.empty()) {
     return lose(Loss::broken_policy, "the policy's interpreter cannot start: " + printable(lines.back()));
+  }
   const bool lacks_memory = parts_ && parts_->meter.was_killed_for_memory();
   lose(Loss::fault, lacks_memory ? "the policy's memory_mib is too low for its interpreter"
                                  : "the interpreter ended before it had a job");

@@ -40,8 +40,10 @@ void Connection::read() {
 void Connection::serve_lines() {
   is_serving_ = true;
   while (socket_) {
-    if (unsent_.size() > kPauseBytes)
-      return when_drained_.push_back(std::function([this] { serve_lines(); }));
+    if (unsent_.size() > kPauseBytes) {
+      when_drained_.emplace_back([this] { serve_lines(); });
+      return;
+    }
     std::optional<LineReader::Line> line = lines_.next();
     if (!line) break;
     if (line->text.size() <= kSliceBytes) {

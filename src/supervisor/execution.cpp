@@ -71,8 +71,9 @@ void Execution::deliver() {
   if (is_stopped_) return;
   if (const wire::CgroupLimits wanted = cgroup_limits(plan_.limits); wanted != cell_->limits()) {
     // A fresh interpreter that has preloaded much may be past the job's limit already.
-    if (wanted.memory_mib * kMiB < cell_->parts().meter.peak_memory_bytes())
+    if (wanted.memory_mib * kMiB < cell_->parts().meter.peak_memory_bytes()) {
       return stop(Status::memory_limit);
+    }
     return cell_->set_limits(wanted);
   }
   state_ = State::delivering;
@@ -148,9 +149,10 @@ void Execution::take_exit(const wire::JobExit& exit) {
   if (state_ == State::claiming || state_ >= State::emptying) return;
   streams_->catch_up();
   if (!has_started_ && has_hung_up(cell_->parts().init) && claim_again()) return;
-  if (has_started_)
+  if (has_started_) {
     outcome_.usage.wall =
         std::max(Clock::time_point(std::chrono::nanoseconds(exit.monotonic_ns)) - started_, {});
+  }
   judge(static_cast<int>(exit.wait_status));
   empty(Clock::now() + kLongestDeath);
 }
@@ -235,8 +237,9 @@ void Execution::end() {
   if (outcome_.status == Status::timeout) outcome_.limits_hit.insert(Limit::wall_s);
   if (outcome_.status == Status::cpu_limit) outcome_.limits_hit.insert(Limit::cpu_s);
   if (outcome_.status == Status::memory_limit) outcome_.limits_hit.insert(Limit::memory_mib);
-  if (outcome_.status == Status::sandbox_error && !refusal_)
+  if (outcome_.status == Status::sandbox_error && !refusal_) {
     log::warning("a job met a fault: " + outcome_.cause);
+  }
   std::exchange(events_.ended, nullptr)(std::move(outcome_), std::move(refusal_));
 }
 

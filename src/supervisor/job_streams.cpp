@@ -60,8 +60,9 @@ void JobStreams::pack_job() {
 }
 
 void JobStreams::send_job() {
-  if (job_.write_to(cell_.runner.fd()) == Outflow::Progress::blocked)
+  if (job_.write_to(cell_.runner.fd()) == Outflow::Progress::blocked) {
     cell_.runner.when_writable([this] { send_job(); });
+  }
 }
 
 void JobStreams::send_input() {
@@ -100,8 +101,9 @@ void JobStreams::take_frame(Frame kind, std::string_view payload) {
   }
   // From here on the job's code may be the sender, unless it is a command, which never holds the socket.
   if (plan_.job.is_command) {
-    if (kind == Frame::exec_failed)
+    if (kind == Frame::exec_failed) {
       outcome_.exec_errno = static_cast<int>(leading_number(payload).value_or(0));
+    }
   } else if (kind == Frame::exception_type) {
     outcome_.exception = UncaughtException{std::string(payload.substr(0, kLongestType))};
   } else if (kind == Frame::exception_message && outcome_.exception) {

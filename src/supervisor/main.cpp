@@ -6,7 +6,7 @@
 // Started by the launcher, with the fds of wire/launcher.h:
 //   supervisor shared|private
 int main(int argc, char** argv) {
-  using namespace sandboxd;  // NOLINT(google-build-using-namespace)
+  using namespace sandboxd;
   const bool is_private = argc == 2 && std::string_view(argv[1]) == "private";
   log::start("supervisor", is_private);
   if (argc != 2) {
@@ -21,6 +21,5 @@ int main(int argc, char** argv) {
     return 1;
   }
   Supervisor supervisor(loop, std::move(*audit), is_private);
-  loop.run();
-  return supervisor.exit_code();
+  return supervisor.run();
 }

@@ -32,13 +32,15 @@ Pool::Pool(EventLoop& loop, LauncherLink& link, std::shared_ptr<const ActivePoli
       idle_(loop) {}
 
 std::unique_ptr<Cell> Pool::make(CellShape shape, wire::CgroupLimits limits) {
-  if (successor_ && successor_->state() == Template::State::ready)
+  if (successor_ && successor_->state() == Template::State::ready) {
     template_ = std::exchange(successor_, nullptr);
+  }
   if (!template_ || is_spent(*template_)) template_ = std::make_shared<Template>(loop_, link_, *policy_);
   const bool is_old =
       template_->cells_made() >= kCellsPerTemplate || template_->time_in_state() > kTemplateLife;
-  if (is_old && (!successor_ || is_spent(*successor_)))
+  if (is_old && (!successor_ || is_spent(*successor_))) {
     successor_ = std::make_shared<Template>(loop_, link_, *policy_);
+  }
   return std::make_unique<Cell>(loop_, link_, template_, std::move(shape), limits);
 }
 
@@ -111,15 +113,17 @@ void Pools::follow(const Catalog& catalog, bool keeps_spares) {
   std::erase_if(pools_, [&](const auto& entry) {
     const auto& [name, pool] = entry;
     const auto current = catalog.policies.find(name);
-    if (current != catalog.policies.end() && current->second->listing.revision == pool->revision())
+    if (current != catalog.policies.end() && current->second->listing.revision == pool->revision()) {
       return false;
+    }
     pool->retire();
     to_fill.push_back(name);
     return true;
   });
   for (const std::string& name : to_fill) {
-    if (const auto policy = catalog.policies.find(name); policy != catalog.policies.end())
+    if (const auto policy = catalog.policies.find(name); policy != catalog.policies.end()) {
       of(policy->second)->refill();
+    }
   }
 }
 

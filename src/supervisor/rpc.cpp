@@ -8,7 +8,8 @@ namespace {
 constexpr std::size_t kLongestId = 1024;
 
 int code_of(Reason reason) {
-  constexpr int kInvalidParams = -32602, kFirstOfOurs = -32000;
+  constexpr int kInvalidParams = -32602;
+  constexpr int kFirstOfOurs = -32000;
   return reason == Reason::invalid_request ? kInvalidParams : kFirstOfOurs - std::to_underlying(reason);
 }
 
@@ -21,8 +22,9 @@ Request faulty(const Json& id, Reason reason, std::string message, int code = 0)
 
 Checked<> read_envelope(Json& message, Request& request) {
   const Field root(message, "the request");
-  if (message.is_array())
+  if (message.is_array()) {
     return root.wrong("is a list; send one request a line, without waiting for answers");
+  }
   if (!message.is_object()) return root.must_be("an object");
   if (message.contains("id")) {
     const Field id = root["id"];

@@ -16,11 +16,10 @@ namespace {
 constexpr std::size_t kMostConnectionsEach = 2048;
 
 Result<std::vector<gid_t>> peer_groups(int socket) {
-  socklen_t size = 0;
-  std::vector<gid_t> groups;
-  if (::getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, nullptr, &size) == 0) return groups;
-  groups.resize(size / sizeof(gid_t));
+  std::vector<gid_t> groups(NGROUPS_MAX);
+  socklen_t size = NGROUPS_MAX * sizeof(gid_t);
   TRY(check(::getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, groups.data(), &size), "read a client's groups"));
+  groups.resize(size / sizeof(gid_t));
   return groups;
 }
 
@@ -36,14 +35,16 @@ Result<Caller> identify(int socket) {
   thread_local std::vector<char> room(256 * kKiB);  // a group's entry lists its members
   passwd user{};
   passwd* found_user = nullptr;
-  if (::getpwuid_r(peer.uid, &user, room.data(), room.size(), &found_user) == 0 && found_user != nullptr)
+  if (::getpwuid_r(peer.uid, &user, room.data(), room.size(), &found_user) == 0 && found_user != nullptr) {
     caller.user = user.pw_name;
+  }
   for (const gid_t gid : groups) {
     caller.groups.push_back(std::to_string(gid));
     group entry{};
     group* found = nullptr;
-    if (::getgrgid_r(gid, &entry, room.data(), room.size(), &found) == 0 && found != nullptr)
+    if (::getgrgid_r(gid, &entry, room.data(), room.size(), &found) == 0 && found != nullptr) {
       caller.groups.emplace_back(entry.gr_name);
+    }
   }
   return caller;
 }

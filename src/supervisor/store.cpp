@@ -50,11 +50,13 @@ Result<std::string> JobFolder::read_result() const {
 Checked<JobFolder::Piece> JobFolder::read_artifact(const std::string& path, std::uint64_t offset,
                                                    std::size_t length) const {
   const auto file = open_at(store_, id_ + "/" + sha256(path), O_RDONLY);
-  if (!file && file.error().code == ENOENT)
+  if (!file && file.error().code == ENOENT) {
     return refuse(Reason::not_found, id_ + " has no artifact " + in_quotes(path), "/path");
+  }
   struct stat status {};
-  if (!file || ::fstat(file->get(), &status) != 0)
+  if (!file || ::fstat(file->get(), &status) != 0) {
     return refuse(Reason::unavailable, "read the artifact: " + errno_text(errno));
+  }
   const auto size = static_cast<std::uint64_t>(status.st_size);
   auto bytes = read_at(file->get(), offset, std::min<std::uint64_t>(length, size - std::min(size, offset)));
   if (!bytes) return refuse(Reason::unavailable, "read the artifact: " + bytes.error().message);
@@ -85,8 +87,9 @@ void Store::take_up(const std::string& id) {
   const auto record = parse_json(text.value_or(""));
   if (!record || !record->is_object()) return folder_of(id).remove();
   auto job = read_record(*record);
-  if (record->value("v", Json()) != 1 || !job)
+  if (record->value("v", Json()) != 1 || !job) {
     return log::warning("the stored job " + id + " is in a format that this version cannot read");
+  }
   add(id, std::move(*job));
 }
 
@@ -116,8 +119,9 @@ void Store::remove(const std::string& id) {
 
 void Store::expire() {
   const auto now = std::chrono::system_clock::now();
-  while (!by_expiry_.empty() && by_expiry_.begin()->first <= now)
+  while (!by_expiry_.empty() && by_expiry_.begin()->first <= now) {
     remove(std::string(by_expiry_.begin()->second));
+  }
   if (!by_expiry_.empty()) timer_.after(by_expiry_.begin()->first - now, [this] { expire(); });
 }
 

@@ -12,8 +12,8 @@ Supervisor::Supervisor(EventLoop& loop, std::unique_ptr<AuditLog> audit, bool is
       admission_(loop),
       link_(
           loop, Fd(wire::kLauncherFd),
-          [this](wire::Notice::Kind kind, Packet packet) { hear(kind, std::move(packet)); },
-          [this] {
+          [this](wire::Notice::Kind kind, const Packet& packet) { hear(kind, packet); },
+          [] {
             // Every cell is dying. The log is in its files, and the next start records the jobs as lost.
             log::error("the launcher has gone");
             std::_Exit(1);
@@ -27,8 +27,12 @@ Supervisor::Supervisor(EventLoop& loop, std::unique_ptr<AuditLog> audit, bool is
                            rpc::Request request) { api_.serve(call, std::move(request)); }),
       drain_timer_(loop) {}
 
-void Supervisor::hear(wire::Notice::Kind kind,
-                      Packet packet) {  // NOLINT(performance-unnecessary-value-param)
+int Supervisor::run() {
+  loop_.run();
+  return exit_code_;
+}
+
+void Supervisor::hear(wire::Notice::Kind kind, const Packet& packet) {
   if (kind == wire::Notice::Kind::drain) {
     // A second request to stop does not wait.
     return drain(is_draining_ || is_private_ ? Clock::duration{}

@@ -14,10 +14,11 @@ class Supervisor {
   // A private supervisor serves one connection, and ends with it.
   Supervisor(EventLoop& loop, std::unique_ptr<AuditLog> audit, bool is_private);
 
-  [[nodiscard]] int exit_code() const { return exit_code_; }
+  // Gives the exit code.
+  int run();
 
  private:
-  void hear(wire::Notice::Kind kind, Packet packet);
+  void hear(wire::Notice::Kind kind, const Packet& packet);
   Result<> follow_catalog(const Packet& packet);
   void start_serving();
   void drain(Clock::duration patience);

@@ -70,8 +70,9 @@ Error execute(const std::vector<std::string>& argv, const std::vector<std::strin
 
 Error execute_file(int file, const std::vector<std::string>& argv,
                    const std::vector<std::string>& environment) {
-  if (::fcntl(file, F_SETFD, FD_CLOEXEC) == 0)
+  if (::fcntl(file, F_SETFD, FD_CLOEXEC) == 0) {
     ::fexecve(file, c_strings(argv).data(), c_strings(environment).data());
+  }
   return fail_errno("run", argv.front()).error();
 }
 

@@ -10,6 +10,8 @@
 namespace sandboxd::wire {
 
 enum class Frame : std::uint32_t {
+  none = 0,
+
   // To the runner, ending with one of the last three.
   variable = 1,  // NAME=value
   argument = 2,

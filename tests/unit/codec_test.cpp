@@ -17,8 +17,9 @@ std::vector<std::string> lines_of(std::string_view stream, std::size_t piece_siz
   LineReader reader(4);
   std::vector<std::string> lines;
   const auto take_all = [&] {
-    while (const auto line = reader.next())
+    while (const auto line = reader.next()) {
       lines.push_back(std::to_string(line->number) + ":" + (line->is_too_long ? "long" : line->text));
+    }
   };
   for (std::size_t at = 0; at < stream.size(); at += piece_size) {
     reader.add(stream.substr(at, piece_size));
@@ -63,8 +64,9 @@ TEST(Content, RoundTripsEveryByte) {
 
 TEST(Base64, TakesLineBreaksButNoOtherStrangers) {
   EXPECT_EQ(from_base64("YW\r\nJj\n"), "abc");
-  for (const char* text : {"YWJ", "YW-j", "YQ==YQ==", "="})
+  for (const char* text : {"YWJ", "YW-j", "YQ==YQ==", "="}) {
     EXPECT_EQ(from_base64(text), std::nullopt) << text;
+  }
 }
 
 TEST(Sha256, MatchesTheStandardsExample) {

@@ -90,8 +90,9 @@ TEST(Policy, AnEmptyListOfCallersAdmitsNobody) {
 }
 
 TEST(Policy, AnImagesNameIsNeverAPath) {
-  for (const char* name : {"", "..", "a/b", "a@", "a@sha256:12", "-a"})
+  for (const char* name : {"", "..", "a/b", "a@", "a@sha256:12", "-a"}) {
     EXPECT_FALSE(ImageReference::parse(name)) << name;
+  }
   EXPECT_TRUE(ImageReference::parse("a@sha256:" + std::string(64, 'f')));
 }
 

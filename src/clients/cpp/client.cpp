@@ -41,8 +41,9 @@ struct Client::State {
       std::array<pollfd, 2> waiting{
           {{socket.get(), static_cast<short>(unsent.empty() ? POLLIN : POLLIN | POLLOUT)},
            {wake_fd, POLLIN}}};
-      if (::poll(waiting.data(), waiting.size(), -1) < 0 && errno != EINTR)
+      if (::poll(waiting.data(), waiting.size(), -1) < 0 && errno != EINTR) {
         throw ClientError("poll: " + errno_text(errno), "unavailable");
+      }
       if (waiting[1].revents != 0) return std::nullopt;
       std::string bytes;
       is_closed = !read_available(socket.get(), bytes, kMiB);
@@ -52,8 +53,9 @@ struct Client::State {
 
   static Json parse(const LineReader::Line& line) {
     Json message = Json::parse(line.text, nullptr, false);
-    if (!message.is_object())
+    if (!message.is_object()) {
       throw ClientError("the daemon sent something that is not JSON-RPC", "unavailable");
+    }
     // An error about the connection, or about a request that could not be read.
     if (message.contains("error") && message["id"].is_null()) throw ClientError(message["error"]);
     return message;

@@ -9,9 +9,10 @@
 #include "runner/native/template_loop.h"
 
 // Outside the stable ABI, but unchanged since Python 2. It is how `python main.py` reads and runs a file.
-extern "C" __attribute__((visibility("default"))) PyObject*
-PyRun_FileExFlags(  // NOLINT(readability-identifier-naming)
-    FILE* file, const char* name, int start, PyObject* globals, PyObject* locals, int close, void* flags);
+extern "C" __attribute__((visibility("default"))) PyObject* PyRun_FileExFlags(FILE* file, const char* name,
+                                                                              int start, PyObject* globals,
+                                                                              PyObject* locals, int close,
+                                                                              void* flags);
 
 namespace sandboxd::runner {
 namespace {
@@ -101,6 +102,4 @@ constinit PyModuleDef definition{PyModuleDef_HEAD_INIT, "native", nullptr, 0, me
 }  // namespace
 }  // namespace sandboxd::runner
 
-PyMODINIT_FUNC PyInit_native() {  // NOLINT(readability-identifier-naming)
-  return PyModuleDef_Init(&sandboxd::runner::definition);
-}
+PyMODINIT_FUNC PyInit_native() { return PyModuleDef_Init(&sandboxd::runner::definition); }
