@@ -12,8 +12,10 @@ foreach(folder sys wire codec loop confine contract image audit init runner laun
 endforeach()
 add_subdirectory(policies)
 add_custom_target(programs DEPENDS sandboxd sbx supervisor init runner)
+include(cmake/Package.cmake)
 
 if(SANDBOXD_TESTS)
   enable_testing()
   add_subdirectory(tests/unit)
+  add_subdirectory(tests/fuzz)
 endif()

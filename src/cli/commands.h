@@ -35,7 +35,11 @@ struct TailOptions {
 };
 Result<int> tail_audit(const DaemonOptions& daemon, const TailOptions& options);
 
-Result<int> doctor(DaemonOptions daemon, const std::string& policy);
+struct DoctorOptions {
+  std::string policy;
+  bool verifies = false;
+};
+Result<int> doctor(DaemonOptions daemon, const DoctorOptions& options);
 
 Result<int> build_images(const std::string& folder, const std::vector<std::string>& recipes);
 Result<int> list_images(const std::string& folder, bool json);

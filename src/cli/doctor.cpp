@@ -1,32 +1,11 @@
 #include "cli/commands.h"
-#include "cli/terminal.h"
+#include "cli/verify.h"
 #include "confine/cgroup_place.h"
 #include "confine/landlock.h"
 #include "sys/files.h"
 
 namespace sandboxd::cli {
 namespace {
-
-class Findings {
- public:
-  void good(const std::string& subject, const std::string& text) { rows_.push_back({"ok", subject, text}); }
-  void doubtful(const std::string& subject, const std::string& text) {
-    rows_.push_back({"warn", subject, text});
-  }
-  void bad(const std::string& subject, const std::string& text) {
-    rows_.push_back({"FAIL", subject, text});
-    exit_code_ = 1;
-  }
-
-  Result<int> show() const {
-    TRY(print_table(rows_));
-    return exit_code_;
-  }
-
- private:
-  std::vector<std::vector<std::string>> rows_;
-  int exit_code_ = 0;
-};
 
 std::string setting(const std::string& name) {
   const std::string text = read_file("/proc/sys/" + name).value_or("");
@@ -104,7 +83,7 @@ void try_cell(Client& client, const std::string& policy, bool is_needed, Finding
   }
 }
 
-void examine_daemon(const DaemonOptions& daemon, const std::string& only_policy, Findings& findings) try {
+void examine_daemon(const DaemonOptions& daemon, const DoctorOptions& options, Findings& findings) try {
   const auto connection = Daemon::reach(daemon);
   if (!connection) return findings.bad("daemon", connection.error().message);
   Client& client = (*connection)->client();
@@ -113,7 +92,13 @@ void examine_daemon(const DaemonOptions& daemon, const std::string& only_policy,
                               (daemon.standalone ? ", started for this check" : " on " + daemon.socket) +
                               ", with " + info["budget"]["cpus"].dump() + " CPUs and " +
                               info["budget"]["memory_mib"].dump() + " MiB for jobs");
-  if (!only_policy.empty()) return try_cell(client, only_policy, true, findings);
+  if (options.verifies) {
+    const Result<> verified =
+        verify_boundary(client, options.policy.empty() ? "default" : options.policy, findings);
+    if (!verified) findings.bad("probes", verified.error().message);
+    return;
+  }
+  if (!options.policy.empty()) return try_cell(client, options.policy, true, findings);
   if (info["policies"].empty()) {
     findings.bad("policies", "there are none; put default.json in the policy folder");
   }
@@ -121,12 +106,14 @@ void examine_daemon(const DaemonOptions& daemon, const std::string& only_policy,
     try_cell(client, policy["name"], policy["name"] == "default", findings);
   }
 } catch (const ClientError& error) {
-  findings.bad("daemon", error.what() + (daemon.standalone ? cure_for("not permitted") : ""));
+  findings.bad("daemon", error.what() + (daemon.standalone && error.json().value("code", 0) == 0
+                                             ? cure_for("not permitted")
+                                             : ""));
 }
 
 }  // namespace
 
-Result<int> doctor(DaemonOptions daemon, const std::string& policy) {
+Result<int> doctor(DaemonOptions daemon, const DoctorOptions& options) {
   Findings findings;
   examine_kernel(findings);
   examine_host(findings);
@@ -135,7 +122,7 @@ Result<int> doctor(DaemonOptions daemon, const std::string& policy) {
                       "no daemon is listening on " + daemon.socket + "; start sandboxd, or use --standalone");
     daemon.standalone = true;
   }
-  examine_daemon(daemon, policy, findings);
+  examine_daemon(daemon, options, findings);
   return findings.show();
 }
 

@@ -24,9 +24,11 @@ class CommandLine {
     add_audit();
     add_image();
     CLI::App* command = add(app_, "doctor", "Check this host, and try a whole cell under each policy",
-                            {"sbx doctor", "sudo sbx doctor --standalone --policy data"},
-                            [this] { return doctor(daemon_, run_.job.policy); });
-    command->add_option("--policy", run_.job.policy, "Try only this policy")->type_name("NAME");
+                            {"sbx doctor", "sbx doctor --verify --policy judge"},
+                            [this] { return doctor(daemon_, doctor_); });
+    command->add_flag("--verify", doctor_.verifies,
+                      "Try each promise of the boundary, and show what was seen");
+    command->add_option("--policy", doctor_.policy, "Try only this policy")->type_name("NAME");
     add_daemon_options(*command, true);
   }
 
@@ -211,6 +213,7 @@ class CommandLine {
   RunOptions run_;
   BatchOptions batch_;
   TailOptions tail_;
+  DoctorOptions doctor_;
   std::vector<std::string> names_;
   std::string image_folder_ = kDefaultImageFolder;
   bool all_ = false, json_ = false;

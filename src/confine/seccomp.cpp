@@ -65,9 +65,7 @@ constexpr std::string_view kOwnProcess =
     "sched_yield set_robust_list set_tid_address setfsgid setfsuid setgid setgroups setpgid setpriority "
     "setregid setresgid setresuid setreuid setsid setuid sysinfo uname wait4 waitid";
 constexpr std::string_view kOwnIpc =
-    "mq_getsetattr mq_notify mq_open mq_timedreceive mq_timedsend mq_unlink msgctl msgget msgrcv msgsnd "
-    "semctl "
-    "semget semop semtimedop shmctl shmdt shmget";
+    "msgctl msgget msgrcv msgsnd semctl semget semop semtimedop shmctl shmdt shmget";
 // Also for socket pairs, which asyncio needs under every policy.
 constexpr std::string_view kOpenSockets =
     "getpeername getsockname getsockopt recvfrom recvmmsg recvmsg sendmmsg sendmsg sendto shutdown";

@@ -40,12 +40,17 @@ Result<> Configuration::read_files() {
     return fail(path + ": " + config.error().message);
   }
 
+  constexpr const char* kOperatorsFolder = "/etc/sandboxd/policies";
+  std::string folder = options_.policy_folder;
+  if (folder.empty())
+    folder = exists(kOperatorsFolder) ? kOperatorsFolder : options_.prefix + "/share/sandboxd/policies";
   std::map<std::string, Result<std::string>> texts;
-  for (const std::string& file : TRY(during("the policy folder", list_folder(options_.policy_folder)))) {
+  for (const std::string& file : TRY(during("the policy folder", list_folder(folder)))) {
     if (file.starts_with('.') || !file.ends_with(kSuffix)) continue;
-    texts[file.substr(0, file.size() - kSuffix.size())] = read_trusted(options_.policy_folder + "/" + file);
+    texts[file.substr(0, file.size() - kSuffix.size())] = read_trusted(folder + "/" + file);
   }
   config_text_ = std::move(config_text);
+  policy_folder_ = std::move(folder);
   policy_texts_ = std::move(texts);
   return {};
 }
@@ -54,7 +59,7 @@ Result<PolicyListing> Configuration::activate(const std::string& name, const Res
   Revision revision{.name = name, .text = TRY(text)};
   auto rules = parse_policy(revision.text);
   if (!rules) {
-    return fail(rules.error().message + "; mend " + options_.policy_folder + "/" + name +
+    return fail(rules.error().message + "; mend " + policy_folder_ + "/" + name +
                 ".json, then send sandboxd SIGHUP");
   }
   revision.rules = std::move(*rules);

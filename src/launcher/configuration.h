@@ -34,7 +34,7 @@ class Configuration {
 
   Options options_;
   Budget host_;
-  std::string config_text_;
+  std::string config_text_, policy_folder_;
   std::map<std::string, Result<std::string>> policy_texts_;
   std::map<std::uint64_t, std::shared_ptr<const Revision>> revisions_;
   std::map<std::string, std::uint64_t> current_;

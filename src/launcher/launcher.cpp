@@ -22,7 +22,8 @@ Launcher::Launcher(EventLoop& loop, const Options& options, Configuration& confi
           loop, std::move(supervisor), [this](Packet packet) { log::if_failed(serve(std::move(packet))); },
           [this] { loop_.stop(); }),
       signals_(loop, std::move(signals)),
-      images_settled_(loop) {
+      images_settled_(loop),
+      next_ping_(loop) {
   Fd changes(::inotify_init1(IN_CLOEXEC));
   if (changes &&
       ::inotify_add_watch(changes.get(), options.image_folder.c_str(), IN_MOVED_TO | IN_DELETE) >= 0) {
@@ -36,7 +37,16 @@ Launcher::Launcher(EventLoop& loop, const Options& options, Configuration& confi
 void Launcher::run() {
   send_catalog();
   take_signals();
+  keep_pinging();
   loop_.run();
+}
+
+// systemd's watchdog is fed only by the supervisor's answer, so it covers both event loops.
+void Launcher::keep_pinging() {
+  std::uint64_t patience_us = 0;
+  if (::sd_watchdog_enabled(0, &patience_us) <= 0) return;
+  tell({NoticeKind::ping});
+  next_ping_.after(std::chrono::microseconds(patience_us / 3), [this] { keep_pinging(); });
 }
 
 Result<> Launcher::serve(Packet packet) {
@@ -49,6 +59,7 @@ Result<> Launcher::serve(Packet packet) {
       ::sd_notify(0, "READY=1");
       log::info("serving on " + options_.socket);
       return {};
+    case Kind::alive: ::sd_notify(0, "WATCHDOG=1"); return {};
     case Kind::open_realm:
       if (realm == realms_.end()) open_realm(request);
       return {};

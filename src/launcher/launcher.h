@@ -24,6 +24,7 @@ class Launcher {
   void take_signals();
   void watch_images();
   void send_catalog();
+  void keep_pinging();
 
   EventLoop& loop_;
   const Options& options_;
@@ -31,7 +32,7 @@ class Launcher {
   const CgroupTree& cgroups_;
   Channel supervisor_;
   Watch signals_, image_changes_;
-  Timer images_settled_;
+  Timer images_settled_, next_ping_;
   std::map<std::uint64_t, std::shared_ptr<Realm>> realms_;
   std::map<std::uint64_t, std::unique_ptr<LaunchedCell>> cells_;
 };

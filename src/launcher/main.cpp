@@ -29,10 +29,6 @@ struct Leftovers {
 
 Result<> fill_in(Options& options, Leftovers& leftovers) {
   options.prefix = TRY(install_prefix());
-  if (options.policy_folder.empty()) {
-    constexpr const char* kOperators = "/etc/sandboxd/policies";
-    options.policy_folder = exists(kOperators) ? kOperators : options.prefix + "/share/sandboxd/policies";
-  }
   if (options.state_folder.empty() && options.is_private()) {
     options.state_folder = TRY(make_private_state_folder());
     leftovers.paths.push_back(options.state_folder);

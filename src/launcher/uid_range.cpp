@@ -10,7 +10,8 @@ namespace sandboxd {
 // From 0x70000000, above what systemd and /etc/subuid hand out. Range 0 holds the supervisor's spare uid.
 Result<UidRange> UidRange::take() {
   constexpr std::uint32_t kRanges = 16'384;
-  const char* path = "/run/sandboxd-uids.lock";
+  TRY(make_folders("/run/sandboxd"));
+  const char* path = "/run/sandboxd/uids.lock";
   Fd file = TRY(open_at(AT_FDCWD, path, O_RDWR | O_CREAT | O_NOFOLLOW, 0600));
   // A random start keeps clear of daemons in other containers, which do not see this file.
   const std::uint32_t start = std::random_device{}();

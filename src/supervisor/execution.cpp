@@ -46,13 +46,16 @@ void Execution::claim() {
   }
 }
 
-// A job that has not begun can have another cell, once.
+// A job that has not begun can have another cell. What struck this one may have struck the spares too, so it
+// waits for word of that.
 bool Execution::claim_again() {
+  constexpr std::array kPauses{5ms, 25ms, 125ms};
   if (streams_) streams_->catch_up();
-  if (has_started_ || is_stopped_ || std::exchange(has_retried_, true)) return false;
+  if (has_started_ || is_stopped_ || retries_ == kPauses.size()) return false;
   streams_.reset();
+  cell_.reset();
   state_ = State::claiming;
-  claim();
+  timer_.after(kPauses.at(retries_++), [this] { claim(); });
   return true;
 }
 
@@ -148,7 +151,9 @@ void Execution::stop(Status status, const std::string& cause) {
 void Execution::take_exit(const wire::JobExit& exit) {
   if (state_ == State::claiming || state_ >= State::emptying) return;
   streams_->catch_up();
-  if (!has_started_ && has_hung_up(cell_->parts().init) && claim_again()) return;
+  const bool is_unexplained =
+      !has_started_ && streams_->setup_failure().empty() && !cell_->parts().meter.was_killed_for_memory();
+  if (is_unexplained && claim_again()) return;
   if (has_started_) {
     outcome_.usage.wall =
         std::max(Clock::time_point(std::chrono::nanoseconds(exit.monotonic_ns)) - started_, {});

@@ -69,7 +69,8 @@ class Execution {
   Outcome outcome_;
   std::optional<Refusal> refusal_;
   std::optional<std::string> cancelled_collection_;
-  bool is_stopped_ = false, has_started_ = false, has_retried_ = false;
+  bool is_stopped_ = false, has_started_ = false;
+  std::size_t retries_ = 0;
   Clock::time_point admitted_ = Clock::now(), started_;
   Timer timer_;
   std::unique_ptr<Cell> cell_;

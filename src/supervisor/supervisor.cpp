@@ -33,6 +33,7 @@ int Supervisor::run() {
 }
 
 void Supervisor::hear(wire::Notice::Kind kind, const Packet& packet) {
+  if (kind == wire::Notice::Kind::ping) return link_.send({.kind = wire::Request::Kind::alive});
   if (kind == wire::Notice::Kind::drain) {
     // A second request to stop does not wait.
     return drain(is_draining_ || is_private_ ? Clock::duration{}

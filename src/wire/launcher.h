@@ -22,6 +22,7 @@ struct CgroupLimits {
 struct Request {
   enum class Kind : std::uint64_t {
     serving,       // start-up is over
+    alive,         // the event loop still turns
     open_realm,    // realm, revision
     close_realm,   // realm
     make_cell,     // realm, cell, limits, disk_mib; the text lists datasets, each ended by a NUL
@@ -41,6 +42,7 @@ struct Notice {
   enum class Kind : std::uint64_t {
     catalog,      // one fd: the configuration and policies in force, as JSON
     drain,        // finish the running jobs and exit
+    ping,         // to be answered with `alive`
     realm_ready,  // one fd: the socket on which the template sends each JobExit
     realm_gone,
     cell_ready,   // the fds of CellFd

@@ -17,7 +17,7 @@ def new_folder():
 @pytest.fixture(scope="session", autouse=True)
 def host():
     assert os.geteuid() == 0, "the tests need root: run sudo tools/test"
-    assert (IMAGES / "data").exists(), "the test images are not built: run sudo tools/test"
+    assert (IMAGES / "python").exists(), "the test images are not built: run sudo tools/test"
     os.umask(0o022)
 
 

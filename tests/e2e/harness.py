@@ -15,7 +15,14 @@ BUILD = Path(os.environ.get("SANDBOXD_BUILD", REPOSITORY / "build"))
 SBX = BUILD / "bin/sbx"
 IMAGES = Path(os.environ.get("SANDBOXD_TEST_IMAGES", BUILD / "test-images"))
 SHIPPED = {path.stem: json.loads(path.read_text()) for path in (REPOSITORY / "policies").glob("*.json")}
+# How much longer things may take, as under emulation.
+SLOWNESS = int(os.environ.get("SANDBOXD_TEST_SLOWNESS", "1"))
 PATIENCE_S = 60
+# As a Daemon's wrapper: its state folder is then a small disk that only it sees.
+ON_A_SMALL_DISK = [
+    *("unshare", "--mount", "sh", "-c"),
+    'state="$4"; mkdir -p "$state" && mount -t tmpfs -o size=256k none "$state" && exec "$0" "$@"',
+]
 
 SLEEP = {"code": "import time; print('up'); time.sleep(25)"}
 
@@ -202,7 +209,7 @@ class Daemon:
         return (self.folder / "log").read_text()
 
     def audit_lines(self):
-        state = Path(f"/proc/{self.process.pid}/root{self.state}") if self.wrapper else self.state
+        state = Path(f"/proc/{self.process.pid}/root{self.state}") if self.wrapper == ON_A_SMALL_DISK else self.state
         text = b"".join(path.read_bytes() for path in sorted(state.glob("audit/*.jsonl")))
         return text.split(b"\n")[:-1]
 
@@ -211,6 +218,20 @@ class Daemon:
 
     def supervisor(self):
         return next(pid for pid in children_of(self.process.pid) if status_of(pid).get("Name") == "sandboxd-super")
+
+    def helpers(self):
+        """The pids of each kind of process, where one policy is in use."""
+        makers = set(children_of(self.process.pid)) - {self.supervisor()}
+        inside = {pid for maker in makers for pid in children_of(maker)}
+        templates = {pid for pid in inside if status_of(pid).get("Name") == "python3"}
+        return {
+            "launcher": {self.process.pid},
+            "supervisor": {self.supervisor()},
+            "cell maker": makers,
+            "template": templates,
+            "init": inside - templates,
+            "job": {pid for template in templates for pid in children_of(template)},
+        }
 
     def cgroups(self):
         """This daemon's folders in the cgroup hierarchies."""

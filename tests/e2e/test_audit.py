@@ -6,7 +6,7 @@ import json
 from pathlib import Path
 
 import pytest
-from harness import SLEEP, eventually, refusal
+from harness import ON_A_SMALL_DISK, SLEEP, eventually, refusal
 
 
 def assert_chained(lines):
@@ -80,8 +80,7 @@ def test_a_torn_line_is_cut_and_recorded(start_daemon):
 
 
 def test_no_job_runs_while_the_log_cannot_be_written(start_daemon):
-    mount = 'state="$4"; mkdir -p "$state" && mount -t tmpfs -o size=256k none "$state" && exec "$0" "$@"'
-    own = start_daemon(wrapper=["unshare", "--mount", "sh", "-c", mount])
+    own = start_daemon(wrapper=ON_A_SMALL_DISK)
     request, running = own.client.start()
     filler = Path(f"/proc/{own.process.pid}/root{own.state}/filler")
     with pytest.raises(OSError, match=str(errno.ENOSPC)):

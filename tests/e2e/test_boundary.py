@@ -10,10 +10,12 @@ from pathlib import Path
 import pytest
 from harness import descendants_of, eventually, is_alive, status_of
 
+pytestmark = pytest.mark.in_vm
+
 NAMESPACES = ["user", "mnt", "pid", "net", "ipc", "uts", "cgroup"]
 ON_X86 = platform.machine() == "x86_64"
 ATTEMPT = """
-import ctypes, errno, fcntl, mmap, os, socket, subprocess, termios, threading
+import ctypes, errno, fcntl, mmap, os, socket, subprocess, termios
 libc = ctypes.CDLL(None, use_errno=True)
 def c(result):
     if result < 0: raise OSError(ctypes.get_errno(), "")
@@ -38,7 +40,7 @@ def start_marked(daemon, client, policy="default"):
     return job, next(pid for pid in descendants_of(daemon.process.pid) if status_of(pid).get("Name") == mark)
 
 
-@pytest.mark.parametrize("policy", ["default", "data", "judge"])
+@pytest.mark.parametrize("policy", ["default", pytest.param("data", marks=pytest.mark.heavy), "judge"])
 def test_seen_from_the_host(daemon, client, policy):
     pids = [start_marked(daemon, client, policy)[1] for _ in range(2)]
     for kind in NAMESPACES:

@@ -207,6 +207,20 @@ def test_doctor_tries_each_policy(start_daemon):
     assert "sudo sbx image build absent" in sick.stdout
 
 
+@pytest.mark.parametrize("policy", ["default", "data", "judge"])
+def test_doctor_verifies_each_promise(daemon, policy):
+    verified = daemon.sbx("doctor", "--verify", "--policy", policy)
+    assert verified.returncode == 0, verified.stdout
+    assert "memory is limited           memory_limit" in verified.stdout
+
+
+def test_doctor_fails_a_promise_that_it_does_not_see_kept(start_daemon):
+    own = start_daemon({"default": {"image": "python", "limits": {"wall_s": 0.05}}})
+    verified = own.sbx("doctor", "--verify")
+    assert verified.returncode == 1
+    assert "FAIL  CPU time is limited" in verified.stdout
+
+
 @pytest.mark.parametrize(
     "command",
     ["", "run", "batch", "check", "ps", "cancel", "audit tail", "doctor", "image build", "image verify", "image rm"],

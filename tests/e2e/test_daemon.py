@@ -6,7 +6,9 @@ import signal
 import subprocess
 
 import pytest
-from harness import PATIENCE_S, SLEEP, children_of, descendants_of, eventually, is_alive, refusal, status_of
+from harness import PATIENCE_S, SLEEP, descendants_of, eventually, is_alive, refusal
+
+pytestmark = pytest.mark.in_vm
 
 
 def test_sigterm_lets_running_jobs_finish_and_leaves_nothing(start_daemon):
@@ -43,10 +45,7 @@ def test_no_job_outlives_the_daemon(start_daemon, victim):
 def test_the_loss_of_a_helper_is_the_sandboxs_fault_and_heals(start_daemon, victim):
     own = start_daemon()
     request, _ = own.client.start()
-    (maker,) = set(children_of(own.process.pid)) - {own.supervisor()}
-    templates = [pid for pid in children_of(maker) if status_of(pid)["Name"] == "python3"]
-    victims = {"cell maker": [maker], "template": templates, "init": set(children_of(maker)) - set(templates)}
-    for pid in victims[victim]:
+    for pid in own.helpers()[victim]:
         os.kill(pid, signal.SIGKILL)
 
     result = own.client.answer(request)
@@ -54,6 +53,7 @@ def test_the_loss_of_a_helper_is_the_sandboxs_fault_and_heals(start_daemon, vict
     assert own.client.output_of("print(1)") == "1\n"
 
 
+@pytest.mark.heavy
 def test_jobs_leave_no_fd_process_or_cgroup_behind(start_daemon):
     own = start_daemon(config={"budget": {"cpus": 1}})
 

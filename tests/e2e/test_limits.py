@@ -3,7 +3,9 @@
 import base64
 
 import pytest
-from harness import refusal
+from harness import SLOWNESS, refusal
+
+pytestmark = pytest.mark.in_vm
 
 SPIN = "while True: pass"
 MIB = 1 << 20
@@ -42,7 +44,7 @@ def test_usage_matches_what_the_job_did(client):
     code = "import time\nheld = b'x' * (50 << 20)\nwhile time.process_time() < 0.3: pass\nprint(time.process_time())"
     result = client.run(code)
     assert 50 * MIB < result["usage"]["peak_memory_bytes"] < 60 * MIB
-    assert result["usage"]["cpu_ms"] == pytest.approx(1000 * float(result["stdout"]), abs=60)
+    assert result["usage"]["cpu_ms"] == pytest.approx(1000 * float(result["stdout"]), abs=60 * SLOWNESS)
 
 
 @pytest.mark.parametrize(
@@ -64,6 +66,7 @@ def test_input_files_count_as_memory(client):
     assert client.run("", files={"big": "x" * (24 * MIB)}, limits={"memory_mib": 16})["status"] == "memory_limit"
 
 
+@pytest.mark.heavy
 def test_a_job_can_have_more_memory_than_usual(client):
     assert client.output_of("print(len(b'x' * (600 << 20)) >> 20)", limits={"memory_mib": 700}) == "600\n"
 
@@ -125,6 +128,7 @@ def test_cutting_splits_no_character(client):
     assert result["stdout"] == "न" * 170 + "\n[... 1980 bytes left out ...]\n" + "न" * 170
 
 
+@pytest.mark.heavy
 def test_a_result_fits_in_a_message_however_it_is_escaped(client):
     code = "import os\nfor fd in 1, 2: os.write(fd, b'\\1' * (16 << 20))"
     request = client.send("job.run", job={"code": code, "limits": {"output_kib": 16384}})

@@ -1,0 +1,7 @@
+# Any compiler compiles the targets, so that they are linted and stay in step. Only clang has libFuzzer.
+sandboxd_library(fuzz_targets SOURCES targets.cpp USES supervision)
+if(SANDBOXD_SANITIZE AND CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+  add_executable(fuzz $<TARGET_OBJECTS:fuzz_targets>)
+  target_link_libraries(fuzz PRIVATE supervision -fsanitize=fuzzer)
+  set_target_properties(fuzz PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/fuzz OUTPUT_NAME fuzzer)
+endif()

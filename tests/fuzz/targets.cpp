@@ -1,0 +1,111 @@
+// libFuzzer targets for everything that reads bytes from a client, an operator or a cell. $FUZZ_TARGET picks
+// one.
+
+#include <sys/socket.h>
+
+#include <cstdlib>
+#include <map>
+
+#include "codec/lines.h"
+#include "codec/text.h"
+#include "contract/plan.h"
+#include "supervisor/artifacts.h"
+#include "supervisor/rpc.h"
+#include "sys/files.h"
+#include "sys/packet.h"
+
+namespace sandboxd {
+namespace {
+
+void require(bool holds) {
+  if (!holds) std::abort();
+}
+
+bool stays_beneath(const std::string& path) {
+  return !path.empty() && !path.starts_with('/') && !path.contains('\0') &&
+         !("/" + path + "/").contains("/../");
+}
+
+void require_sound(const Refusal& refusal) {
+  const std::string line = rpc::error_line(1, {refusal});
+  require(Json::accept(line) && line.find('\n') == line.size() - 1 &&
+          printable(refusal.message) == refusal.message);
+}
+
+void fuzz_framing(std::string_view bytes) {
+  constexpr std::size_t kLongest = 512;
+  LineReader lines(kLongest);
+  const std::size_t piece = 1 + (bytes.size() % 61);
+  for (std::size_t at = 0; at <= bytes.size(); at += piece) {
+    lines.add(bytes.substr(at, piece));
+    if (at + piece > bytes.size()) lines.finish();
+    while (const auto line = lines.next()) {
+      require(line->is_too_long || line->text.size() <= kLongest);
+      const rpc::Request request =
+          line->is_too_long ? rpc::too_long_request(line->text) : rpc::parse_request(line->text);
+      if (request.fault) require_sound(request.fault->refusal);
+    }
+  }
+}
+
+void require_within_policy(const Job& job, std::string_view policy) {
+  const auto catalog = Catalog::decode(
+      Catalog::encode("{}", {4, 1U << 30U}, {{.name = "default", .text = std::string(policy)}}));
+  require(catalog.has_value());
+  const auto plan = resolve(job, {}, *catalog);
+  if (!plan) return require_sound(plan.error());
+  for (const Limit limit : kAllLimits)
+    require(plan->limits.of(limit) <= plan->policy->rules.ceilings.of(limit));
+}
+
+void fuzz_job(std::string_view bytes) {
+  const auto json = parse_json(bytes);
+  if (!json) return;
+  const auto job = parse_job(*json);
+  if (!job) return require_sound(job.error());
+  for (const auto& [path, file] : job->files) {
+    require(stays_beneath(path));
+    if (path.contains('/'))
+      require(job->files.at(path.substr(0, path.rfind('/'))).kind == JobFile::Kind::folder);
+  }
+  for (const std::string& dataset : job->datasets) require(stays_beneath(dataset));
+  require_within_policy(*job,
+                        R"({"image": "a", "max_limits": {"wall_s": 60}, "datasets": {"d": {"path": "/d"}}})");
+}
+
+void fuzz_policy(std::string_view bytes) {
+  const auto policy = parse_policy(bytes);
+  if (!policy) return require_sound(policy.error());
+  require(!policy->image.name.contains('/'));
+  require_within_policy({.policy = "default"}, bytes);
+}
+
+// As a cell's init that has been taken over.
+void fuzz_init(std::string_view bytes) {
+  const SocketPair sockets = make_socket_pair(SOCK_STREAM).value();
+  require(write_all(sockets.theirs.get(), bytes).has_value() &&
+          ::shutdown(sockets.theirs.get(), SHUT_WR) == 0);
+  constexpr std::uint64_t kLimit = 64;
+  const JobFolder folder(AT_FDCWD, "job_fuzz");
+  const auto collected = collect_artifacts(sockets.ours.get(), {{"**"}, kLimit, kLimit, true}, folder);
+  folder.remove();
+  if (!collected) return;
+  std::uint64_t total = 0;
+  for (const Artifact& artifact : collected->artifacts) {
+    require(stays_beneath(artifact.path) && artifact.sha256.size() == 64);
+    total += artifact.size;
+  }
+  require(total <= kLimit);
+}
+
+}  // namespace
+}  // namespace sandboxd
+
+extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
+  using namespace sandboxd;
+  static const std::map<std::string, void (*)(std::string_view)> kTargets{
+      {"framing", fuzz_framing}, {"job", fuzz_job}, {"policy", fuzz_policy}, {"init", fuzz_init}};
+  const char* name = std::getenv("FUZZ_TARGET");
+  kTargets.at(name != nullptr ? name : "")({data, size});
+  return 0;
+}

@@ -1,0 +1,131 @@
+"""The installed package, under systemd. These change the host, so they run only in the guest."""
+
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+from harness import SLEEP, Client, children_of, descendants_of, eventually, is_alive, sbx, status_of
+
+pytestmark = pytest.mark.in_vm
+SOCKET = "/run/sandboxd/api.sock"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def guest():
+    assert "sandboxd-test.service" in Path("/proc/cmdline").read_text(), "run these with tools/test --vm"
+
+
+def systemctl(*arguments):
+    return subprocess.run(["systemctl", *arguments], capture_output=True, text=True, check=True).stdout.strip()
+
+
+def main_pid():
+    return int(systemctl("show", "--value", "-p", "MainPID", "sandboxd"))
+
+
+def supervisor():
+    return next(pid for pid in children_of(main_pid()) if status_of(pid)["Name"] == "sandboxd-super")
+
+
+def configure(text):
+    Path("/etc/sandboxd").mkdir(exist_ok=True)
+    Path("/etc/sandboxd/sandboxd.json").write_text(text)
+    systemctl("reload", "sandboxd")
+
+
+def last_event_of(job):
+    return [line for line in sbx("audit", "tail", "-n", "50").stdout.splitlines() if job in line][-1]
+
+
+def test_the_host_is_the_main_case():
+    assert os.uname().release.startswith("6.1.")
+    assert "memory" in Path("/sys/fs/cgroup/cgroup.controllers").read_text()
+
+
+def test_installing_starts_the_service_as_its_user():
+    assert (systemctl("is-active", "sandboxd"), systemctl("is-enabled", "sandboxd")) == ("active", "enabled")
+    assert status_of(supervisor())["Uid"].split()[0] == subprocess.getoutput("id -u sandboxd")
+
+
+def test_a_member_of_the_group_runs_a_job_and_another_user_cannot():
+    member = sbx("run", "-c", "print(6 * 7)", user=4001, group=4001, extra_groups=["sandboxd"])
+    assert (member.returncode, member.stdout) == (0, "42\n"), member.stderr
+    other = sbx("run", "-c", "print(6 * 7)", user=4001, group=4001, extra_groups=[])
+    assert other.returncode == 125
+    assert "join the group sandboxd" in other.stderr
+
+
+def test_every_promise_holds_inside_the_hardened_unit():
+    before = main_pid()
+    verified = sbx("doctor", "--verify")
+    assert verified.returncode == 0, verified.stdout
+    assert main_pid() == before
+
+
+def test_terminals_and_datasets_work_inside_the_hardened_unit():
+    Path("/etc/sandboxd/policies").mkdir(parents=True)
+    for name, text in (("default", ""), ("with-data", ', "datasets": {"notes": {"path": "/srv/notes"}}')):
+        Path(f"/etc/sandboxd/policies/{name}.json").write_text(f'{{"image": "python"{text}}}')
+    Path("/srv/notes").mkdir(mode=0o700)
+    Path("/srv/notes/a").write_text("read")
+    systemctl("reload", "sandboxd")
+    eventually(lambda: sbx("check", "-c", "", "--policy", "with-data").returncode == 0)
+    code = "import os; os.openpty(); print(open('/data/notes/a').read())"
+    assert Client(SOCKET).output_of(code, policy="with-data", datasets=["notes"]) == "read\n"
+
+
+def test_standalone_from_a_shared_cgroup():
+    cgroup = Path("/sys/fs/cgroup" + Path("/proc/self/cgroup").read_text().strip().removeprefix("0::"))
+    assert len((cgroup / "cgroup.procs").read_text().split()) > 1
+    ran = sbx("run", "--standalone", "--limit", "memory_mib=32", "-c", "print(1); b'x' * (99 << 20)")
+    assert (ran.returncode, ran.stdout) == (137, "1\n"), ran.stderr
+    assert (cgroup / "cgroup.subtree_control").read_text().strip() == ""
+    eventually(lambda: not list(Path("/sys/fs/cgroup").glob("*/sandboxd-*.scope")))
+
+
+def test_a_stop_drains_for_the_stated_time():
+    configure('{"drain_s": 8}')
+    client = Client(SOCKET)
+    endless, _ = client.start()
+    brief, _ = client.start({"code": "import time; print('up'); time.sleep(3)"})
+    systemctl("stop", "sandboxd.service")
+    assert (client.answer(brief)["status"], client.answer(endless)["status"]) == ("ok", "cancelled")
+    assert systemctl("show", "--value", "-p", "Result", "sandboxd") == "success"
+    assert Client(SOCKET).output_of("print('activated')") == "activated\n"
+
+
+@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["crash", "hang"])
+def test_systemd_brings_it_back(fault):
+    override = Path("/run/systemd/system/sandboxd.service.d/quick.conf")
+    if not override.exists():
+        override.parent.mkdir()
+        override.write_text("[Service]\nWatchdogSec=6\nTimeoutAbortSec=1\n")
+        systemctl("daemon-reload")
+        systemctl("restart", "sandboxd.service")
+    client = Client(SOCKET)
+    _, job = client.start(SLEEP)
+    before = main_pid()
+    processes = descendants_of(before)
+    os.kill(supervisor(), fault)
+
+    eventually(lambda: main_pid() not in (0, before))
+    assert not any(map(is_alive, processes))
+    assert "job.lost" in last_event_of(job)
+    assert Client(SOCKET).output_of("print(1)") == "1\n"
+
+
+def test_an_upgrade_keeps_the_log_and_a_removal_stops_the_service():
+    (package,) = Path("/mnt").glob("*.deb")
+    job = Client(SOCKET).run("")["id"]
+    before = main_pid()
+    subprocess.run(["dpkg", "--install", package], check=True)
+    assert main_pid() not in (0, before)
+    assert "job.finished" in last_event_of(job)
+
+    running = main_pid()
+    subprocess.run(["dpkg", "--remove", "sandboxd"], check=True)
+    assert (is_alive(running), Path(SOCKET).exists()) == (False, False)
+    subprocess.run(["dpkg", "--install", package], check=True)
+    assert "job.finished" in last_event_of(job)

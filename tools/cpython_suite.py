@@ -1,0 +1,87 @@
+#!/usr/bin/python3
+"""Runs CPython's regression suite in cells, and again outside on the same image for each module that fails there.
+
+    sudo tools/cpython_suite.py [--logs DIR] [MODULE...]
+
+Fails if a module has a test that fails only inside, and is not listed in docs/compatibility.md.
+"""
+
+import argparse
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from own_daemon import BIN, bubblewrap, image_root, run_batch, running_daemon
+
+REPOSITORY = Path(__file__).resolve().parents[1]
+MODULE_S = 900
+LIMITS = {"wall_s": MODULE_S, "memory_mib": 3072, "disk_mib": 3072, "processes": 1024, "output_kib": 16384}
+RUN_SUITE = "import runpy\nif __name__ == '__main__': runpy.run_module('test', run_name='__main__', alter_sys=True)"
+
+
+def prepare(folder: Path) -> list[str]:
+    """Builds the image, and gives the daemon's options."""
+    package = "libpython{}.{}-testsuite".format(*sys.version_info)
+    (folder / "suite.json").write_text(json.dumps({"debs": [package]}))
+    subprocess.run([BIN / "sbx", "image", "build", folder / "suite.json", "--image-dir", folder / "images"], check=True)
+    policy = json.loads((REPOSITORY / "policies/default.json").read_text())
+    (folder / "policies").mkdir()
+    (folder / "policies/default.json").write_text(json.dumps({**policy, "image": "suite", "limits": LIMITS}))
+    # Many modules mostly sleep.
+    (folder / "config.json").write_text(json.dumps({"budget": {"cpus": 3 * (os.cpu_count() or 1)}}))
+    return ["--policy-dir", str(folder / "policies"), "--config", str(folder / "config.json")]
+
+
+def failures_in(output: str, has_failed: bool) -> set[str]:
+    """The names of the failed tests, and a mark for the module as a whole."""
+    return (
+        {*re.findall(r"^(?:ERROR|FAIL): (\w+ \([\w.]+\))", output, re.MULTILINE), "the module"} if has_failed else set()
+    )
+
+
+def failures_outside(root: str, module: str) -> set[str]:
+    """With no filter, Landlock or cgroup. The namespaces only keep the suite off the host."""
+    variables = ["HOME=/tmp", "LANG=C.UTF-8", "PATH=/usr/bin"]
+    command = [*bubblewrap(root), "--uid", "1000", "--gid", "1000", "--hostname", "sandbox", "--chdir", "/tmp"]
+    command += ["/usr/bin/env", *variables, "timeout", str(MODULE_S), "python3", "-m", "test", "-W", module]
+    ran = subprocess.run(command, capture_output=True, check=False, user=65534, group=65534, extra_groups=[])
+    return failures_in((ran.stdout + ran.stderr).decode(errors="replace"), ran.returncode != 0)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("modules", nargs="*", metavar="MODULE")
+    parser.add_argument("--logs", type=Path, metavar="DIR", help="where to save the output of modules that fail inside")
+    options = parser.parse_args()
+    listed = set(re.findall(r"^\| `(test_\w+)`", (REPOSITORY / "docs/compatibility.md").read_text(), re.MULTILINE))
+
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o755)
+        with running_daemon(f"{folder}/images", *prepare(Path(folder))) as socket:
+            (listing,) = run_batch(socket, [{"code": RUN_SUITE, "args": ["--list-tests"]}])
+            modules = options.modules or listing["stdout"].split()
+            results = run_batch(socket, ({"code": RUN_SUITE, "args": ["-W", module]} for module in modules))
+        failed = {module: result for module, result in zip(modules, results, strict=True) if result["status"] != "ok"}
+        for module, result in failed.items() if options.logs else ():
+            (options.logs / module).write_text(result["stdout"] + result["stderr"] + result["message"])
+        root = image_root(f"{folder}/images", "suite")
+        only_inside = {
+            module
+            for module, result in failed.items()
+            if failures_in(result["stdout"] + result["stderr"], True) - failures_outside(root, module)
+        }
+
+    skipped = sum("1 test skipped" in result["stdout"] for result in results)
+    print(f"{len(modules)} modules: {len(modules) - len(failed) - skipped} pass inside, {skipped} skip themselves")
+    print("fail in the same tests outside:", *sorted(set(failed) - only_inside))
+    print("fail only inside, as listed:", *sorted(only_inside & listed))
+    print("fail only inside, and are not listed:", *sorted(only_inside - listed))
+    return 1 if not modules or only_inside - listed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
