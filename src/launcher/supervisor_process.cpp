@@ -2,8 +2,10 @@
 
 #include <pwd.h>
 #include <sys/file.h>
+#include <sys/prctl.h>
 
 #include <csignal>
+#include <thread>
 
 #include "confine/capabilities.h"
 #include "launcher/uid_range.h"
@@ -46,8 +48,11 @@ Result<> hand_over(int parent, const std::string& name, Account account) {
 Result<Fd> open_state_folder(const std::string& path) {
   TRY(make_folders(path));
   Fd folder = TRY(open_folder(path));
-  if (::flock(folder.get(), LOCK_EX | LOCK_NB) != 0) {
-    return fail("another sandboxd is using " + path + "; give this one its own --state-dir");
+  // The supervisor holds the lock too, and outlives a killed launcher by a moment.
+  for (int tries = 1; ::flock(folder.get(), LOCK_EX | LOCK_NB) != 0; ++tries) {
+    if (tries == 100)
+      return fail("another sandboxd is using " + path + "; give this one its own --state-dir");
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
   }
   for (const char* name : {"audit", "store"}) {
     TRY(make_folders(path + "/" + name, 0700));
@@ -91,11 +96,12 @@ Result<Process> start_supervisor(const Options& options, Fd launcher, Fd api, co
     TRY(check(::setsid(), "setsid"));
     TRY(check(::chdir("/"), "enter", "/"));
     TRY(keep_only_fds({nothing.get(), nothing.get(), STDERR_FILENO, launcher.get(), api.get(), audit.get(),
-                       store.get(), program.get()}));
+                       store.get(), state_folder.get(), program.get()}));
     TRY(take_identity(account.user, account.group));
     TRY(drop_capabilities());
+    TRY(check(::prctl(PR_SET_PDEATHSIG, SIGKILL), "ask to end with the launcher"));
     return std::unexpected(execute_file(
-        wire::kStoreFolderFd + 1, {"sandboxd-supervisor", options.is_private() ? "private" : "shared"}, {}));
+        wire::kStateLockFd + 1, {"sandboxd-supervisor", options.is_private() ? "private" : "shared"}, {}));
   };
   return start_process(0, [&] {
     log::error("start the supervisor: " + become_supervisor().error().message);

@@ -194,16 +194,16 @@ void Jobs::finish(const std::shared_ptr<Entry>& entry, Outcome outcome,
     }
     return std::pair(std::move(result), std::move(stored));
   };
-  services_.loop.offload_if(heavy, entry->caller.uid, std::move(write_out),
-                            [this, entry, refusal](auto written) {
-                              if (written.second) services_.store.add(entry->id, std::move(*written.second));
-                              if (entry->is_discarded) services_.store.remove(entry->id);
-                              answer(*entry, std::move(written.first), refusal);
-                              jobs_.erase(entry->id);
-                            });
-  // Only now, so that the answer does not wait for the cell's end.
-  entry->execution.reset();
-  if (!is_closed_ && !refusal) entry->pool->refill();
+  const auto deliver = [this, entry, refusal](std::pair<std::string, std::optional<StoredJob>> written) {
+    if (written.second) services_.store.add(entry->id, std::move(*written.second));
+    if (entry->is_discarded) services_.store.remove(entry->id);
+    answer(*entry, std::move(written.first), refusal);
+    // Only now: the answer does not wait for the cell's end, and results cannot pile up ahead of the workers.
+    entry->execution.reset();
+    if (!is_closed_ && !refusal) entry->pool->refill();
+    jobs_.erase(entry->id);
+  };
+  services_.loop.offload_if(heavy, entry->caller.uid, std::move(write_out), deliver);
 }
 
 void Jobs::answer(Entry& entry, std::string result, const std::optional<Refusal>& refusal) {

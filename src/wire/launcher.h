@@ -11,6 +11,7 @@ inline constexpr int kLauncherFd = 3;
 inline constexpr int kApiFd = 4;  // the listening socket, or a private daemon's one connection
 inline constexpr int kAuditFolderFd = 5;
 inline constexpr int kStoreFolderFd = 6;
+inline constexpr int kStateLockFd = 7;  // only held, so that no second daemon writes the log
 
 struct CgroupLimits {
   std::uint64_t memory_mib = 0;

@@ -45,7 +45,6 @@ def test_the_chain_and_a_subscriber_cross_segments_and_restarts(start_daemon):
         own.client.run("", labels=labels)
     own.process.kill()
     own.process.wait()
-    eventually(lambda: "the launcher has gone" in own.log())
     own.start()
 
     assert len(list(own.state.glob("audit/*.jsonl"))) == 2

@@ -79,10 +79,11 @@ def test_terminals_and_datasets_work_inside_the_hardened_unit():
 def test_standalone_from_a_shared_cgroup():
     cgroup = Path("/sys/fs/cgroup" + Path("/proc/self/cgroup").read_text().strip().removeprefix("0::"))
     assert len((cgroup / "cgroup.procs").read_text().split()) > 1
+    scopes = set(Path("/sys/fs/cgroup").glob("*/sandboxd-*.scope"))
     ran = sbx("run", "--standalone", "--limit", "memory_mib=32", "-c", "print(1); b'x' * (99 << 20)")
     assert (ran.returncode, ran.stdout) == (137, "1\n"), ran.stderr
     assert (cgroup / "cgroup.subtree_control").read_text().strip() == ""
-    eventually(lambda: not list(Path("/sys/fs/cgroup").glob("*/sandboxd-*.scope")))
+    eventually(lambda: set(Path("/sys/fs/cgroup").glob("*/sandboxd-*.scope")) <= scopes)
 
 
 def test_a_stop_drains_for_the_stated_time():
