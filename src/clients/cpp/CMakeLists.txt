@@ -1,1 +1,2 @@
 sandboxd_library(client SOURCES client.cpp USES codec)
+target_include_directories(client PUBLIC ${PROJECT_SOURCE_DIR}/include)

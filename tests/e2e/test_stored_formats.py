@@ -1,0 +1,53 @@
+"""What version 1 of each format stored still opens. These samples are written as the docs say, and never change."""
+
+import hashlib
+import json
+import os
+
+from harness import sbx
+
+JOB = "job_06637afb9521a773427377ebbca4c399"
+LOG_1 = (
+    '{"v":1,"seq":1,"time":"2026-01-01T00:00:00.000000Z","type":"job.accepted","job":"job_open",'
+    f'"caller":{{"uid":7,"user":null}},"prev":"{"0" * 64}"}}'
+)
+RECORD_1 = {"v": 1, "caller": 0, "expires_unix_ms": 4_000_000_000_000, "bytes": 4, "summary": {"id": JOB}}
+
+
+def sha256(text):
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def test_an_audit_log_and_a_stored_job(start_daemon):
+    own = start_daemon()
+    own.stop()
+    (own.state / "audit/00000000000000000001.jsonl").write_text(LOG_1 + "\n")
+    stored = own.state / "store" / JOB
+    stored.mkdir()
+    os.chown(stored, stored.parent.stat().st_uid, -1)
+    (stored / "record.json").write_text(json.dumps(RECORD_1))
+    (stored / "result.json").write_text('{"status":"ok"}')
+    (stored / sha256("out/a.txt")).write_text("kept")
+    own.start()
+
+    lost = own.events("job_open")[-1]
+    assert (lost["type"], lost["seq"], lost["prev"], lost["caller"]["uid"]) == ("job.lost", 2, sha256(LOG_1), 7)
+    assert own.client.call("job.wait", id=JOB) == {"status": "ok"}
+    assert own.client.call("artifact.read", id=JOB, path="out/a.txt")["content"] == "kept"
+
+
+def test_an_image(folder):
+    words = ["sandboxd image 1", "3.11.2", "/bin/python3", "x86_64", "1", "deb", "python3", "3.11"]
+    words += [".", "16877", "0", "0", "", "./a", "33188", "0", "0", sha256("text"), "./b", "41471", "0", "0", "a"]
+    digest = sha256("".join(word + "\0" for word in words))
+    image = folder / f"sha256-{digest}"
+    (image / "root").mkdir(parents=True)
+    (image / "root/a").write_text("text")
+    (image / "root/b").symlink_to("a")
+    manifest = {"v": 1, "name": "old", "digest": f"sha256:{digest}", "created": "2026-01-01T00:00:00.000000Z"}
+    manifest |= {"size_bytes": 4, "python": "3.11.2", "interpreter": "/bin/python3", "architecture": "x86_64"}
+    manifest |= {"packages": [{"kind": "deb", "name": "python3", "version": "3.11"}]}
+    (image / "manifest.json").write_text(json.dumps(manifest))
+    (folder / "old").symlink_to(image.name)
+
+    assert sbx("image", "verify", "old", "--image-dir", folder).stdout == f"old@sha256:{digest} ok\n"
