@@ -37,10 +37,10 @@ def prepare(folder: Path) -> list[str]:
 
 
 def failures_in(output: str, has_failed: bool) -> set[str]:
-    """The names of the failed tests, and a mark for the module as a whole."""
-    return (
-        {*re.findall(r"^(?:ERROR|FAIL): (\w+ \([\w.]+\))", output, re.MULTILINE), "the module"} if has_failed else set()
-    )
+    """The names of the failed tests, and a mark if the module as a whole failed or skipped itself."""
+    if has_failed:
+        return {"failed", *re.findall(r"^(?:ERROR|FAIL): (\w+ \([\w.]+\))", output, re.MULTILINE)}
+    return {"skipped"} if "1 test skipped" in output else set()
 
 
 def failures_outside(root: str, module: str) -> set[str]:
@@ -65,19 +65,19 @@ def main() -> int:
             (listing,) = run_batch(socket, [{"code": RUN_SUITE, "args": ["--list-tests"]}])
             modules = options.modules or listing["stdout"].split()
             results = run_batch(socket, ({"code": RUN_SUITE, "args": ["-W", module]} for module in modules))
-        failed = {module: result for module, result in zip(modules, results, strict=True) if result["status"] != "ok"}
-        for module, result in failed.items() if options.logs else ():
-            (options.logs / module).write_text(result["stdout"] + result["stderr"] + result["message"])
+        inside = {}
+        for module, result in zip(modules, results, strict=True):
+            output = result["stdout"] + result["stderr"] + result["message"]
+            if failures := failures_in(output, result["status"] != "ok"):
+                inside[module] = failures
+                if options.logs:
+                    (options.logs / module).write_text(output)
         root = image_root(f"{folder}/images", "suite")
-        only_inside = {
-            module
-            for module, result in failed.items()
-            if failures_in(result["stdout"] + result["stderr"], True) - failures_outside(root, module)
-        }
+        only_inside = {module for module, failures in inside.items() if failures - failures_outside(root, module)}
 
-    skipped = sum("1 test skipped" in result["stdout"] for result in results)
-    print(f"{len(modules)} modules: {len(modules) - len(failed) - skipped} pass inside, {skipped} skip themselves")
-    print("fail in the same tests outside:", *sorted(set(failed) - only_inside))
+    print(f"{len(modules) - len(inside)} of {len(modules)} modules pass inside")
+    for mark, words in (("skipped", "skip themselves outside too:"), ("failed", "fail in the same tests outside:")):
+        print(words, *sorted(module for module in set(inside) - only_inside if mark in inside[module]))
     print("fail only inside, as listed:", *sorted(only_inside & listed))
     print("fail only inside, and are not listed:", *sorted(only_inside - listed))
     return 1 if not modules or only_inside - listed else 0

@@ -82,6 +82,21 @@ def test_sigkill(start_daemon, stage, victim):
     assert has_healed(own)
 
 
+def test_a_collection_that_never_ends_can_be_cancelled(start_daemon):
+    own = start_daemon(config=ONE_CPU)
+    job, stopped = hold_a_job_at("collecting", own)
+
+    # A cancellation that comes before the collection leaves that its time.
+    def has_ended():
+        own.client.send("job.cancel", id=job)
+        return own.events(job)[-1]["type"] == "job.finished"
+
+    eventually(has_ended)
+    assert own.client.call("job.wait", id=job)["status"] == "cancelled"
+    send_to_all(stopped, signal.SIGCONT)
+    assert has_healed(own)
+
+
 @pytest.mark.in_vm
 def test_artifacts_that_fill_the_state_disk_are_taken_away_again(start_daemon):
     own = start_daemon(config=ONE_CPU, wrapper=ON_A_SMALL_DISK)

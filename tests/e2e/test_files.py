@@ -135,13 +135,6 @@ def test_queued_jobs_do_not_run_into_a_full_store(start_daemon):
     assert refusal(own.client.call, "job.submit", job={"code": ""}).reason == "unavailable"
 
 
-def test_a_long_collection_can_be_cancelled(daemon, client):
-    code = "for n in range(30_000): open(f'{n:0250}', 'w').close()\nprint('written')"
-    request, job = client.start({"code": code, "outputs": ["*" + "?" * 120 + f"x{n}" for n in range(256)]})
-    eventually(lambda: client.send("job.cancel", id=job) and daemon.events(job)[-1]["type"] == "job.finished")
-    assert client.answer(request)["status"] == "cancelled"
-
-
 @pytest.fixture
 def with_datasets(start_daemon, folder):
     sales = folder / "sales"
