@@ -42,8 +42,9 @@ Result<> Configuration::read_files() {
 
   constexpr const char* kOperatorsFolder = "/etc/sandboxd/policies";
   std::string folder = options_.policy_folder;
-  if (folder.empty())
+  if (folder.empty()) {
     folder = exists(kOperatorsFolder) ? kOperatorsFolder : options_.prefix + "/share/sandboxd/policies";
+  }
   std::map<std::string, Result<std::string>> texts;
   for (const std::string& file : TRY(during("the policy folder", list_folder(folder)))) {
     if (file.starts_with('.') || !file.ends_with(kSuffix)) continue;

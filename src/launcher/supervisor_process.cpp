@@ -50,8 +50,9 @@ Result<Fd> open_state_folder(const std::string& path) {
   Fd folder = TRY(open_folder(path));
   // The supervisor holds the lock too, and outlives a killed launcher by a moment.
   for (int tries = 1; ::flock(folder.get(), LOCK_EX | LOCK_NB) != 0; ++tries) {
-    if (tries == 100)
+    if (tries == 100) {
       return fail("another sandboxd is using " + path + "; give this one its own --state-dir");
+    }
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
   }
   for (const char* name : {"audit", "store"}) {

@@ -54,8 +54,9 @@ void require_within_policy(const Job& job, std::string_view policy) {
   require(catalog.has_value());
   const auto plan = resolve(job, {}, *catalog);
   if (!plan) return require_sound(plan.error());
-  for (const Limit limit : kAllLimits)
+  for (const Limit limit : kAllLimits) {
     require(plan->limits.of(limit) <= plan->policy->rules.ceilings.of(limit));
+  }
 }
 
 void fuzz_job(std::string_view bytes) {
@@ -65,8 +66,9 @@ void fuzz_job(std::string_view bytes) {
   if (!job) return require_sound(job.error());
   for (const auto& [path, file] : job->files) {
     require(stays_beneath(path));
-    if (path.contains('/'))
+    if (path.contains('/')) {
       require(job->files.at(path.substr(0, path.rfind('/'))).kind == JobFile::Kind::folder);
+    }
   }
   for (const std::string& dataset : job->datasets) require(stays_beneath(dataset));
   require_within_policy(*job,

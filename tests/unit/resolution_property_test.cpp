@@ -38,8 +38,9 @@ class Dice {
                 {"limits", limits(6)},
                 {"max_limits", limits(2)},
                 {"env", {{"allow", some_of({"A", "B*"})}}}};
-    for (const Json& name : some_of({"one", "two"}))
+    for (const Json& name : some_of({"one", "two"})) {
       policy["datasets"][name.get<std::string>()] = {{"path", "/srv"}};
+    }
     if (one_in(3)) policy["callers"] = {{"users", some_of({1000, "bob"})}, {"groups", some_of({"staff", 7})}};
     return policy;
   }
@@ -48,8 +49,9 @@ class Dice {
     Json job{{"code", ""},
              {"limits", limits(6)},
              {"datasets", one_in(2) ? some_of({"one", "./two/part"}) : Json::array()}};
-    for (const Json& name : one_in(2) ? some_of({"A", "AB", "BA"}) : Json::array())
+    for (const Json& name : one_in(2) ? some_of({"A", "AB", "BA"}) : Json::array()) {
       job["env"][name.get<std::string>()] = "";
+    }
     return job;
   }
 
@@ -58,7 +60,7 @@ class Dice {
 };
 
 bool has(const Json& list, const Json& item) {
-  return std::find(list.begin(), list.end(), item) != list.end();
+  return std::ranges::count(list.get_ref<const Json::array_t&>(), item) > 0;
 }
 
 double ceiling_of(const Json& policy, Limit limit) {
@@ -68,16 +70,18 @@ double ceiling_of(const Json& policy, Limit limit) {
 
 bool allows(Json policy, Json job) {
   if (policy.contains("callers") && !has(policy["callers"]["users"], 1000) &&
-      !has(policy["callers"]["groups"], "staff"))
+      !has(policy["callers"]["groups"], "staff")) {
     return false;
+  }
   for (const Limit limit : kAllLimits) {
     if (job["limits"].value(name_of(limit), 0.0) > ceiling_of(policy, limit)) return false;
   }
   const Json& globs = policy["env"]["allow"];
   const Json& env = job["env"];
   if (env.contains("AB") || (env.contains("A") && !has(globs, "A")) ||
-      (env.contains("BA") && !has(globs, "B*")))
+      (env.contains("BA") && !has(globs, "B*"))) {
     return false;
+  }
   return (!has(job["datasets"], "one") || policy["datasets"].contains("one")) &&
          (!has(job["datasets"], "./two/part") || policy["datasets"].contains("two"));
 }
