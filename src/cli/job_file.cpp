@@ -34,7 +34,10 @@ class Loader {
       const std::string path = TRY(path_in(entry, pointer, {"path", "executable"}));
       // The path that the user names is followed, though no link beneath it is.
       TRY(during(pointer, add(name, path, 0)));
-      if (entry.contains("executable")) files_.back().second["executable"] = entry["executable"];
+      if (!entry.contains("executable")) continue;
+      if (open_folder(path))
+        return fail(pointer + "/executable goes only with a file; a folder keeps its run bits");
+      files_.back().second["executable"] = entry["executable"];
     }
     files = std::move(files_);
     return {};

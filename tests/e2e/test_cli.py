@@ -82,6 +82,7 @@ def test_run_sends_what_a_job_file_points_to(daemon, folder):
         ('{"code": "print(1)",}', "line 1, column 21"),
         ('{"code": {"path": "absent.py"}}', "absent.py: No such file"),
         ('{"code": {"path": "/dev/zero"}}', "64 MiB"),
+        ('{"code": "", "files": {"a": {"path": ".", "executable": true}}}', "only with a file"),
         ('{"cod": ""}', 'did you mean "code"'),
         ("", "not valid JSON"),
     ],
