@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <memory>
 #include <nlohmann/json.hpp>
 #include <optional>
@@ -44,9 +45,11 @@ class Client {
 
   // Queues a request without waiting, and gives its id.
   std::int64_t send(const std::string& method, const Json& params = Json::object());
-  // The next answer or notification, as a whole JSON-RPC message. Gives nothing if `wake_fd` becomes readable
-  // first.
-  std::optional<Json> receive(int wake_fd = -1);
+  // The same, with `raw` as the param `content`. It is sent as it is, which is faster than as text.
+  std::int64_t send(const std::string& method, Json params, std::string raw);
+  // The next answer or notification, as a whole JSON-RPC message. Gives nothing if one of `wake_fds` becomes
+  // readable first. A result's raw content comes as a string of its bytes.
+  std::optional<Json> receive(std::initializer_list<int> wake_fds = {});
 
  private:
   struct State;

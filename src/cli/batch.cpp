@@ -76,11 +76,12 @@ class Batch {
       if (!input_ && wants_input && slots_.empty()) break;
       if (in_flight_.empty() && !wants_input) continue;
       // Input is read only as it comes, so that a program may write a job and wait for its result.
-      if (auto message = client_.receive(wants_input ? input_.get() : -1)) {
-        take_answer(*message);
-      } else {
-        TRY(read_more());
+      if (auto message = client_.receive({wants_input ? input_.get() : -1, uploader_.source()})) {
+        if (!uploader_.take(*message)) take_answer(*message);
+        continue;
       }
+      uploader_.feed();
+      if (wants_input && is_readable(input_.get())) TRY(read_more());
     }
     progress_.finish();
     return progress_.has_refusals() ? kDidNotRun : 0;
@@ -90,13 +91,12 @@ class Batch {
   struct Slot {
     std::size_t line = 0, bytes = 0;
     Json params;
+    UploadSources uploads;
     std::string output;  // empty until the job has ended
   };
 
   Result<> read_more() {
-    std::string bytes(64 * kKiB, '\0');
-    bytes.resize(static_cast<std::size_t>(
-        TRY(check(::read(input_.get(), bytes.data(), bytes.size()), "read", options_.file))));
+    const std::string bytes = TRY(during(options_.file, read_once(input_.get(), 64 * kKiB)));
     lines_.add(bytes);
     if (!bytes.empty()) return {};
     lines_.finish();
@@ -121,8 +121,9 @@ class Batch {
         refuse(slot, ClientError(job.error().message, line->is_too_long ? "too_large" : "invalid_request"));
         continue;
       }
-      if (!options_.policy.empty()) (*job)["policy"] = options_.policy;
-      slot.params = {{"job", std::move(*job)}};
+      if (!options_.policy.empty()) job->job["policy"] = options_.policy;
+      slot.params = {{"job", std::move(job->job)}};
+      slot.uploads = std::move(job->uploads);
       send(slot);
     }
     return false;
@@ -130,7 +131,9 @@ class Batch {
 
   void send(Slot& slot) {
     try {
-      in_flight_[client_.send("job.run", slot.params)] = &slot;
+      const std::int64_t request = client_.send("job.run", slot.params);
+      in_flight_[request] = &slot;
+      uploader_.expect(request, slot.uploads);
     } catch (const ClientError& error) {
       refuse(slot, error);
     }
@@ -152,6 +155,7 @@ class Batch {
 
   void settle(Slot& slot, const std::string& status, const Json& output) {
     slot.params = {};
+    slot.uploads.clear();
     slot.output = to_text(output);
     held_bytes_ += slot.output.size();
     done_bytes_ += static_cast<double>(slot.bytes);
@@ -169,6 +173,7 @@ class Batch {
   }
 
   Client& client_;
+  Uploader uploader_{client_};
   const BatchOptions& options_;
   Fd input_;
   LineReader lines_{kMaxMessageBytes};

@@ -5,23 +5,31 @@
 
 #include "codec/crypto.h"
 #include "codec/text.h"
-#include "contract/field.h"
+#include "contract/job_files.h"
 #include "sys/files.h"
 
 namespace sandboxd::cli {
 namespace {
 
-constexpr const char* kTooLarge = "a job and its files must fit in 64 MiB; give large input as a dataset";
+constexpr const char* kTooLarge = "this is sent with the job, which must fit in 64 MiB";
+
+// Past these, a regular file is uploaded when the job has its cell, and is never held whole.
+constexpr std::uint64_t kLargestInlineFile = 64 * kKiB, kMostInlineBytes = 4 * kMiB;
 
 class Loader {
  public:
-  explicit Loader(std::string folder) : folder_(std::move(folder)) {}
+  Loader(LoadedJob& loaded, std::string folder) : loaded_(loaded), folder_(std::move(folder)) {}
 
-  Result<> load_content(Json& content, const std::string& pointer) {
+  Result<> load_code(Json& content) {
     if (!content.contains("path")) return {};
-    const std::string path = TRY(path_in(content, pointer, {"path"}));
-    content = to_content(TRY(during(pointer, read(path))));
+    content = to_content(TRY(during("/code", read(TRY(path_in(content, "/code", {"path"}))))));
     return {};
+  }
+
+  Result<> load_input(const Json& content) {
+    if (!content.contains("path")) return {};
+    const std::string path = TRY(path_in(content, "/stdin", {"path"}));
+    return during("/stdin", loaded_.set_input(path));
   }
 
   Result<> load_files(Json& files) {
@@ -35,8 +43,9 @@ class Loader {
       // The path that the user names is followed, though no link beneath it is.
       TRY(during(pointer, add(name, path, 0)));
       if (!entry.contains("executable")) continue;
-      if (open_folder(path))
+      if (open_folder(path)) {
         return fail(pointer + "/executable goes only with a file; a folder keeps its run bits");
+      }
       files_.back().second["executable"] = entry["executable"];
     }
     files = std::move(files_);
@@ -49,7 +58,8 @@ class Loader {
     const Checked<> known = field.has_only(fields);
     const Checked<std::string> path = known ? field["path"].text() : std::unexpected(known.error());
     if (!path) return fail(pointer + path.error().message);
-    return (std::filesystem::path(folder_) / *path).string();
+    const std::string joined = std::filesystem::path(folder_) / *path;
+    return joined == "-" ? "./-" : joined;
   }
 
   Result<std::string> read(const std::string& path) {
@@ -65,6 +75,8 @@ class Loader {
     if (!is_utf8(name)) return fail(path + " has a name that is not UTF-8");
     if (name.size() > room_) return fail(path + ": " + kTooLarge);
     room_ -= name.size();
+    if (files_.size() == kMaxFiles)
+      return fail(path + " is past the limit of " + std::to_string(kMaxFiles) + " files");
     if (S_ISDIR(status.st_mode)) return add_folder(name, path);
     if (S_ISLNK(status.st_mode)) {
       const std::string target = TRY(read_link(path));
@@ -73,11 +85,22 @@ class Loader {
       return {};
     }
     if (!S_ISREG(status.st_mode) && stat_flags != 0) return fail(path + " is not a file, a folder or a link");
-    const std::string bytes = TRY(read(path));
-    Json file = is_utf8(bytes) ? Json{{"text", bytes}} : Json{{"base64", to_base64(bytes)}};
+    Json file = TRY(content_of(name, path, status));
     if ((status.st_mode & S_IXUSR) != 0) file["executable"] = true;
     files_.emplace_back(name, std::move(file));
     return {};
+  }
+
+  Result<Json> content_of(const std::string& name, const std::string& path, const struct stat& status) {
+    const auto size = static_cast<std::uint64_t>(status.st_size);
+    const bool is_full = kMaxMessageBytes - room_ > kMostInlineBytes;
+    if (S_ISREG(status.st_mode) && size > (is_full ? 0 : kLargestInlineFile)) {
+      TRY(open_at(AT_FDCWD, path, O_RDONLY));
+      loaded_.uploads[name] = {path, size};
+      return Json{{"upload", true}, {"size", size}};
+    }
+    const std::string bytes = TRY(read(path));
+    return is_utf8(bytes) ? Json{{"text", bytes}} : Json{{"base64", to_base64(bytes)}};
   }
 
   Result<> add_folder(const std::string& name, const std::string& path) {
@@ -92,6 +115,7 @@ class Loader {
     return {};
   }
 
+  LoadedJob& loaded_;
   std::string folder_;
   std::size_t room_ = kMaxMessageBytes;
   Json::object_t files_;
@@ -118,18 +142,32 @@ Result<std::string> read_input(const std::string& path) {
 
 std::string folder_of(const std::string& path) { return std::filesystem::path(path).parent_path(); }
 
-Result<Json> parse_job_file(std::string_view text, const std::string& folder) {
-  Json job = TRY(during("the job is not valid JSON", parse_json(text)));
-  if (!job.is_object()) return fail(R"x(a job must be a JSON object, such as {"code": "print(1)"})x");
-  Loader loader(folder);
-  for (const std::string name : {"code", "stdin"}) {
-    if (job.contains(name)) TRY(loader.load_content(job[name], "/" + name));
+Result<> LoadedJob::set_input(const std::string& path) {
+  struct stat status {};
+  TRY(check(path == "-" ? ::fstat(STDIN_FILENO, &status) : ::stat(path.c_str(), &status), "open", path));
+  if (S_ISDIR(status.st_mode)) return fail("read " + path, EISDIR);
+  uploads.erase("");
+  if (S_ISREG(status.st_mode) && std::cmp_less_equal(status.st_size, kLargestInlineFile)) {
+    job["stdin"] = to_content(TRY(read_input(path)));
+  } else {
+    job["stdin"] = {{"upload", true}};
+    uploads[""] = {path};
   }
+  return {};
+}
+
+Result<LoadedJob> parse_job_file(std::string_view text, const std::string& folder) {
+  LoadedJob loaded{TRY(during("the job is not valid JSON", parse_json(text)))};
+  Json& job = loaded.job;
+  if (!job.is_object()) return fail(R"x(a job must be a JSON object, such as {"code": "print(1)"})x");
+  Loader loader(loaded, folder);
+  if (job.contains("code")) TRY(loader.load_code(job["code"]));
+  if (job.contains("stdin")) TRY(loader.load_input(job["stdin"]));
   if (job.contains("files") && job["files"].is_object()) {
     TRY(loader.load_files(job["files"]));
     TRY(check_no_path_twice(job["files"]));
   }
-  return job;
+  return loaded;
 }
 
 }  // namespace sandboxd::cli

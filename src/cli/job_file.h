@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "cli/uploader.h"
 #include "codec/json.h"
 
 namespace sandboxd::cli {
@@ -9,9 +10,18 @@ namespace sandboxd::cli {
 // A file that a user names, or stdin for "-". Refused at once if it could not fit in a message.
 Result<std::string> read_input(const std::string& path);
 
-// Parses a job, and puts in place of each {"path": ...} what that file or folder holds. Paths start at
-// `folder`.
-Result<Json> parse_job_file(std::string_view text, const std::string& folder);
+struct LoadedJob {
+  Json job;
+  UploadSources uploads;
+  bool is_script = false;  // and not a job file
+
+  // Takes the job's stdin from a file, or from ours for "-".
+  Result<> set_input(const std::string& path);
+};
+
+// Parses a job, and puts in place of each {"path": ...} what that file or folder holds, or an upload where
+// that is large. Paths start at `folder`.
+Result<LoadedJob> parse_job_file(std::string_view text, const std::string& folder);
 // The folder that paths in the file `path` start at.
 std::string folder_of(const std::string& path);
 

@@ -1,6 +1,5 @@
 #include "cli/job_source.h"
 
-#include "cli/job_file.h"
 #include "codec/text.h"
 
 namespace sandboxd::cli {
@@ -16,8 +15,8 @@ bool is_job_file(const std::string& path, std::string_view text) {
 
 Result<LoadedJob> load_file(const std::string& path) {
   const std::string text = TRY(read_input(path));
-  if (!is_job_file(path, text)) return LoadedJob{{{"code", to_content(text)}}, true};
-  return LoadedJob{TRY(during(path == "-" ? "stdin" : path, parse_job_file(text, folder_of(path)))), false};
+  if (!is_job_file(path, text)) return LoadedJob{{{"code", to_content(text)}}, {}, true};
+  return during(path == "-" ? "stdin" : path, parse_job_file(text, folder_of(path)));
 }
 
 Result<> add_limit(Json& job, const std::string& setting) {
@@ -36,7 +35,7 @@ Result<LoadedJob> load_job(const JobSource& source) {
   if (!source.code && source.words.empty()) {
     return fail("name a job file or a script, or give -c CODE; see --help");
   }
-  LoadedJob loaded = source.code ? LoadedJob{{{"code", to_content(*source.code)}}, true}
+  LoadedJob loaded = source.code ? LoadedJob{{{"code", to_content(*source.code)}}, {}, true}
                                  : TRY(load_file(source.words.front()));
   Json& job = loaded.job;
   for (std::size_t index = source.code ? 0 : 1; index < source.words.size(); ++index) {
@@ -46,7 +45,7 @@ Result<LoadedJob> load_job(const JobSource& source) {
     if (arguments.is_null() || arguments.is_array()) arguments.push_back(argument);
   }
   if (!source.policy.empty()) job["policy"] = source.policy;
-  if (!source.input_file.empty()) job["stdin"] = to_content(TRY(read_input(source.input_file)));
+  if (!source.input_file.empty()) TRY(loaded.set_input(source.input_file));
   for (const std::string& setting : source.limits) TRY(add_limit(job, setting));
   return loaded;
 }

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "codec/json.h"
+#include "cli/job_file.h"
 
 namespace sandboxd::cli {
 
@@ -14,11 +14,6 @@ struct JobSource {
   std::vector<std::string> words;  // the file, unless there is `code`; then the script's arguments
   std::string policy, input_file;
   std::vector<std::string> limits;  // NAME=VALUE
-};
-
-struct LoadedJob {
-  Json job;
-  bool is_script = false;  // and not a job file
 };
 
 Result<LoadedJob> load_job(const JobSource& source);

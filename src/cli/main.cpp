@@ -102,8 +102,7 @@ class CommandLine {
     command.add_option("--limit", job.limits, "A limit, such as wall_s=60; may be repeated")
         ->type_name("NAME=N")
         ->allow_extra_args(false);
-    command.add_option("--stdin", job.input_file, "The job's stdin, or - to wait for all of ours")
-        ->type_name("FILE");
+    command.add_option("--stdin", job.input_file, "The job's stdin, or - for ours")->type_name("FILE");
     add_daemon_options(command, true);
   }
 

@@ -1,6 +1,3 @@
-#include <poll.h>
-#include <sys/ioctl.h>
-
 #include <csignal>
 
 #include "cli/commands.h"
@@ -27,37 +24,29 @@ int exit_code_of(const Json& result) {
   return kDidNotRun;
 }
 
-// A job's stdin is sent whole, before it starts. A pipe that a parent merely left open must not hold that up.
-Result<> take_piped_input(Json& job) {
-  constexpr int kPatienceMs = 200;
-  pollfd input{STDIN_FILENO, POLLIN};
-  if (job.contains("stdin") || ::isatty(STDIN_FILENO) == 1 || ::poll(&input, 1, kPatienceMs) != 1 ||
-      (input.revents & POLLNVAL) != 0) {
-    return {};
-  }
-  job["stdin"] = to_content(TRY(read_input("-")));
-  return {};
-}
-
-bool has_missed_input() {
-  int bytes = 0;
-  return ::isatty(STDIN_FILENO) == 0 && ::ioctl(STDIN_FILENO, FIONREAD, &bytes) == 0 && bytes > 0;
-}
+// Neither a terminal nor closed.
+bool has_redirected_input() { return ::isatty(STDIN_FILENO) == 0 && errno != EBADF; }
 
 // Gives nothing if a signal came while the job was queued, or came twice: hanging up then cancels it.
-Result<std::optional<Json>> follow(Client& client, Json job, bool shows_output) {
+Result<std::optional<Json>> follow(Client& client, LoadedJob loaded, bool shows_output) {
   const Fd interrupts = TRY(open_signal_fd({SIGINT, SIGTERM}));
-  const std::int64_t request = client.send("job.run", {{"job", std::move(job)}, {"stream", true}});
+  const std::int64_t request = client.send("job.run", {{"job", std::move(loaded.job)}, {"stream", true}});
+  Uploader uploader(client);
+  uploader.expect(request, std::move(loaded.uploads));
   Json id;
   while (true) {
-    std::optional<Json> received = client.receive(interrupts.get());
+    std::optional<Json> received = client.receive({interrupts.get(), uploader.source()});
+    if (!received && take_signal(interrupts.get()) == 0) {
+      uploader.feed();
+      continue;
+    }
     if (!received) {
-      take_signal(interrupts.get());
       if (id.is_null()) return std::nullopt;
       client.send("job.cancel", {{"id", std::exchange(id, {})}});
       continue;
     }
     Json& message = *received;
+    if (uploader.take(message)) continue;
     if (message["id"] == request && message.contains("error")) throw ClientError(message["error"]);
     if (message["id"] == request) return std::optional(std::move(message["result"]));
     Json& params = message["params"];
@@ -94,9 +83,10 @@ Result<> save_artifacts(Client& client, const Json& result, const Fd& folder, bo
 }  // namespace
 
 Result<int> run(const DaemonOptions& daemon, const RunOptions& options) {
-  auto [job, is_script] = TRY(load_job(options.job));
-  if (is_script) TRY(take_piped_input(job));
-  const bool had_input = job.contains("stdin");
+  LoadedJob loaded = TRY(load_job(options.job));
+  Json& job = loaded.job;
+  const bool is_script = loaded.is_script;
+  if (is_script && !job.contains("stdin") && has_redirected_input()) TRY(loaded.set_input("-"));
   Fd folder;
   if (!options.artifact_folder.empty()) {
     if (is_script) job["outputs"] = Json::array({"**"});
@@ -108,7 +98,7 @@ Result<int> run(const DaemonOptions& daemon, const RunOptions& options) {
   }
 
   const auto connection = TRY(Daemon::reach(daemon));
-  const std::optional<Json> ended = TRY(follow(connection->client(), std::move(job), !options.json));
+  const std::optional<Json> ended = TRY(follow(connection->client(), std::move(loaded), !options.json));
   reset_signals();
   if (!ended) {
     complain("The job was cancelled.");
@@ -117,9 +107,6 @@ Result<int> run(const DaemonOptions& daemon, const RunOptions& options) {
   const Json& result = *ended;
   if (options.json) TRY(print_line(to_text(result, ::isatty(STDOUT_FILENO) == 1 ? 2 : -1)));
   if (!options.json) explain(result);
-  if (is_script && !had_input && has_missed_input()) {
-    complain("stdin came too late for the job; add --stdin - to wait for it");
-  }
   if (folder) TRY(save_artifacts(connection->client(), result, folder, is_script));
   if (!folder && !options.json && !result["artifacts"].empty() && ::isatty(STDERR_FILENO) == 1) {
     complain("the job's artifacts were not saved; add -o DIR");

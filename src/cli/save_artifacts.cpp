@@ -7,6 +7,8 @@
 namespace sandboxd::cli {
 namespace {
 
+constexpr std::uint64_t kPieceBytes = kMiB;
+
 Result<Fd> create_beneath(const Fd& folder, const std::string& path) {
   std::vector<std::string> names = split(path, '/');
   if (names.empty() || std::ranges::count(names, "..") > 0) return fail("its path leaves the folder");
@@ -27,14 +29,15 @@ Result<> save(Client& client, const std::string& id, const Json& artifact, const
   if (artifact.contains("content")) {
     return write_all(file.get(), from_content(artifact["content"]).value_or(""));
   }
-  for (std::uint64_t offset = 0;;) {
-    const Json piece =
-        client.call("artifact.read", {{"id", id}, {"path", artifact["path"]}, {"offset", offset}});
-    const std::string bytes = from_content(piece["content"]).value_or("");
-    TRY(write_all(file.get(), bytes));
-    offset += bytes.size();
-    if (piece["eof"] == true) return {};
+  const std::uint64_t size = artifact["size"];
+  for (std::uint64_t offset = 0; offset < size; offset += kPieceBytes) {
+    const Json piece = client.call(
+        "artifact.read",
+        {{"id", id}, {"path", artifact["path"]}, {"offset", offset}, {"length", kPieceBytes}, {"raw", true}});
+    if (piece["size"] != size) return fail("the stored copy is damaged");
+    TRY(write_all(file.get(), piece["content"].get_ref<const std::string&>()));
   }
+  return {};
 }
 
 }  // namespace

@@ -130,9 +130,21 @@ std::optional<std::string> from_content(const Json& content) {
   return from_base64(encoded->get_ref<const std::string&>());
 }
 
+std::optional<std::uint64_t> raw_size(const Json& holder) {
+  const auto content = holder.find("content");
+  if (content == holder.end()) return std::nullopt;
+  const auto size = content->find("raw");
+  if (size == content->end() || !size->is_number_unsigned()) return std::nullopt;
+  return size->get<std::uint64_t>();
+}
+
 Json json_number(double number) {
   if (number == std::floor(number) && std::abs(number) < 1e15) return static_cast<std::int64_t>(number);
   return number;
+}
+
+double in_ms(std::chrono::nanoseconds time) {
+  return static_cast<double>(time / std::chrono::microseconds(1)) / 1000;
 }
 
 }  // namespace sandboxd

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
@@ -11,6 +12,8 @@
 namespace sandboxd {
 
 inline constexpr std::size_t kMaxMessageBytes = std::size_t{64} << 20U;
+// Of a file. It still fits in a message where every byte needs escaping.
+inline constexpr std::size_t kMaxPieceBytes = std::size_t{8} << 20U;
 inline constexpr std::size_t kMaxJsonDepth = 64;
 inline constexpr std::size_t kMaxJsonValues = 1'000'000;
 
@@ -23,7 +26,11 @@ std::string to_text(const Json& value, int indent = -1);
 // The contract's *content*: a string, or {"base64": ...} for bytes that are not UTF-8.
 Json to_content(std::string_view bytes);
 std::optional<std::string> from_content(const Json& content);
+// N, if `holder` has the content {"raw": N}. That many bytes then follow the message's line.
+std::optional<std::uint64_t> raw_size(const Json& holder);
 // An integer where the number is whole, so that 30 does not read 30.0.
 Json json_number(double number);
+// To the microsecond.
+double in_ms(std::chrono::nanoseconds time);
 
 }  // namespace sandboxd

@@ -17,6 +17,10 @@ std::optional<LineReader::Line> LineReader::next() {
     if (text.size() > longest_) return Line{std::string(text.substr(0, kStartBytes)), lines_, true};
     return Line{std::string(text), lines_};
   }
+  if (std::exchange(needs_last_break_, false)) {
+    buffer_ += '\n';
+    return next();
+  }
   const bool overflows = !is_discarding_ && buffer_.size() - start_ > longest_ + 1;  // the 1 may be a CR
   std::string start = overflows ? buffer_.substr(start_, kStartBytes) : "";
   is_discarding_ = is_discarding_ || overflows;
@@ -26,6 +30,12 @@ std::optional<LineReader::Line> LineReader::next() {
   searched_ = buffer_.size();
   if (overflows) return Line{std::move(start), lines_ + 1, true};
   return std::nullopt;
+}
+
+std::string_view LineReader::take_raw(std::size_t most) {
+  const std::string_view bytes = std::string_view(buffer_).substr(start_, most);
+  searched_ = start_ += bytes.size();
+  return bytes;
 }
 
 }  // namespace sandboxd

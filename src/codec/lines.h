@@ -19,14 +19,16 @@ class LineReader {
 
   void add(std::string_view bytes) { buffer_.append(bytes); }
   // The end of the stream ends its last line.
-  void finish() { buffer_ += '\n'; }
+  void finish() { needs_last_break_ = true; }
   std::optional<Line> next();
+  // Takes up to `most` of the bytes after the last line. They are valid until the next call.
+  std::string_view take_raw(std::size_t most);
 
  private:
   std::size_t longest_;
   std::string buffer_;
   std::size_t start_ = 0, searched_ = 0, lines_ = 0;
-  bool is_discarding_ = false;
+  bool is_discarding_ = false, needs_last_break_ = false;
 };
 
 }  // namespace sandboxd

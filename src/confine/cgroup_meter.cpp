@@ -13,7 +13,7 @@ Result<> CgroupMeter::kill() const {
   return during("kill a job's cgroup", write_all(files_[killer].get(), "1"));
 }
 
-bool CgroupMeter::is_empty() const { return number(process_count).value_or(0) == 0; }
+std::uint64_t CgroupMeter::processes() const { return number(process_count).value_or(0); }
 
 std::chrono::microseconds CgroupMeter::cpu_time() const {
   return std::chrono::microseconds(number(cpu_usage, "usage_usec").value_or(0));

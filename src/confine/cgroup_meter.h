@@ -27,7 +27,8 @@ class CgroupMeter {
   explicit CgroupMeter(std::vector<Fd> files) : files_(std::move(files)) {}
 
   Result<> kill() const;
-  [[nodiscard]] bool is_empty() const;
+  // With threads, and those that have ended but are not reaped.
+  [[nodiscard]] std::uint64_t processes() const;
   [[nodiscard]] std::chrono::microseconds cpu_time() const;
   [[nodiscard]] std::chrono::microseconds throttled_time() const;
   [[nodiscard]] std::uint64_t peak_memory_bytes() const;

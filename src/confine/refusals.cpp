@@ -16,10 +16,12 @@ namespace {
 struct Verdict {
   int error = EPERM;
   std::string name;
+  std::optional<int> exit_code;
 };
 
 Verdict judge(const seccomp_data& call) {
   const auto argument = [&](int index) { return static_cast<std::uint32_t>(call.args[index]); };
+  if (call.nr == SYS_exit_group) return {EPERM, {}, static_cast<int>(argument(0) & 0xffU)};
   const std::unique_ptr<char, void (*)(void*)> name(::seccomp_syscall_resolve_num_arch(call.arch, call.nr),
                                                     std::free);
   if (!name) return {ENOSYS};
@@ -35,16 +37,20 @@ Verdict judge(const seccomp_data& call) {
 
 }  // namespace
 
-std::optional<std::string> refuse_waiting_call(int listener) {
+std::optional<WaitingCall> receive_call(int listener) {
   // Receiving would block, whatever the fd's flags.
   pollfd waiting{.fd = listener, .events = POLLIN};
   if (::poll(&waiting, 1, 0) != 1 || (waiting.revents & POLLIN) == 0) return std::nullopt;
   seccomp_notif call{};
-  if (::ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &call) != 0) return "";
+  if (::ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &call) != 0) return std::nullopt;
   Verdict verdict = judge(call.data);
-  seccomp_notif_resp answer{.id = call.id, .error = -verdict.error};
-  ::ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &answer);  // fails only if a signal has ended the call
-  return std::move(verdict.name);
+  return WaitingCall{call.id, static_cast<pid_t>(call.pid), verdict.error, std::move(verdict.name),
+                     verdict.exit_code};
+}
+
+void refuse_call(int listener, const WaitingCall& call) {
+  seccomp_notif_resp answer{.id = call.id, .error = -call.error};
+  ::ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &answer);  // fails only if the caller has been killed
 }
 
 }  // namespace sandboxd

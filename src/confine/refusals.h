@@ -12,8 +12,17 @@ namespace sandboxd {
 // Terminal requests that type for a user, or load a driver.
 inline constexpr std::array<std::uint32_t, 4> kRefusedIoctls{TIOCSTI, TIOCLINUX, TIOCCONS, TIOCSETD};
 
-// Fails one call that waits on a filter's listener; no call is ever let through. Gives the call's name, which
-// is empty for a library's harmless probe, or nothing if no call was waiting.
-std::optional<std::string> refuse_waiting_call(int listener);
+// A system call that waits on a filter's listener. None is ever let through.
+struct WaitingCall {
+  std::uint64_t id = 0;
+  pid_t thread = 0;
+  int error = 0;
+  std::string name;              // empty for a library's harmless probe
+  std::optional<int> exit_code;  // of a held exit
+};
+
+// Gives nothing if no call waits.
+std::optional<WaitingCall> receive_call(int listener);
+void refuse_call(int listener, const WaitingCall& call);
 
 }  // namespace sandboxd

@@ -21,6 +21,7 @@
 
 #include "confine/refusals.h"
 #include "sys/files.h"
+#include "wire/realm.h"
 
 namespace sandboxd {
 namespace {
@@ -54,7 +55,7 @@ constexpr std::string_view kSignals =
     "rt_sigreturn "
     "rt_sigsuspend rt_sigtimedwait rt_tgsigqueueinfo sigaltstack signalfd signalfd4 tgkill tkill";
 constexpr std::string_view kOwnProcess =
-    "arch_prctl capget capset execve execveat exit exit_group getcpu getegid geteuid getgid getgroups "
+    "arch_prctl capget capset execve execveat exit getcpu getegid geteuid getgid getgroups "
     "getpgid "
     "getpgrp getpid getppid getpriority getrandom getresgid getresuid getrlimit getrusage getsid gettid "
     "getuid "
@@ -222,6 +223,7 @@ Result<std::string> compile_filter(SyscallGrants grants) {
   }
   filter.answer(SCMP_ACT_ERRNO(ENOSYS), kAbsent);
   filter.answer(SCMP_ACT_ERRNO(0), kNeedless);
+  filter.allow("exit_group", {{1, SCMP_CMP_NE, wire::kHeldExit}});
   filter.allow("seccomp", {lacks(1, SECCOMP_FILTER_FLAG_NEW_LISTENER)});
   filter.allow("socketpair", {is(0, AF_UNIX)});
   if (grants.sockets) allow_sockets(filter);

@@ -39,6 +39,14 @@ Checked<std::string> parse_content(const Field& field) {
   return field.content();
 }
 
+Checked<> parse_input(const Field& field, Job& job) {
+  if (!field) return {};
+  if (field["upload"]) TRY(field.has_only({"upload"}));
+  job.uploads_input = TRY(field["upload"].flag(false));
+  if (!job.uploads_input) job.input = TRY(parse_content(field));
+  return {};
+}
+
 Checked<> parse_code(const Field& root, Job& job) {
   std::string code = TRY(parse_content(root["code"]));
   job.code_sha256 = sha256(code);
@@ -135,7 +143,7 @@ Checked<Job> parse_job(const Json& json) {
   Job job;
   job.files = TRY(parse_files(root["files"]));
   TRY(root["code"] ? parse_code(root, job) : parse_command(root, job));
-  if (root["stdin"]) job.input = TRY(parse_content(root["stdin"]));
+  TRY(parse_input(root["stdin"], job));
   job.outputs = TRY(parse_outputs(root["outputs"]));
   job.variables = TRY(parse_variables(root["env"]));
   job.policy = root["policy"] ? TRY(root["policy"].text()) : "default";
@@ -143,6 +151,10 @@ Checked<Job> parse_job(const Json& json) {
   job.datasets = TRY(parse_datasets(root["datasets"]));
   job.labels = TRY(parse_labels(root["labels"]));
   return job;
+}
+
+bool Job::uploads_files() const {
+  return std::ranges::any_of(files, [](const auto& entry) { return entry.second.upload.has_value(); });
 }
 
 std::size_t Job::size_bytes() const {

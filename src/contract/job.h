@@ -17,6 +17,7 @@ struct Job {
   std::vector<std::string> arguments;  // `argv`, or the `args` of code
   JobFiles files;                      // code is here, as main.py
   std::string input;
+  bool uploads_input = false;
   std::vector<std::string> outputs;
   Variables variables;
   std::string policy;
@@ -25,6 +26,7 @@ struct Job {
   std::map<std::string, std::string> labels;
   std::string code_sha256;
 
+  [[nodiscard]] bool uploads_files() const;
   // What it takes to hold the job while it waits.
   [[nodiscard]] std::size_t size_bytes() const;
 };

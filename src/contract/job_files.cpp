@@ -9,30 +9,35 @@
 namespace sandboxd {
 namespace {
 
-constexpr std::size_t kMaxFiles = 100'000;
+constexpr double kLargestUpload = 1e13;  // so that the sizes of all files can be added up
 constexpr std::size_t kLongestPath = 1024;
 
 Checked<JobFile> parse_file(const Field& field) {
   using Kind = JobFile::Kind;
   if (!field.json().is_object() || field["path"]) return JobFile{Kind::plain, TRY(field.content())};
-  TRY(field.has_only({"text", "base64", "executable", "symlink", "directory"}));
+  TRY(field.has_only({"text", "base64", "executable", "symlink", "directory", "upload", "size"}));
+  const bool is_upload = TRY(field["upload"].flag(false));
+  if (field["size"] && !is_upload) return field["size"].wrong("goes only with upload");
   const bool is_folder = TRY(field["directory"].flag(false));
   const bool is_program = TRY(field["executable"].flag(false));
   const Field text = field["text"];
   const Field link = field["symlink"];
   const auto given = std::ranges::count_if(std::array{text, link, field["base64"]}, &Field::operator bool);
-  if (given != (is_folder ? 0 : 1)) {
-    return field.wrong("must have exactly one of text, base64, symlink and directory");
+  if (given + (is_folder ? 1 : 0) + (is_upload ? 1 : 0) != 1) {
+    return field.wrong("must have exactly one of text, base64, upload, symlink and directory");
   }
-  if (is_program && (link || is_folder)) return field["executable"].wrong("goes only with text or base64");
+  if (is_program && (link || is_folder))
+    return field["executable"].wrong("goes only with text, base64 or upload");
   if (is_folder) return JobFile{Kind::folder};
   if (link) {
     std::string target = TRY(link.text(PATH_MAX - 1));
     if (target.empty()) return link.wrong("must not be empty");
     return JobFile{Kind::link, std::move(target)};
   }
+  const Kind kind = is_program ? Kind::program : Kind::plain;
+  if (is_upload) return JobFile{kind, {}, Upload{field.key(), TRY(field["size"].whole(0, kLargestUpload))}};
   if (text && !text.json().is_string()) return text.must_be("a string");
-  return JobFile{is_program ? Kind::program : Kind::plain, TRY((text ? text : field).content())};
+  return JobFile{kind, TRY((text ? text : field).content())};
 }
 
 // Nothing may be written through a link, or over something else.

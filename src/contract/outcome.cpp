@@ -15,10 +15,6 @@ namespace {
 // Leaves room for the message around the result.
 constexpr std::size_t kMaxResultBytes = kMaxMessageBytes - (64 * kKiB);
 
-double in_ms(std::chrono::nanoseconds time) {
-  return static_cast<double>(time / std::chrono::microseconds(1)) / 1000;
-}
-
 Json usage_json(const Usage& usage) {
   return {{"queue_ms", in_ms(usage.queue)},
           {"start_ms", in_ms(usage.start)},

@@ -112,7 +112,7 @@ Checked<> check_files_fit(const JobFiles& files, std::uint64_t disk_mib) {
   std::uint64_t bytes = 0;
   for (const JobFile& file : std::views::values(files)) {
     if (file.kind == JobFile::Kind::link && file.content.size() <= kLongestInlineLink) continue;
-    bytes += (file.content.size() + page - 1) / page * page;
+    bytes += (file.size() + page - 1) / page * page;
   }
   const std::uint64_t needed_mib =
       std::max((bytes + kMiB - 1) / kMiB, (files.size() + wire::kFilesPerMib - 1) / wire::kFilesPerMib);

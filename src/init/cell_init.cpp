@@ -36,8 +36,7 @@ Result<> give_up_authority(std::uint64_t slot, const Fd& landlock) {
 }
 
 // Gives the supervisor's ends of the streams to the launcher, and the job's to the template.
-Result<Fd> connect_job(const CellRecipe& recipe, const wire::CellOrder& order, std::vector<Fd> fds,
-                       Fd landlock) {
+Result<Fd> connect_job(const CellRecipe& recipe, wire::CellOrder order, std::vector<Fd> fds, Fd landlock) {
   Pipe input = TRY(make_pipe());
   Pipe output = TRY(make_pipe());
   Pipe errors = TRY(make_pipe());
@@ -55,16 +54,22 @@ Result<Fd> connect_job(const CellRecipe& recipe, const wire::CellOrder& order, s
       fd_list(std::move(fds.front()), std::move(pidfd), std::move(landlock), std::move(input.read),
               std::move(output.write), std::move(errors.write), std::move(runner.ours));
   std::move(fds.begin() + 1, fds.end(), std::back_inserter(for_job));
-  TRY(send_packet(recipe.forks, Packet::of(wire::ForkOrder{order.cell, order.slot}, {}, std::move(for_job))));
+  order.stopwatch.finish(wire::Step::streams);
+  TRY(send_packet(recipe.forks, Packet::of(wire::ForkOrder{order.cell, order.slot, order.stopwatch}, {},
+                                           std::move(for_job))));
   return std::move(own.ours);
 }
 
 // Gives the socket to the supervisor.
-Result<Fd> set_up(const CellRecipe& recipe, const wire::CellOrder& order, Packet attachments) {
+Result<Fd> set_up(const CellRecipe& recipe, wire::CellOrder order, Packet attachments) {
+  order.stopwatch.finish(wire::Step::namespaces);
   TRY(recipe.root.enter(TRY(shape_of(order, attachments))));
+  order.stopwatch.finish(wire::Step::mounts);
   TRY(bring_up_loopback());
+  order.stopwatch.finish(wire::Step::loopback);
   Fd landlock = TRY(make_landlock_ruleset(recipe.root.grants()));
   TRY(give_up_authority(order.slot, landlock));
+  order.stopwatch.finish(wire::Step::landlock_rules);
   return connect_job(recipe, order, std::move(attachments.fds), std::move(landlock));
 }
 

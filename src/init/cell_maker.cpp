@@ -36,7 +36,8 @@ Result<> name_realm() {
 }
 
 Result<> start_cell(const CellRecipe& recipe, Packet packet) {
-  const auto order = TRY(packet.take_header<wire::CellOrder>());
+  auto order = TRY(packet.take_header<wire::CellOrder>());
+  order.stopwatch.resume();
   if (packet.fds.empty()) return {};  // the launcher sees the cell's socket close
   const int reports = packet.fds.front().get();
   const auto started =

@@ -37,11 +37,14 @@ void LaunchedCell::make(const std::shared_ptr<Realm>& realm, const wire::Request
 Result<> LaunchedCell::order(Realm& realm, const wire::Request& request, const std::string& datasets) {
   TRY(check_ceilings(realm.rules(), request.limits, request.disk_mib));
   const std::uint64_t slot = slot_.emplace(TRY(realm.take_slot()));
+  wire::Stopwatch stopwatch;
+  stopwatch.resume();
   TRY(cgroups_.make(name_, request.limits));
   SocketPair reports = TRY(make_identifying_pair());
   std::vector<Fd> fds = TRY(cgroups_.open_entrances(name_));
-  const wire::CellOrder order{request.cell, slot, request.disk_mib, (request.limits.millicpus + 999) / 1000,
-                              fds.size()};
+  stopwatch.finish(wire::Step::cgroup);
+  const wire::CellOrder order{
+      request.cell, slot, request.disk_mib, (request.limits.millicpus + 999) / 1000, fds.size(), stopwatch};
   fds.insert(fds.begin(), std::move(reports.theirs));
   for (const std::string& name : split(datasets, '\0')) {
     if (fds.size() == Packet::kMaxFds) return fail("a cell cannot have so many datasets");
@@ -64,7 +67,7 @@ Result<> LaunchedCell::hear(Packet packet) {
   const auto report = TRY(packet.take_header<wire::Report>());
   if (report.kind == Kind::failed) return fail(failure_text(packet, report.error));
   if (report.kind == Kind::job_ready && init_.pidfd && packet.fds.size() == 1) {
-    return check_and_hand_over(std::move(packet));
+    return check_and_hand_over(std::move(packet), report.stopwatch);
   }
   if (report.kind != Kind::init_ready || init_.pidfd || packet.fds.size() != wire::kInitReadyFds) {
     return fail("a cell's report came out of turn, or without its fds");
@@ -74,7 +77,8 @@ Result<> LaunchedCell::hear(Packet packet) {
   return {};
 }
 
-Result<> LaunchedCell::check_and_hand_over(Packet job_ready) {
+Result<> LaunchedCell::check_and_hand_over(Packet job_ready, wire::Stopwatch stopwatch) {
+  stopwatch.resume();
   const auto realm = realm_.lock();
   if (!realm || is_dying_) return fail("the cell is no longer wanted");
   const ExpectedJob expected{realm->first_uid() + wire::job_uid(slot_.value_or(0)), init_.pid,
@@ -87,7 +91,9 @@ Result<> LaunchedCell::check_and_hand_over(Packet job_ready) {
   streams_.push_back(std::move(job_ready.fds.front()));
   for (Fd& file : TRY(cgroups_.open_meter(name_))) streams_.push_back(std::move(file));
   reports_.reset();
-  notify_(NoticeKind::cell_ready, {}, std::exchange(streams_, {}));
+  stopwatch.finish(wire::Step::inspect);
+  notify_(NoticeKind::cell_ready, Packet::of(wire::ReadyCell{job_ready.sender, stopwatch}).bytes,
+          std::exchange(streams_, {}));
   return {};
 }
 

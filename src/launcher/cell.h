@@ -27,7 +27,7 @@ class LaunchedCell {
  private:
   Result<> order(Realm& realm, const wire::Request& request, const std::string& datasets);
   Result<> hear(Packet packet);
-  Result<> check_and_hand_over(Packet job_ready);
+  Result<> check_and_hand_over(Packet job_ready, wire::Stopwatch stopwatch);
   void give_up(const Error& error, wire::Notice::Kind kind = wire::Notice::Kind::cell_failed);
   void end_processes();
   void remove_cgroup();

@@ -81,6 +81,7 @@ struct Watch::State : std::enable_shared_from_this<State> {
 
   void wait(Descriptor::wait_type kind, Callback callback) {
     if (std::exchange(waiting.at(kind), true)) return;
+    if (!descriptor.is_open()) descriptor.assign(fd.get());
     descriptor.async_wait(
         kind, [weak = weak_from_this(), kind, callback = std::move(callback)](asio::error_code) mutable {
           if (weak.expired()) return;
@@ -109,6 +110,8 @@ void Watch::when_writable(Callback callback) {
 void Watch::when_hung_up(Callback callback) {
   state_->wait(State::Descriptor::wait_error, std::move(callback));
 }
+
+void Watch::rest() { state_->descriptor.release(); }
 
 struct Timer::State {
   explicit State(asio::io_context& context) : timer(context) {}

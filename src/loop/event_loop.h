@@ -84,6 +84,8 @@ class Watch {
   void when_writable(Callback callback);
   // The peer has closed both directions.
   void when_hung_up(Callback callback);
+  // Until it is next waited for, the fd does not wake the loop. Nothing may be waiting.
+  void rest();
   void close() { state_.reset(); }
 
  private:

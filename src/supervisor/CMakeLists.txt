@@ -9,7 +9,8 @@ file(CONFIGURE OUTPUT generated/schemas.inc CONTENT "@schemas@" @ONLY)
 
 sandboxd_library(supervision
   SOURCES admission.cpp api.cpp artifacts.cpp audit_feed.cpp cell.cpp connection.cpp discovery.cpp execution.cpp
-          job_streams.cpp jobs.cpp launcher_link.cpp pools.cpp rpc.cpp server.cpp store.cpp supervisor.cpp template.cpp
+          job_input.cpp job_streams.cpp jobs.cpp launcher_link.cpp pools.cpp rpc.cpp server.cpp step_stats.cpp store.cpp
+          supervisor.cpp template.cpp
   USES audit confine contract loop)
 target_include_directories(supervision PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 sandboxd_program(supervisor FOLDER ${SANDBOXD_LIBEXEC} SOURCES main.cpp USES supervision)

@@ -9,8 +9,6 @@
 namespace sandboxd {
 namespace {
 
-// Still fits in a message where every byte needs escaping.
-constexpr std::size_t kLongestPiece = 8 * kMiB;
 constexpr double kLargestNumber = 9e15;
 
 // A job that is there but wrong is refused later, where that is audited.
@@ -46,11 +44,12 @@ void Api::serve(const std::shared_ptr<Call>& call, rpc::Request request) {
       {"job.run", &Api::run_job, {"job", "stream"}, {"envelope"}},
       {"job.submit", &Api::submit_job, {"job"}, {"envelope"}},
       {"job.check", &Api::check_job, {"job"}, {"envelope"}},
+      {"job.write", &Api::write_to_job, {"id", "path", "offset", "content", "eof"}},
       {"job.wait", &Api::wait_for_job, {"id"}},
       {"job.cancel", &Api::cancel_job, {"id"}},
       {"job.delete", &Api::delete_job, {"id"}},
       {"job.list", &Api::list_jobs, {"after", "limit"}},
-      {"artifact.read", &Api::read_artifact, {"id", "path", "offset", "length"}},
+      {"artifact.read", &Api::read_artifact, {"id", "path", "offset", "length", "raw"}},
       {"audit.subscribe", &Api::subscribe, {"after", "follow"}},
       {"daemon.info", &Api::give_info},
       {"daemon.stats", &Api::give_stats},
@@ -68,7 +67,7 @@ void Api::serve(const std::shared_ptr<Call>& call, rpc::Request request) {
     return call->refuse({Reason::invalid_request, in_quotes(request.method) + cause}, rpc::kMethodNotFound);
   }
   if (request.params == Json::array()) request.params = Json::object();
-  const Asked asked{call, Field(request.params, "params"), request.job};
+  const Asked asked{call, Field(request.params, "params"), request.job, request.raw};
   Checked<> served = asked.params.has_only(method->params, method->reserved_params);
   if (served) served = (this->*method->serve)(asked);
   if (!served) call->refuse(served.error());
@@ -92,6 +91,23 @@ Checked<> Api::check_job(const Asked& asked) {
   const Plan plan = TRY(resolve(TRY(std::move(*job)), asked.call->caller(), services_.catalog));
   asked.call->answer(plan.contract(plan.starts_fresh()));
   return {};
+}
+
+Checked<> Api::write_to_job(const Asked& asked) {
+  const std::string id = TRY(asked.params["id"].text());
+  UploadPiece piece{.offset = TRY(asked.params["offset"].whole(0, kLargestNumber)),
+                    .is_last = TRY(asked.params["eof"].flag(false))};
+  if (asked.params["path"]) piece.path = TRY(asked.params["path"].text());
+  if (const Field content = asked.params["content"]; content["raw"]) {
+    TRY(content.has_only({"raw"}));
+    if (!content["raw"].json().is_number_unsigned()) return content["raw"].must_be("an integer, 0 or more");
+    piece.bytes = std::move(asked.raw);
+  } else if (content) {
+    piece.bytes = TRY(content.content());
+  }
+  if (piece.bytes.size() > kMaxPieceBytes) return std::unexpected(rpc::too_long_piece());
+  piece.done = [call = asked.call](bool is_open) { call->answer({{"open", is_open}}); };
+  return jobs_.write(asked.call->caller(), id, std::move(piece));
 }
 
 // Another caller's job looks like one that does not exist.
@@ -176,18 +192,23 @@ Checked<> Api::read_artifact(const Asked& asked) {
   const std::string path = TRY(asked.params["path"].text());
   const std::uint64_t offset = TRY(asked.params["offset"].whole(0, kLargestNumber, 0));
   const std::size_t length =
-      std::min(TRY(asked.params["length"].whole(0, kLargestNumber, kLongestPiece)), kLongestPiece);
+      std::min(TRY(asked.params["length"].whole(0, kLargestNumber, kMaxPieceBytes)), kMaxPieceBytes);
+  const bool is_raw = TRY(asked.params["raw"].flag(false));
   TRY(find_stored(asked.call->caller(), id));
+  using Answer = std::pair<std::string, std::string>;  // its text, and raw bytes
   services_.loop.offload(
       asked.call->caller().uid,
-      [folder = services_.store.folder_of(id), path, offset, length]() -> Checked<std::string> {
-        const JobFolder::Piece piece = TRY(folder.read_artifact(path, offset, length));
-        return to_text({{"content", to_content(piece.bytes)},
-                        {"size", piece.size},
-                        {"eof", offset + piece.bytes.size() >= piece.size}});
+      [folder = services_.store.folder_of(id), path, offset, length, is_raw]() -> Checked<Answer> {
+        JobFolder::Piece piece = TRY(folder.read_artifact(path, offset, length));
+        std::string text =
+            to_text({{"content", is_raw ? Json{{"raw", piece.bytes.size()}} : to_content(piece.bytes)},
+                     {"size", piece.size},
+                     {"eof", offset + piece.bytes.size() >= piece.size}});
+        return Answer{std::move(text), is_raw ? std::move(piece.bytes) : std::string()};
       },
-      [call = asked.call](Checked<std::string> result) {
-        result ? call->answer_text(std::move(*result)) : call->refuse(result.error());
+      [call = asked.call](Checked<Answer> answer) {
+        if (!answer) return call->refuse(answer.error());
+        call->answer_text(std::move(answer->first), std::move(answer->second));
       });
   return {};
 }

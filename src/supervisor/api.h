@@ -20,12 +20,14 @@ class Api {
     const std::shared_ptr<Call>& call;
     Field params;
     std::optional<Checked<Job>>& job;
+    std::string& raw;
   };
 
   // Each answers the call, now or later, or gives a refusal.
   Checked<> run_job(const Asked& asked);
   Checked<> submit_job(const Asked& asked);
   Checked<> check_job(const Asked& asked);
+  Checked<> write_to_job(const Asked& asked);
   Checked<> wait_for_job(const Asked& asked);
   Checked<> cancel_job(const Asked& asked);
   Checked<> delete_job(const Asked& asked);

@@ -1,9 +1,10 @@
 #include "supervisor/cell.h"
 
+#include <sys/wait.h>
+
 #include <cmath>
 
 #include "codec/text.h"
-#include "confine/refusals.h"
 #include "sys/files.h"
 #include "wire/frames.h"
 
@@ -35,11 +36,12 @@ wire::CgroupLimits cgroup_limits(const Limits& limits) {
           static_cast<std::uint64_t>(millicpus)};
 }
 
-Cell::Cell(EventLoop& loop, LauncherLink& link, std::shared_ptr<Template> from, CellShape shape,
-           wire::CgroupLimits limits)
+Cell::Cell(EventLoop& loop, LauncherLink& link, std::shared_ptr<Template> from,
+           std::shared_ptr<StepStats> steps, CellShape shape, wire::CgroupLimits limits)
     : loop_(loop),
       link_(link),
       template_(std::move(from)),
+      steps_(std::move(steps)),
       shape_(std::move(shape)),
       limits_(limits),
       id_(link.enroll([this](wire::Notice::Kind kind, Packet packet) { hear(kind, std::move(packet)); })),
@@ -58,7 +60,12 @@ Cell::~Cell() {
     link_.forget(id_);
     return;
   }
-  link_.replace_listener(id_, [held = std::move(held_)](wire::Notice::Kind, const Packet&) {});
+  // A held exit would return to the job if its listener were closed before the job is killed.
+  auto listener = is_exit_held_ ? std::make_shared<Watch>(std::move(refusals_)) : nullptr;
+  link_.replace_listener(id_, [held = std::move(held_), listener, steps = steps_, since = Clock::now()](
+                                  wire::Notice::Kind kind, const Packet&) {
+    if (kind == wire::Notice::Kind::cell_gone) steps->add("destroy", Clock::now() - since);
+  });
   link_.send({.kind = RequestKind::destroy_cell, .cell = id_});
 }
 
@@ -82,16 +89,21 @@ void Cell::follow_template() {
 
 void Cell::hear(wire::Notice::Kind kind, Packet packet) {
   using Kind = wire::Notice::Kind;
-  if (kind == Kind::cell_ready && state_ == State::making) return adopt(std::move(packet.fds));
+  if (kind == Kind::cell_ready && state_ == State::making) return adopt(std::move(packet));
   if (kind == Kind::limits_set && state_ == State::limiting) return become_ready();
   lose(kind == Kind::no_dataset ? Loss::no_dataset : Loss::fault, packet.bytes);
 }
 
-void Cell::adopt(std::vector<Fd> fds) {
+void Cell::adopt(Packet cell_ready) {
   using Index = wire::CellFd;
-  if (fds.size() != std::size_t{Index::cgroup} + CgroupMeter::kFiles) {
+  std::vector<Fd>& fds = cell_ready.fds;
+  const auto facts = cell_ready.take_header<wire::ReadyCell>();
+  if (!facts || fds.size() != std::size_t{Index::cgroup} + CgroupMeter::kFiles) {
     return lose(Loss::fault, "the supervisor has too many open files");
   }
+  job_pid_ = facts->job_pid;
+  steps_->add(facts->stopwatch);
+  adopted_ = Clock::now();
   const auto watch = [&](std::size_t index) { return Watch(loop_, std::move(fds[index])); };
   std::vector<Fd> cgroup_files(std::move_iterator(fds.begin() + Index::cgroup),
                                std::move_iterator(fds.end()));
@@ -114,6 +126,7 @@ void Cell::await_runner() {
   if (header != wire::frame(wire::Frame::waiting)) return;
   parts_->cpu_before_job = parts_->meter.cpu_time();
   refused_calls_.clear();
+  steps_->add("interpreter", Clock::now() - adopted_);
   become_ready();
 }
 
@@ -129,7 +142,12 @@ void Cell::set_limits(const wire::CgroupLimits& limits) {
 }
 
 void Cell::serve_refusals() {
-  const std::optional<std::string> call = refuse_waiting_call(refusals_.fd());
+  const std::optional<WaitingCall> call = receive_call(refusals_.fd());
+  if (call && ends_job(*call)) {
+    is_exit_held_ = true;
+    return take_exit({id_, W_EXITCODE(call->exit_code.value_or(0), 0), wire::monotonic_ns()});
+  }
+  if (call) refuse_call(refusals_.fd(), *call);
   const auto wait = [this] { refusals_.when_readable([this] { serve_refusals(); }); };
   // With no call waiting, the job may be dead, and the listener then stays readable.
   if (!call || ++refusal_count_ % kRefusalBurst == 0) {
@@ -137,7 +155,13 @@ void Cell::serve_refusals() {
   } else {
     wait();
   }
-  if (call && !call->empty() && refused_calls_[*call]++ == 0) emit(events_.refused, *call);
+  if (call && !call->name.empty() && refused_calls_[call->name]++ == 0) emit(events_.refused, call->name);
+}
+
+// The job's first process is exiting and is all that is left. It waits in the kernel until it is killed.
+bool Cell::ends_job(const WaitingCall& call) const {
+  return call.exit_code && state_ == State::ready && call.thread == job_pid_ &&
+         parts_->meter.processes() == 1;
 }
 
 void Cell::take_exit(const wire::JobExit& exit) {

@@ -6,7 +6,9 @@
 #include <optional>
 
 #include "confine/cgroup_meter.h"
+#include "confine/refusals.h"
 #include "contract/limits.h"
+#include "supervisor/step_stats.h"
 #include "supervisor/template.h"
 #include "wire/realm.h"
 
@@ -43,8 +45,8 @@ class Cell {
     std::chrono::microseconds cpu_before_job{};
   };
 
-  Cell(EventLoop& loop, LauncherLink& link, std::shared_ptr<Template> from, CellShape shape,
-       wire::CgroupLimits limits);
+  Cell(EventLoop& loop, LauncherLink& link, std::shared_ptr<Template> from, std::shared_ptr<StepStats> steps,
+       CellShape shape, wire::CgroupLimits limits);
   Cell(const Cell&) = delete;
   Cell& operator=(const Cell&) = delete;
   ~Cell();
@@ -56,6 +58,9 @@ class Cell {
 
   [[nodiscard]] bool is_ready() const { return state_ == State::ready; }
   [[nodiscard]] const wire::CgroupLimits& limits() const { return limits_; }
+  // Whether nothing of the job can run again.
+  [[nodiscard]] bool is_still() const { return is_exit_held_ || parts_->meter.processes() == 0; }
+  StepStats& steps() { return *steps_; }
   // Only once it has been ready.
   Parts& parts() { return *parts_; }
   [[nodiscard]] const std::map<std::string, std::uint64_t>& refused_calls() const { return refused_calls_; }
@@ -68,20 +73,24 @@ class Cell {
   enum class State : std::uint8_t { unordered, making, warming, limiting, ready, lost };
 
   void hear(wire::Notice::Kind kind, Packet packet);
-  void adopt(std::vector<Fd> fds);
+  void adopt(Packet cell_ready);
   void await_runner();
   void serve_refusals();
+  [[nodiscard]] bool ends_job(const WaitingCall& call) const;
   void become_ready();
   void lose(Loss loss, const std::string& cause);
 
   EventLoop& loop_;
   LauncherLink& link_;
   std::shared_ptr<Template> template_;
+  std::shared_ptr<StepStats> steps_;
   CellShape shape_;
   wire::CgroupLimits limits_;
   std::uint64_t id_;
   State state_ = State::unordered;
-  bool is_ordered_ = false, has_exited_early_ = false;
+  bool is_ordered_ = false, has_exited_early_ = false, is_exit_held_ = false;
+  std::int64_t job_pid_ = 0;
+  Clock::time_point adopted_;
   Events events_;
   std::unique_ptr<Parts> parts_;
   Watch refusals_;

@@ -8,6 +8,7 @@ namespace {
 
 // So much is read, and parsed on the event loop, before other callers get a turn.
 constexpr std::size_t kSliceBytes = 64 * kKiB;
+constexpr std::uint64_t kRawSliceBytes = 256 * kKiB;
 // A client that leaves this much unread is not listened to until it catches up, and at the second is dropped.
 constexpr std::size_t kPauseBytes = 64 * kMiB, kDropBytes = 512 * kMiB;
 
@@ -30,16 +31,25 @@ void Connection::start() {
 }
 
 void Connection::read() {
-  std::string bytes;
-  is_input_over_ = !read_available(socket_.fd(), bytes, kSliceBytes);
-  lines_.add(bytes);
+  if (raw_left_ > 0) {
+    std::string dropped;
+    std::string& bytes = unfinished_.fault ? dropped : unfinished_.raw;
+    const std::size_t before = bytes.size();
+    is_input_over_ = !read_available(socket_.fd(), bytes, std::min(raw_left_, kRawSliceBytes));
+    raw_left_ -= bytes.size() - before;
+    if (raw_left_ == 0) serve(std::exchange(unfinished_, {}));
+  } else {
+    std::string bytes;
+    is_input_over_ = !read_available(socket_.fd(), bytes, kSliceBytes);
+    lines_.add(bytes);
+  }
   if (is_input_over_) lines_.finish();
   serve_lines();
 }
 
 void Connection::serve_lines() {
   is_serving_ = true;
-  while (socket_) {
+  while (socket_ && raw_left_ == 0) {
     if (unsent_.size() > kPauseBytes) {
       when_drained_.emplace_back([this] { serve_lines(); });
       return;
@@ -47,19 +57,32 @@ void Connection::serve_lines() {
     std::optional<LineReader::Line> line = lines_.next();
     if (!line) break;
     if (line->text.size() <= kSliceBytes) {
-      serve(line->is_too_long ? rpc::too_long_request(line->text) : rpc::parse_request(line->text));
+      take(line->is_too_long ? rpc::too_long_request(line->text) : rpc::parse_request(line->text));
       continue;
     }
     return loop_.offload(
         caller_->uid, [text = std::move(line->text)] { return rpc::parse_request(text); },
         [self = shared_from_this()](rpc::Request request) {
-          if (self->socket_) self->serve(std::move(request));
+          if (self->socket_) self->take(std::move(request));
           self->serve_lines();
         });
   }
   is_serving_ = false;
   if (socket_ && !is_input_over_) socket_.when_readable([this] { read(); });
   close_if_done();
+}
+
+// Raw bytes are never read as lines, even where their request is refused.
+void Connection::take(rpc::Request request) {
+  raw_left_ = request.raw_size.value_or(0);
+  const std::string_view start = lines_.take_raw(raw_left_);
+  if (!request.fault) {
+    request.raw.reserve(raw_left_);
+    request.raw = start;
+  }
+  raw_left_ -= start.size();
+  if (raw_left_ == 0) return serve(std::move(request));
+  unfinished_ = std::move(request);
 }
 
 void Connection::serve(rpc::Request request) {
@@ -114,7 +137,7 @@ Call::~Call() {
   connection->close_if_done();
 }
 
-void Call::send(std::string opening, std::string body, std::string closing) {
+void Call::send(std::string opening, std::string body, std::string closing, std::string raw) {
   const auto connection = connection_.lock();
   if (!connection || !connection->socket_ || connection->is_hung_up_) return;
   if (connection->unsent_.size() > kDropBytes) {
@@ -122,12 +145,12 @@ void Call::send(std::string opening, std::string body, std::string closing) {
                  ", which left 512 MiB of answers unread");
     return connection->close();
   }
-  for (std::string* piece : {&opening, &body, &closing}) connection->unsent_.add(std::move(*piece));
+  for (std::string* piece : {&opening, &body, &closing, &raw}) connection->unsent_.add(std::move(*piece));
   if (!connection->is_blocked_) connection->flush();
 }
 
-void Call::answer_text(std::string result) {
-  if (id_) send(rpc::result_opening(*id_), std::move(result), rpc::kResultClosing);
+void Call::answer_text(std::string result, std::string raw) {
+  if (id_) send(rpc::result_opening(*id_), std::move(result), rpc::kResultClosing, std::move(raw));
 }
 
 void Call::refuse(Refusal refusal, int code) {

@@ -31,6 +31,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void read();
   void serve_lines();
+  void take(rpc::Request request);
   void serve(rpc::Request request);
   void flush();
   void close_if_done();
@@ -42,6 +43,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Handler handler_;
   std::function<void(Connection&)> on_closed_;
   LineReader lines_{kMaxMessageBytes};
+  rpc::Request unfinished_;  // while `raw_left_` of its bytes are still to come
+  std::uint64_t raw_left_ = 0;
   Outflow unsent_;
   std::set<Call*> calls_;
   std::vector<std::function<void()>> when_drained_;
@@ -58,7 +61,8 @@ class Call {
 
   [[nodiscard]] const Caller& caller() const { return *caller_; }
   void answer(const Json& result) { answer_text(to_text(result)); }
-  void answer_text(std::string result);
+  // `raw` follows the line.
+  void answer_text(std::string result, std::string raw = {});
   void refuse(Refusal refusal, int code = 0);
   // Adds `request` to the params.
   void notify(std::string_view method, Json params);
@@ -71,7 +75,7 @@ class Call {
  private:
   friend class Connection;
   // In pieces, so that a long body is not copied.
-  void send(std::string opening, std::string body = {}, std::string closing = {});
+  void send(std::string opening, std::string body = {}, std::string closing = {}, std::string raw = {});
 
   std::weak_ptr<Connection> connection_;
   std::shared_ptr<const Caller> caller_;

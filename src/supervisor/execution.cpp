@@ -52,6 +52,8 @@ bool Execution::claim_again() {
   constexpr std::array kPauses{5ms, 25ms, 125ms};
   if (streams_) streams_->catch_up();
   if (has_started_ || is_stopped_ || retries_ == kPauses.size()) return false;
+  if (input_ && plan_.job.uploads_files()) return false;  // what was sent went with the cell
+  input_.reset();
   streams_.reset();
   cell_.reset();
   state_ = State::claiming;
@@ -80,18 +82,25 @@ void Execution::deliver() {
     return cell_->set_limits(wanted);
   }
   state_ = State::delivering;
+  delivered_from_ = Clock::now();
+  input_ = std::make_unique<JobInput>(plan_, cell_->parts(), events_.wants_upload);
   streams_ = std::make_unique<JobStreams>(
-      plan_, cell_->parts(), outcome_,
+      loop_, plan_, cell_->parts(), outcome_,
       JobStreams::Events{[this](Clock::time_point when) { start(when); }, events_.output});
-  timer_.after(kLongestDelivery,
-               [this] { stop(Status::sandbox_error, "the job's files were not in place in time"); });
+  timer_.after(kLongestDelivery, [this] {
+    if (input_->awaits_file())
+      return stop(Status::cancelled, "because its files did not arrive in 5 minutes");
+    stop(Status::sandbox_error, "the job's files were not in place in time");
+  });
 }
 
 void Execution::start(Clock::time_point when) {
   has_started_ = true;
   started_ = std::clamp(when, admitted_, Clock::now());
   outcome_.usage.start = started_ - admitted_;
+  cell_->steps().add("deliver", std::max(started_ - delivered_from_, {}));
   events_.started(outcome_.started_fresh);
+  input_->ask_for_stdin();
   if (state_ != State::delivering) return;
   state_ = State::running;
   if (is_stopped_) return;
@@ -189,14 +198,14 @@ void Execution::judge(int wait_status) {
 
 void Execution::empty(Clock::time_point give_up_at) {
   state_ = State::emptying;
-  const CgroupMeter& meter = cell_->parts().meter;
-  const bool is_empty = meter.is_empty();
+  const bool is_empty = cell_->is_still();
   if (!is_empty && Clock::now() < give_up_at) {
-    std::ignore = meter.kill();  // fails only where the cgroup is gone
+    std::ignore = cell_->parts().meter.kill();  // fails only where the cgroup is gone
     return timer_.after(1ms, [this, give_up_at] { empty(give_up_at); });
   }
   timer_.cancel();
   streams_->finish();
+  input_->finish();
   measure();
   if (!is_empty) {
     outcome_.status = Status::sandbox_error;
@@ -222,6 +231,7 @@ void Execution::measure() {
 
 void Execution::collect() {
   state_ = State::collecting;
+  std::ignore = cell_->parts().meter.kill();  // a held exit need not keep its memory meanwhile
   loop_.offload_apart([init = cell_->parts().init.get(), order = means_.order_artifacts(),
                        folder = means_.folder] { return collect_artifacts(init, order, folder); },
                       [this](Result<Collected> collected) {

@@ -6,6 +6,7 @@
 
 #include "supervisor/admission.h"
 #include "supervisor/artifacts.h"
+#include "supervisor/job_input.h"
 #include "supervisor/job_streams.h"
 #include "supervisor/pools.h"
 
@@ -26,6 +27,7 @@ class Execution {
     std::function<void(bool fresh)> started;
     std::function<void(const char* stream, std::string_view bytes)> output;  // optional
     std::function<void(const std::string& call)> refused;
+    JobInput::Asker wants_upload;
     // Once, and never from the constructor. It may destroy the execution. `refusal` is set if the job could
     // not be given a cell for a reason that its caller or the operator can mend.
     std::function<void(Outcome outcome, std::optional<Refusal> refusal)> ended;
@@ -41,6 +43,8 @@ class Execution {
   Execution(EventLoop& loop, const Plan& plan, Means means, Events events);
   // `why` completes "The job was cancelled ...".
   void cancel(const std::string& why);
+  // Null until the job has a cell.
+  JobInput* input() { return input_.get(); }
 
  private:
   enum class State : std::uint8_t { claiming, delivering, running, emptying, collecting, ended };
@@ -71,9 +75,10 @@ class Execution {
   std::optional<std::string> cancelled_collection_;
   bool is_stopped_ = false, has_started_ = false;
   std::size_t retries_ = 0;
-  Clock::time_point admitted_ = Clock::now(), started_;
+  Clock::time_point admitted_ = Clock::now(), delivered_from_, started_;
   Timer timer_;
   std::unique_ptr<Cell> cell_;
+  std::unique_ptr<JobInput> input_;
   std::unique_ptr<JobStreams> streams_;
 };
 

@@ -12,6 +12,8 @@ using wire::Frame;
 
 // So much is read before other callers get a turn.
 constexpr std::size_t kSliceBytes = 256 * kKiB;
+constexpr std::size_t kEagerReads = 16, kFloodBytes = 64 * kKiB;
+constexpr auto kReadInterval = std::chrono::milliseconds(1);
 
 std::size_t bytes_waiting(const Watch& pipe) {
   int bytes = 0;
@@ -20,54 +22,20 @@ std::size_t bytes_waiting(const Watch& pipe) {
 
 }  // namespace
 
-JobStreams::JobStreams(const Plan& plan, Cell::Parts& cell, Outcome& outcome, Events events)
+JobStreams::JobStreams(EventLoop& loop, const Plan& plan, Cell::Parts& cell, Outcome& outcome, Events events)
     : plan_(plan),
       cell_(cell),
       outcome_(outcome),
       events_(std::move(events)),
       text_limit_(plan.limits.whole(Limit::output_kib) * kKiB),
-      outputs_{{{"stdout", cell.output, outcome.output}, {"stderr", cell.errors, outcome.errors}}},
+      outputs_{{{"stdout", cell.output, outcome.output, Timer(loop)},
+                {"stderr", cell.errors, outcome.errors, Timer(loop)}}},
       runner_bytes_left_((2 * text_limit_) + (4 * kKiB)) {
-  pack_job();
-  send_job();
-  input_.borrow(plan.job.input);
-  send_input();
   cell_.runner.when_readable([this] { read_runner(); });
   for (Output& output : outputs_) {
     output.buffer = OutputBuffer(text_limit_);
     output.pipe.when_readable([this, &output] { read_output(output, kSliceBytes); });
   }
-}
-
-void JobStreams::pack_job() {
-  using Kind = JobFile::Kind;
-  const Job& job = plan_.job;
-  for (const auto& [name, value] : job.variables) job_.add(wire::frame(Frame::variable, name + "=" + value));
-  for (const std::string& argument : job.arguments) job_.add(wire::frame(Frame::argument, argument));
-  for (const auto& [path, file] : job.files) {
-    if (file.kind == Kind::folder) {
-      job_.add(wire::frame(Frame::folder, path));
-    } else if (file.kind == Kind::link) {
-      job_.add(wire::frame(Frame::link, path + '\0' + file.content));
-    } else {
-      job_.add(wire::frame(file.kind == Kind::program ? Frame::program : Frame::file, path) +
-               wire::frame_header(Frame::content, file.content.size()));
-      job_.borrow(file.content);
-    }
-  }
-  const Frame run_code = plan_.needs_new_interpreter ? Frame::run_code_afresh : Frame::run_code;
-  job_.add(wire::frame(job.is_command ? Frame::run_command : run_code, std::to_string(text_limit_)));
-}
-
-void JobStreams::send_job() {
-  if (job_.write_to(cell_.runner.fd()) == Outflow::Progress::blocked) {
-    cell_.runner.when_writable([this] { send_job(); });
-  }
-}
-
-void JobStreams::send_input() {
-  if (input_.write_to(cell_.input.fd()) != Outflow::Progress::blocked) return cell_.input.close();
-  cell_.input.when_writable([this] { send_input(); });
 }
 
 void JobStreams::read_runner() {
@@ -117,11 +85,23 @@ void JobStreams::read_output(Output& output, std::size_t most) {
   if (!output.pipe) return;
   if (!has_started_) read_runner();  // so that the start is told first
   std::string bytes;
+  if (output.reads > kEagerReads) bytes.reserve(most);
   const bool is_open = read_available(output.pipe.fd(), bytes, most);
   output.buffer.add(bytes);
   stream(output, output.buffer.settled());
   if (!is_open) return output.pipe.close();
-  output.pipe.when_readable([this, &output] { read_output(output, kSliceBytes); });
+  await_output(output, bytes.size());
+}
+
+// Waking us costs a job more than printing a line does. One that prints many is read at intervals.
+void JobStreams::await_output(Output& output, std::size_t last_read) {
+  if (++output.reads == kEagerReads) widen_pipe(output.pipe.fd());
+  const auto wait = [this, &output] {
+    if (output.pipe) output.pipe.when_readable([this, &output] { read_output(output, kSliceBytes); });
+  };
+  if (output.reads < kEagerReads || last_read >= kFloodBytes) return wait();
+  output.pipe.rest();
+  output.rest.after(kReadInterval, wait);
 }
 
 void JobStreams::stream(Output& output, std::string_view text_so_far) const {
@@ -139,7 +119,6 @@ void JobStreams::catch_up() { read_runner(); }
 void JobStreams::finish() {
   read_runner();
   cell_.runner.close();
-  cell_.input.close();
   for (Output& output : outputs_) {
     if (const std::size_t left = bytes_waiting(output.pipe); left > 0) read_output(output, left);
     output.pipe.close();

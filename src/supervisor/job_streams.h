@@ -4,14 +4,12 @@
 #include <functional>
 
 #include "contract/outcome.h"
-#include "loop/outflow.h"
 #include "supervisor/cell.h"
 #include "wire/frames.h"
 
 namespace sandboxd {
 
-// Moves a job's bytes: the job and its stdin into the cell, and its output and the runner's word into an
-// outcome.
+// Moves a job's output and the runner's word into an outcome.
 class JobStreams {
  public:
   // Neither may destroy the streams.
@@ -20,7 +18,7 @@ class JobStreams {
     std::function<void(const char* stream, std::string_view bytes)> output;  // optional
   };
 
-  JobStreams(const Plan& plan, Cell::Parts& cell, Outcome& outcome, Events events);
+  JobStreams(EventLoop& loop, const Plan& plan, Cell::Parts& cell, Outcome& outcome, Events events);
 
   // Takes in all that waits now.
   void catch_up();
@@ -33,15 +31,14 @@ class JobStreams {
     const char* name;
     Watch& pipe;
     OutputBuffer& buffer;
-    std::size_t streamed = 0;
+    Timer rest;
+    std::size_t streamed = 0, reads = 0;
   };
 
-  void pack_job();
-  void send_job();
-  void send_input();
   void read_runner();
   void take_frame(wire::Frame kind, std::string_view payload);
   void read_output(Output& output, std::size_t most);
+  void await_output(Output& output, std::size_t last_read);
   void stream(Output& output, std::string_view text_so_far) const;
 
   const Plan& plan_;
@@ -49,7 +46,6 @@ class JobStreams {
   Outcome& outcome_;
   Events events_;
   std::size_t text_limit_;
-  Outflow job_, input_;
   std::array<Output, 2> outputs_;
   std::string unread_frames_, setup_failure_;
   std::size_t runner_bytes_left_;

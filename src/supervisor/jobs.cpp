@@ -34,7 +34,7 @@ Json accepted_facts(const Plan& plan) {
                    {"datasets", job.datasets},
                    {"env", std::vector<std::string>(names.begin(), names.end())},
                    {"files", job.files.size()},
-                   {"stdin_bytes", job.input.size()}};
+                   {"stdin_bytes", job.uploads_input ? Json() : Json(job.input.size())}};
   return {{"labels", job.labels}, {"asked", asked}, {"contract", plan.contract(plan.starts_fresh())}};
 }
 
@@ -79,6 +79,9 @@ Checked<std::shared_ptr<Jobs::Entry>> Jobs::admit(const Caller& caller, Checked<
   entry->plan = TRY(resolve(TRY(std::move(job)), caller, services_.catalog));
   if (is_closed_) return refuse(Reason::unavailable, "the daemon is shutting down");
   entry->is_submitted = delivery == Delivery::store;
+  if (entry->is_submitted && (entry->plan.job.uploads_input || entry->plan.job.uploads_files())) {
+    return refuse(Reason::invalid_request, "a job with an upload needs its caller to stay; use job.run");
+  }
   if (entry->is_submitted && store_room(caller.uid) == 0) return refuse(Reason::unavailable, kStoreIsFull);
   entry->demand = demand_of(entry->plan, caller);
   TRY(services_.admission.check_room(entry->demand));
@@ -114,6 +117,7 @@ void Jobs::accept(const std::shared_ptr<Call>& call, Checked<Job> job, Delivery 
     call->answer({{"id", entry.id}});
   } else {
     entry.waiters.push_back(call);
+    entry.uploads_from = call;
     if (delivery == Delivery::stream) entry.streams_to = call;
     call->when_abandoned([this, weak = std::weak_ptr(*admitted)] {
       if (const auto abandoned = weak.lock()) stop(abandoned, "because its caller went away");
@@ -144,6 +148,9 @@ void Jobs::run(Entry& entry, Grant grant) {
   events.refused = [this, &entry](const std::string& call) {
     services_.audit.record(
         {"job.denial", entry.id, entry.caller.to_json(), {{"kind", "syscall"}, {"name", call}}});
+  };
+  events.wants_upload = [&entry](const std::optional<std::string>& path) {
+    entry.uploads_from->notify("job.upload", {{"id", entry.id}, {"path", path ? Json(*path) : Json()}});
   };
   events.ended = [this, &entry](Outcome outcome, const std::optional<Refusal>& refusal) {
     finish(std::shared_ptr(jobs_.at(entry.id)), std::move(outcome), refusal);
@@ -249,6 +256,20 @@ bool Jobs::discard(const Caller& caller, const std::string& id) {
   entry->is_discarded = true;
   stop(entry, "and deleted");
   return true;
+}
+
+// Not by an admin: the audit log says whose job it is.
+Checked<> Jobs::write(const Caller& caller, const std::string& id, UploadPiece piece) {
+  const auto entry = find(caller, id);
+  if (!entry || entry->caller.uid != caller.uid) {
+    return refuse(Reason::not_found, "this caller has no unfinished job " + in_quotes(id), "/id");
+  }
+  JobInput* input = entry->execution ? entry->execution->input() : nullptr;
+  if (input == nullptr) {
+    return refuse(Reason::invalid_request, "the job has no cell yet; wait for its job.upload notification",
+                  "/id");
+  }
+  return input->write(std::move(piece));
 }
 
 std::map<std::string, Json> Jobs::list(const Caller& caller, const std::string& after,

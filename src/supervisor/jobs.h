@@ -32,6 +32,8 @@ class Jobs {
   bool wait(const std::shared_ptr<Call>& call, const std::string& id);
   bool cancel(const std::shared_ptr<Call>& call, const std::string& id);
   bool discard(const Caller& caller, const std::string& id);
+  // For job.write.
+  Checked<> write(const Caller& caller, const std::string& id, UploadPiece piece);
   // Entries of job.list, by id.
   [[nodiscard]] std::map<std::string, Json> list(const Caller& caller, const std::string& after,
                                                  std::size_t most) const;
@@ -54,7 +56,7 @@ class Jobs {
     Clock::duration queue_time{};
     bool is_submitted = false, is_discarded = false, has_ended = false;
     std::vector<std::shared_ptr<Call>> waiters;
-    std::shared_ptr<Call> streams_to;
+    std::shared_ptr<Call> streams_to, uploads_from;
     std::unique_ptr<Execution> execution;
 
     [[nodiscard]] Json summary(std::string_view state) const;

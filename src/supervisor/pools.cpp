@@ -8,7 +8,7 @@ namespace sandboxd {
 namespace {
 
 constexpr std::size_t kLeastSpares = 2, kMostSpares = 64;
-constexpr auto kIdleTime = std::chrono::seconds(30);
+constexpr auto kIdleTime = std::chrono::seconds(5);
 // A template's forks share its address layout and hash seed, so none is kept for long.
 constexpr std::uint64_t kCellsPerTemplate = 20'000;
 constexpr auto kTemplateLife = std::chrono::hours(1);
@@ -41,7 +41,7 @@ std::unique_ptr<Cell> Pool::make(CellShape shape, wire::CgroupLimits limits) {
   if (is_old && (!successor_ || is_spent(*successor_))) {
     successor_ = std::make_shared<Template>(loop_, link_, *policy_);
   }
-  return std::make_unique<Cell>(loop_, link_, template_, std::move(shape), limits);
+  return std::make_unique<Cell>(loop_, link_, template_, steps_, std::move(shape), limits);
 }
 
 std::unique_ptr<Cell> Pool::take(const Plan& plan) {
@@ -96,8 +96,10 @@ void Pool::retire() {
 Json Pool::stats() const {
   return {{"policy", policy_->listing.name},
           {"ready", std::ranges::count_if(spares_, &Cell::is_ready)},
+          {"spares", spares_.size()},
           {"hits", hits_},
-          {"misses", misses_}};
+          {"misses", misses_},
+          {"steps", steps_->to_json()}};
 }
 
 std::shared_ptr<Pool> Pools::of(const std::shared_ptr<const ActivePolicy>& policy) {

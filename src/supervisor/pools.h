@@ -31,6 +31,7 @@ class Pool {
   LauncherLink& link_;
   std::shared_ptr<const ActivePolicy> policy_;
   std::shared_ptr<Template> template_, successor_;
+  std::shared_ptr<StepStats> steps_ = std::make_shared<StepStats>();
   std::list<std::unique_ptr<Cell>> spares_;
   std::size_t most_spares_, wanted_spares_;
   std::uint64_t hits_ = 0, misses_ = 0;

@@ -52,10 +52,15 @@ Request parse_request(std::string_view line) {
                   kParseError);
   }
   Request request;
+  if (const auto params = message->find("params"); params != message->end())
+    request.raw_size = raw_size(*params);
   if (auto read = read_envelope(*message, request); !read) {
     read.error().field.clear();
-    return {.id = request.id.value_or(Json()), .fault = Fault{std::move(read.error()), kInvalidRequest}};
+    return {.id = request.id.value_or(Json()),
+            .fault = Fault{std::move(read.error()), kInvalidRequest},
+            .raw_size = request.raw_size};
   }
+  if (request.raw_size > kMaxPieceBytes) request.fault = Fault{too_long_piece()};
   if (const auto job = request.params.find("job"); job != request.params.end() && !job->is_null()) {
     request.job = parse_job(*job);
     *job = Json::object();
@@ -63,10 +68,14 @@ Request parse_request(std::string_view line) {
   return request;
 }
 
+Refusal too_long_piece() {
+  return {Reason::too_large, "/content is longer than the 8 MiB that a piece can be", "/content"};
+}
+
 Request too_long_request(std::string_view start) {
   Json id;
   std::ignore = parse_json(start, &id);
-  return faulty(id, Reason::too_large, "the message is longer than 64 MiB; give large input as a dataset");
+  return faulty(id, Reason::too_large, "the message is longer than 64 MiB; send large input as an upload");
 }
 
 std::string result_opening(const Json& id) {

@@ -21,11 +21,14 @@ struct Request {
   std::optional<Fault> fault;
   std::string method;
   Json params = Json::object();
-  std::optional<Checked<Job>> job;  // params.job, which is then left empty
+  std::optional<Checked<Job>> job;        // params.job, which is then left empty
+  std::optional<std::uint64_t> raw_size;  // of the bytes that follow the line, even after a fault
+  std::string raw;
 };
 
 // Pure, so that a long line can be parsed off the event loop.
 Request parse_request(std::string_view line);
+Refusal too_long_piece();
 Request too_long_request(std::string_view start);
 
 // The text that goes before a result's, and after it.

@@ -1,6 +1,7 @@
 #include "sys/files.h"
 
 #include <dirent.h>
+#include <poll.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -14,10 +15,20 @@
 namespace sandboxd {
 namespace {
 
-// One read, appended to `into`, through a buffer that is not zeroed first.
+// One read, appended to `into`. Where the caller has reserved room, the bytes are not copied again.
 ssize_t read_some(int fd, std::string& into, std::size_t limit) {
   std::array<char, 64 * kKiB> buffer;
-  const ssize_t got = TEMP_FAILURE_RETRY(::read(fd, buffer.data(), std::min(limit, buffer.size())));
+  const std::size_t size = into.size();
+  const std::size_t room = std::min(limit, into.capacity() - size);
+  ssize_t got = 0;
+  if (room >= std::min(limit, buffer.size())) {
+    into.resize_and_overwrite(size + room, [&](char* bytes, std::size_t) {
+      got = TEMP_FAILURE_RETRY(::read(fd, bytes + size, room));
+      return size + static_cast<std::size_t>(std::max<ssize_t>(got, 0));
+    });
+    return got;
+  }
+  got = TEMP_FAILURE_RETRY(::read(fd, buffer.data(), std::min(limit, buffer.size())));
   if (got > 0) into.append(buffer.data(), static_cast<std::size_t>(got));
   return got;
 }
@@ -56,6 +67,8 @@ Result<> set_nonblocking(int fd) {
   return {};
 }
 
+void widen_pipe(int fd) { ::fcntl(fd, F_SETPIPE_SZ, static_cast<int>(kMiB)); }
+
 Result<std::string> read_all(int fd, std::size_t limit) {
   std::string bytes;
   while (TRY(check(read_some(fd, bytes, SIZE_MAX), "read")) > 0) {
@@ -80,10 +93,23 @@ Result<std::string> read_at(int fd, std::uint64_t offset, std::size_t size) {
 
 Result<std::string> read_exactly(int fd, std::size_t size) {
   std::string bytes;
+  bytes.reserve(size);
   while (bytes.size() < size) {
     if (TRY(check(read_some(fd, bytes, size - bytes.size()), "read")) == 0) return fail("read", EPIPE);
   }
   return bytes;
+}
+
+Result<std::string> read_once(int fd, std::size_t limit) {
+  std::string bytes;
+  bytes.reserve(limit);
+  TRY(check(read_some(fd, bytes, limit), "read"));
+  return bytes;
+}
+
+bool is_readable(int fd) {
+  pollfd waiting{.fd = fd, .events = POLLIN};
+  return ::poll(&waiting, 1, 0) == 1;
 }
 
 bool read_available(int fd, std::string& into, std::size_t limit) {

@@ -27,6 +27,8 @@ struct Pipe {
 };
 Result<Pipe> make_pipe();
 Result<> set_nonblocking(int fd);
+// For a long stream, whose two ends then wake each other less often. The kernel may decline.
+void widen_pipe(int fd);
 
 // Reads to the end. Fails with EFBIG once there is more than `limit`.
 Result<std::string> read_all(int fd, std::size_t limit = SIZE_MAX);
@@ -34,6 +36,10 @@ Result<std::string> read_file(const std::string& path, int folder = AT_FDCWD, st
 // Shorter than `size` only at the end of the file.
 Result<std::string> read_at(int fd, std::uint64_t offset, std::size_t size);
 Result<std::string> read_exactly(int fd, std::size_t size);
+// What one read gives, which is nothing at the end.
+Result<std::string> read_once(int fd, std::size_t limit);
+// Whether a read would not wait.
+bool is_readable(int fd);
 // Appends what a non-blocking fd has now, up to `limit`. Returns false at the end of the stream.
 bool read_available(int fd, std::string& into, std::size_t limit);
 

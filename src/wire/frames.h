@@ -16,9 +16,8 @@ enum class Frame : std::uint32_t {
   variable = 1,  // NAME=value
   argument = 2,
   folder = 3,
-  file = 4,     // the path; one `content` follows
-  program = 5,  // the same, with run bits
-  content = 6,
+  file = 4,      // path NUL size, in decimal; the content follows the frame
+  program = 5,   // the same, with run bits
   link = 7,      // path NUL target
   run_code = 8,  // the limit on an exception's texts, in decimal
   run_code_afresh = 9,
@@ -41,6 +40,7 @@ enum class Frame : std::uint32_t {
   artifact = 50,  // the path; any number of `content` follow
   skipped = 51,   // reason NUL path
   collected = 52,
+  content = 53,
 };
 
 inline constexpr std::string_view kOverLimit =

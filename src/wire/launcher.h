@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "wire/steps.h"
+
 // Packets between the supervisor and the launcher. This is all that the supervisor can ask of root.
 namespace sandboxd::wire {
 
@@ -46,7 +48,7 @@ struct Notice {
     ping,         // to be answered with `alive`
     realm_ready,  // one fd: the socket on which the template sends each JobExit
     realm_gone,
-    cell_ready,   // the fds of CellFd
+    cell_ready,   // the fds of CellFd, and a ReadyCell for its text
     cell_failed,  // could not be made or limited; cell_gone follows
     no_dataset,   // the same, where the job named a part that its dataset lacks
     limits_set,
@@ -54,6 +56,11 @@ struct Notice {
   };
   Kind kind{};
   std::uint64_t id = 0;  // the realm or cell
+};
+
+struct ReadyCell {
+  std::int64_t job_pid = 0;
+  Stopwatch stopwatch;
 };
 
 struct CellFd {

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "wire/steps.h"
+
 // What the processes of a realm exchange while they make a cell. The runner's native module includes this
 // too, so it uses nothing from the C++ library.
 namespace sandboxd::wire {
@@ -29,11 +31,16 @@ inline constexpr int kChildSignalsFd = 254;  // the template's, for SIGCHLD
 // The one extra fd that a job's interpreter holds, high enough to be out of its way.
 inline constexpr int kRunnerFd = 255;
 
+// As a second argument of exit_group, this makes the call wait on the filter's listener. The supervisor then
+// has the exit code before the kernel has taken the process apart, which takes longer than a small job.
+inline constexpr std::uint64_t kHeldExit = 0x7362'7865'7869'7421;
+
 // To the launcher, on the realm's socket or a cell's. The text of `failed` names the step.
 struct Report {
   enum class Kind : std::uint32_t { failed, needs_uids, template_ready, init_ready, job_ready };
   Kind kind{};
   std::int32_t error = 0;
+  Stopwatch stopwatch;  // of job_ready
 };
 
 // The fds of init_ready: init's pidfd, then those of CellFd up to `disk`. job_ready has the seccomp listener.
@@ -52,6 +59,7 @@ struct CellOrder {
   std::uint64_t disk_mib = 0;
   std::uint64_t cpu_count = 0;
   std::uint64_t cgroup_files = 0;
+  Stopwatch stopwatch;
 };
 
 // Init to template.
@@ -60,6 +68,7 @@ struct ForkOrder {
   static constexpr int kMaxFds = first_cgroup_file + 4;
   std::uint64_t cell = 0;
   std::uint64_t slot = 0;
+  Stopwatch stopwatch;
 };
 
 // Template to supervisor.

@@ -108,13 +108,20 @@ class Client:
         self.socket.close()
 
     def send(self, method, **params):
+        """Content that is `bytes` goes raw."""
         request = next(self.ids)
+        raw = params["content"] if isinstance(params.get("content"), bytes) else None
+        if raw is not None:
+            params["content"] = {"raw": len(raw)}
         message = {"jsonrpc": "2.0", "id": request, "method": method, "params": params}
-        self.socket.sendall(json.dumps(message).encode() + b"\n")
+        self.socket.sendall(json.dumps(message).encode() + b"\n" + (raw or b""))
         return request
 
     def receive(self):
         message = json.loads(self.lines.readline())
+        match message:
+            case {"result": {"content": {"raw": size}}}:
+                message["result"]["content"] = self.lines.read(size)
         if "id" in message:
             self.answers[message["id"]] = message
         else:

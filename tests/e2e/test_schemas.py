@@ -45,8 +45,17 @@ def test_every_method_answers_as_published(document, daemon, client):
     validate(document, "job", job)
     stored = {"id": client.call("job.submit", job=job)["id"]}
     client.call("job.wait", **stored)
-    values = {"job": job, "path": "main.py", **stored}
+    reader = {"argv": ["cat"], "stdin": {"upload": True}}
+    validate(document, "job", reader)
+    client.send("job.run", job=reader)
+    reading = client.receive()["params"]["id"]
     for method in sorted(document["methods"], key=lambda method: method["name"] == "job.delete"):
+        values = {
+            "job": job,
+            "path": "main.py",
+            "offset": 0,
+            **({"id": reading} if method["name"] == "job.write" else stored),
+        }
         params = {each["name"]: values[each["name"]] for each in method["params"] if each.get("required")}
         validate(document, method["result"]["schema"], client.call(method["name"], **params))
     for event in daemon.events(stored["id"]):

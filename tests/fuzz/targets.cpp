@@ -44,6 +44,7 @@ void fuzz_framing(std::string_view bytes) {
       const rpc::Request request =
           line->is_too_long ? rpc::too_long_request(line->text) : rpc::parse_request(line->text);
       if (request.fault) require_sound(request.fault->refusal);
+      require(lines.take_raw(request.raw_size.value_or(0)).size() <= request.raw_size.value_or(0));
     }
   }
 }

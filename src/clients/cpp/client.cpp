@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <deque>
 
 #include "codec/json.h"
@@ -32,23 +33,41 @@ ClientError::ClientError(const std::string& message, const std::string& reason)
 std::string ClientError::reason() const { return error_->value(Json::json_pointer("/data/reason"), ""); }
 
 struct Client::State {
-  // Sends and receives together, so that neither side waits for the other with a full buffer.
-  std::optional<Json> next_message(int wake_fd) {
+  std::optional<Json> next_message(std::initializer_list<int> wake_fds) {
     while (true) {
-      if (const auto line = lines.next()) return parse(*line);
-      if (is_closed) throw ClientError("the daemon closed the connection", "unavailable");
-      flush();
-      std::array<pollfd, 2> waiting{
-          {{socket.get(), static_cast<short>(unsent.empty() ? POLLIN : POLLIN | POLLOUT)},
-           {wake_fd, POLLIN}}};
-      if (::poll(waiting.data(), waiting.size(), -1) < 0 && errno != EINTR) {
-        throw ClientError("poll: " + errno_text(errno), "unavailable");
-      }
-      if (waiting[1].revents != 0) return std::nullopt;
+      if (const auto line = lines.next()) return with_raw_content(parse(*line));
+      if (!wait(wake_fds)) return std::nullopt;
       std::string bytes;
-      is_closed = !read_available(socket.get(), bytes, kMiB);
+      is_closed = !read_available(socket.get(), bytes, 64 * kKiB);
       lines.add(bytes);
     }
+  }
+
+  // Sends meanwhile, so that neither side waits for the other with a full buffer.
+  bool wait(std::initializer_list<int> wake_fds) {
+    if (is_closed) throw ClientError("the daemon closed the connection", "unavailable");
+    flush();
+    std::vector<pollfd> waiting{
+        {socket.get(), static_cast<short>(unsent.empty() ? POLLIN : POLLIN | POLLOUT)}};
+    for (const int fd : wake_fds) waiting.push_back({fd, POLLIN});
+    if (::poll(waiting.data(), waiting.size(), -1) < 0 && errno != EINTR) {
+      throw ClientError("poll: " + errno_text(errno), "unavailable");
+    }
+    return std::all_of(waiting.begin() + 1, waiting.end(), [](const pollfd& fd) { return fd.revents == 0; });
+  }
+
+  Json with_raw_content(Json message) {
+    const auto result = message.find("result");
+    const std::optional<std::uint64_t> size = result != message.end() ? raw_size(*result) : std::nullopt;
+    if (!size) return message;
+    std::string bytes;
+    bytes.reserve(*size);
+    for (bytes = lines.take_raw(*size); bytes.size() < *size;) {
+      wait({});
+      is_closed = !read_available(socket.get(), bytes, *size - bytes.size());
+    }
+    (*result)["content"] = std::move(bytes);
+    return message;
   }
 
   static Json parse(const LineReader::Line& line) {
@@ -99,7 +118,7 @@ std::int64_t Client::send(const std::string& method, const Json& params) {
                      R"(,"params":)" + to_text(params) + "}";
   if (line.size() > kMaxMessageBytes) {
     throw ClientError(
-        "the request is longer than the 64 MiB that a message can be; give large input as a dataset",
+        "the request is longer than the 64 MiB that a message can be; send large input as an upload",
         "too_large");
   }
   state_->unsent.push_back(std::move(line += '\n'));
@@ -107,8 +126,16 @@ std::int64_t Client::send(const std::string& method, const Json& params) {
   return id;
 }
 
-std::optional<Json> Client::receive(int wake_fd) {
-  if (state_->set_aside.empty()) return state_->next_message(wake_fd);
+std::int64_t Client::send(const std::string& method, Json params, std::string raw) {
+  params["content"] = {{"raw", raw.size()}};
+  const std::int64_t id = send(method, params);
+  state_->unsent.push_back(std::move(raw));
+  state_->flush();
+  return id;
+}
+
+std::optional<Json> Client::receive(std::initializer_list<int> wake_fds) {
+  if (state_->set_aside.empty()) return state_->next_message(wake_fds);
   Json message = std::move(state_->set_aside.front());
   state_->set_aside.pop_front();
   return message;
@@ -117,7 +144,7 @@ std::optional<Json> Client::receive(int wake_fd) {
 Json Client::call(const std::string& method, const Json& params) {
   const std::int64_t id = send(method, params);
   while (true) {
-    Json message = state_->next_message(-1).value_or(Json::object());
+    Json message = state_->next_message({}).value_or(Json::object());
     if (message.value("id", Json()) != id) {
       state_->set_aside.push_back(std::move(message));
     } else if (message.contains("error")) {

@@ -105,9 +105,10 @@ void keep_only_own_fds(const Steps& step, const Order& order) {
 int apply_filter(const Steps& step, std::string_view filter) {
   const sock_fprog program{static_cast<unsigned short>(filter.size() / sizeof(sock_filter)),
                            reinterpret_cast<sock_filter*>(const_cast<char*>(filter.data()))};
+  // Once the supervisor has received a call, no signal but SIGKILL ends its wait. A held exit relies on that.
+  constexpr unsigned long kFlags = SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
   return static_cast<int>(
-      step("apply the seccomp filter",
-           ::syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_NEW_LISTENER, &program)));
+      step("apply the seccomp filter", ::syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, kFlags, &program)));
 }
 
 }  // namespace
@@ -116,17 +117,24 @@ void confine(const Order& order, std::string_view filter) {
   const int reports = order.fds[Slot::reports];
   const std::uint32_t uid = wire::job_uid(order.cell.slot);
   const Steps step(reports);
+  wire::Stopwatch stopwatch = order.cell.stopwatch;
+  stopwatch.finish(wire::Step::fork);
 
   join_cell(step, order);
+  stopwatch.finish(wire::Step::join);
   take_host_uid(step, uid);
   enter_own_user_namespace(step, uid);
+  stopwatch.finish(wire::Step::user_namespace);
   cap_kernel_objects(step);
   drop_capabilities(step);
   step("apply Landlock", ::syscall(SYS_landlock_restrict_self, order.fds[Slot::landlock], 0));
   keep_only_own_fds(step, order);
+  stopwatch.finish(wire::Step::privileges);
   const int listener = apply_filter(step, filter);
+  stopwatch.finish(wire::Step::seccomp);
 
-  step("report to the launcher", send_report(reports, {wire::Report::Kind::job_ready}, {}, listener));
+  step("report to the launcher",
+       send_report(reports, {wire::Report::Kind::job_ready, 0, stopwatch}, {}, listener));
   close_fd(listener);
   close_fd(reports);
 }

@@ -6,6 +6,7 @@
 #include <array>
 #include <cstdio>
 
+#include "runner/native/raw.h"
 #include "runner/native/template_loop.h"
 
 // Outside the stable ABI, but unchanged since Python 2. It is how `python main.py` reads and runs a file.
@@ -93,9 +94,16 @@ PyObject* flush_c_streams(PyObject* /*module*/, PyObject* /*nothing*/) {
   return none();
 }
 
-constinit std::array<PyMethodDef, 4> methods{{{"serve", serve, METH_O},
+PyObject* hold_exit(PyObject* /*module*/, PyObject* code) {
+  ::syscall(SYS_exit_group, PyLong_AsLong(code), wire::kHeldExit);
+  ::syscall(SYS_exit_group, PyLong_AsLong(code), 0UL);
+  return nullptr;
+}
+
+constinit std::array<PyMethodDef, 5> methods{{{"serve", serve, METH_O},
                                               {"hand_over", hand_over, METH_VARARGS},
                                               {"flush_c_streams", flush_c_streams, METH_NOARGS},
+                                              {"hold_exit", hold_exit, METH_O},
                                               {}}};
 constinit PyModuleDef definition{PyModuleDef_HEAD_INIT, "native", nullptr, 0, methods.data()};
 

@@ -6,7 +6,6 @@
 #include <sys/wait.h>
 
 #include <csignal>
-#include <ctime>
 
 #include "runner/native/confinement.h"
 #include "runner/native/raw.h"
@@ -54,9 +53,7 @@ void report_exits(const Steps& step, int signals, Children& children) {
   ::syscall(SYS_read, signals, &ignored, sizeof ignored);
   int status = 0;
   for (long pid = 0; (pid = ::syscall(SYS_wait4, -1, &status, WNOHANG, nullptr)) > 0;) {
-    timespec now{};
-    ::syscall(SYS_clock_gettime, CLOCK_MONOTONIC, &now);
-    const wire::JobExit exit{children.remove(pid), status, (now.tv_sec * 1'000'000'000) + now.tv_nsec};
+    const wire::JobExit exit{children.remove(pid), status, wire::monotonic_ns()};
     step("report a job's exit", ::syscall(SYS_write, wire::kExitsFd, &exit, sizeof exit));
   }
 }
@@ -73,6 +70,7 @@ Order receive_order(const Steps& step) {
   step("receive a cell's fds", header == nullptr || (message.msg_flags & MSG_CTRUNC) != 0 ? -1 : 0);
   order.fd_count = (header->cmsg_len - CMSG_LEN(0)) / sizeof(int);
   std::memcpy(order.fds.data(), CMSG_DATA(header), order.fd_count * sizeof(int));
+  order.cell.stopwatch.resume();
   return order;
 }
 

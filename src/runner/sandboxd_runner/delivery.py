@@ -21,8 +21,9 @@ class Delivery:
             kind, size = frames.kind_and_size(stream.read(frames.HEADER_BYTES))
             payload = stream.read(size)
             if kind in (frames.FILE, frames.PROGRAM):
-                self.paths.append(payload)
-                write_file(stream, payload, 0o755 if kind == frames.PROGRAM else 0o644)
+                path, length = payload.split(b"\0")
+                self.paths.append(path)
+                write_file(stream, path, int(length), 0o755 if kind == frames.PROGRAM else 0o644)
             elif kind == frames.FOLDER:
                 os.mkdir(payload)
             elif kind == frames.LINK:
@@ -54,8 +55,7 @@ class Delivery:
         return False
 
 
-def write_file(stream: BufferedReader, path: bytes, mode: int) -> None:
-    _, left = frames.kind_and_size(stream.read(frames.HEADER_BYTES))
+def write_file(stream: BufferedReader, path: bytes, left: int, mode: int) -> None:
     fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
     while left:
         chunk = stream.read(min(left, CHUNK_BYTES))

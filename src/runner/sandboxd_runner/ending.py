@@ -85,7 +85,7 @@ class Ending:
             signal(SIGINT, SIG_DFL)
             raise_signal(SIGINT)
         if is_done:
-            _exit(exit_code)
+            (native.hold_exit if getpid() == self.pid else _exit)(exit_code)
 
     def finalize_own_objects(self) -> bool:
         """Whether nothing that the job made is left to finalize."""

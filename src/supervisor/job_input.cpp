@@ -1,0 +1,135 @@
+#include "supervisor/job_input.h"
+
+#include "codec/json.h"
+#include "codec/text.h"
+#include "sys/files.h"
+#include "wire/frames.h"
+
+namespace sandboxd {
+namespace {
+
+using wire::Frame;
+
+constexpr std::size_t kMostWaitingPieces = 16, kMostWaitingBytes = 2 * kMaxPieceBytes;
+
+}  // namespace
+
+JobInput::JobInput(const Plan& plan, Cell::Parts& cell, Asker ask)
+    : plan_(plan),
+      ask_(std::move(ask)),
+      job_{cell.runner},
+      stdin_{cell.input},
+      next_file_(plan.job.files.begin()) {
+  const Job& job = plan.job;
+  for (const auto& [name, value] : job.variables) {
+    job_.unsent.add(wire::frame(Frame::variable, name + "=" + value));
+  }
+  for (const std::string& argument : job.arguments) job_.unsent.add(wire::frame(Frame::argument, argument));
+  pack_files();
+  send(job_);
+  if (job.input.size() > kMiB) widen_pipe(cell.input.fd());
+  stdin_.unsent.borrow(job.input);
+  stdin_.is_open = job.uploads_input;
+  send(stdin_);
+}
+
+// As far as the next upload, or else to the end of the job.
+void JobInput::pack_files() {
+  using Kind = JobFile::Kind;
+  for (; awaits_file(); ++next_file_) {
+    const auto& [path, file] = *next_file_;
+    if (file.kind == Kind::folder) {
+      job_.unsent.add(wire::frame(Frame::folder, path));
+    } else if (file.kind == Kind::link) {
+      job_.unsent.add(wire::frame(Frame::link, path + '\0' + file.content));
+    } else {
+      job_.unsent.add(wire::frame(file.kind == Kind::program ? Frame::program : Frame::file,
+                                  path + '\0' + std::to_string(file.size())));
+      job_.unsent.borrow(file.content);
+    }
+    if (file.upload && file.size() > 0) {
+      job_.offset = 0;
+      job_.is_open = true;
+      return ask_(file.upload->name);
+    }
+  }
+  job_.is_open = false;
+  const Frame run_code = plan_.needs_new_interpreter ? Frame::run_code_afresh : Frame::run_code;
+  job_.unsent.add(wire::frame(plan_.job.is_command ? Frame::run_command : run_code,
+                              std::to_string(plan_.limits.whole(Limit::output_kib) * kKiB)));
+}
+
+void JobInput::ask_for_stdin() {
+  has_asked_for_stdin_ = plan_.job.uploads_input;
+  if (has_asked_for_stdin_) ask_(std::nullopt);
+}
+
+Checked<> JobInput::write(UploadPiece piece) {
+  const std::optional<Upload> file = awaits_file() ? next_file_->second.upload : std::nullopt;
+  if (piece.path ? !file || file->name != *piece.path : !has_asked_for_stdin_) {
+    return refuse(Reason::invalid_request,
+                  "the job is not waiting for " + (piece.path ? in_quotes(*piece.path) : "stdin") +
+                      "; write only what the last job.upload notification asked for",
+                  "/path");
+  }
+  Feed& feed = piece.path ? job_ : stdin_;
+  if (!feed.is_open) {
+    piece.done(false);
+    return {};
+  }
+  const std::uint64_t end = feed.offset + piece.bytes.size();
+  if (piece.offset != feed.offset) {
+    return refuse(Reason::invalid_request,
+                  "/offset must be " + std::to_string(feed.offset) + ", where the last piece ended",
+                  "/offset");
+  }
+  if (piece.path && file && (end > file->size || (piece.is_last && end < file->size))) {
+    return refuse(Reason::invalid_request,
+                  "this piece ends at " + std::to_string(end) + ", but the job gave the file's size as " +
+                      std::to_string(file->size),
+                  "/content");
+  }
+  if (feed.waiting.size() == kMostWaitingPieces ||
+      (!feed.waiting.empty() && feed.unsent.size() + piece.bytes.size() > kMostWaitingBytes)) {
+    return refuse(Reason::busy, "the job has 16 pieces or 16 MiB still to take; wait for their answers");
+  }
+
+  if (!piece.path && feed.offset < kMiB && end >= kMiB) widen_pipe(feed.to.fd());
+  feed.offset = end;
+  feed.unsent.add(std::move(piece.bytes));
+  if (piece.path ? file && end == file->size : piece.is_last) {
+    feed.is_open = false;
+    feed.waiting.emplace_back([done = std::move(piece.done)](bool) { done(false); });
+  } else {
+    feed.waiting.push_back(std::move(piece.done));
+  }
+  if (piece.path && !feed.is_open) {
+    ++next_file_;
+    pack_files();
+  }
+  send(feed);
+  return {};
+}
+
+void JobInput::send(Feed& feed) {
+  const Outflow::Progress progress = feed.unsent.write_to(feed.to.fd());
+  if (progress == Outflow::Progress::blocked) return feed.to.when_writable([this, &feed] { send(feed); });
+  if (progress == Outflow::Progress::broken) feed.is_open = false;
+  if (&feed == &stdin_ && !feed.is_open) feed.to.close();
+  release(feed);
+}
+
+void JobInput::release(Feed& feed) {
+  feed.unsent = {};
+  for (const auto& done : std::exchange(feed.waiting, {})) done(feed.is_open);
+}
+
+void JobInput::finish() {
+  for (Feed* feed : {&job_, &stdin_}) {
+    feed->is_open = false;
+    feed->to.close();
+    release(*feed);
+  }
+}
+
+}  // namespace sandboxd

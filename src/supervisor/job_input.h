@@ -1,0 +1,58 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "contract/plan.h"
+#include "loop/outflow.h"
+#include "supervisor/cell.h"
+
+namespace sandboxd {
+
+// One job.write.
+struct UploadPiece {
+  std::optional<std::string> path;  // none for stdin
+  std::uint64_t offset = 0;
+  std::string bytes;
+  bool is_last = false;
+  // Called once the bytes are in the cell, or have been dropped. `is_open` is whether more are wanted.
+  std::function<void(bool is_open)> done;
+};
+
+// Moves a job, its files and its stdin into the cell. Of an upload it holds only the pieces on their way.
+class JobInput {
+ public:
+  // Asks the caller for a file, or for stdin.
+  using Asker = std::function<void(const std::optional<std::string>& path)>;
+
+  JobInput(const Plan& plan, Cell::Parts& cell, Asker ask);
+
+  // The job has started.
+  void ask_for_stdin();
+  Checked<> write(UploadPiece piece);
+  // The job's processes have all ended.
+  void finish();
+  [[nodiscard]] bool awaits_file() const { return next_file_ != plan_.job.files.end(); }
+
+ private:
+  struct Feed {
+    Watch& to;
+    Outflow unsent;
+    std::vector<std::function<void(bool)>> waiting;  // for `unsent` to drain
+    std::uint64_t offset = 0;
+    bool is_open = false;  // to pieces
+  };
+
+  void pack_files();
+  void send(Feed& feed);
+  static void release(Feed& feed);
+
+  const Plan& plan_;
+  Asker ask_;
+  Feed job_, stdin_;
+  JobFiles::const_iterator next_file_;
+  bool has_asked_for_stdin_ = false;
+};
+
+}  // namespace sandboxd
