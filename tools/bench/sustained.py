@@ -1,0 +1,117 @@
+"""Jobs back to back on all cores, where a pool hides nothing."""
+
+import gzip
+import json
+import multiprocessing
+import os
+import statistics
+import time
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from own_daemon import run_batch
+
+from .contestants import BUBBLEWRAP, CONTESTANTS, FLOOR, TRIVIAL, WARM, Arena, bwrap, enter
+from .report import Targets, figure, percentile, print_table, times
+from .service import stdout_of
+
+CORES = len(os.sched_getaffinity(0))
+ROUNDS = 5
+ROUND_S = 2
+SETTLE_S = 0.2  # the kernel frees namespaces and cgroups after their last process
+
+
+def busy_seconds() -> float:
+    """Of the whole host, so that nothing is missed: daemon, cells, client and the kernel's workers."""
+    lines = [line.split() for line in Path("/proc/stat").read_text().splitlines() if line.startswith("cpu")]
+    idle, waiting, stolen = (int(lines[0][index]) for index in (4, 5, 8))
+    return time.monotonic() * (len(lines) - 1) - (idle + waiting + stolen) / os.sysconf("SC_CLK_TCK")
+
+
+def keep_running(arena: Arena, name: str, parent: Connection) -> None:
+    with ExitStack() as stack:
+        run = CONTESTANTS[name](arena, stack)
+        run(TRIVIAL.code)
+        parent.send(None)
+        end = parent.recv()
+        latencies = []
+        while (start := time.monotonic()) < end:
+            TRIVIAL.check(run(TRIVIAL.code))
+            latencies.append((time.monotonic() - start) * 1000)
+        parent.send(latencies)
+
+
+def one_round(arena: Arena, name: str) -> tuple[float, float, list[float]]:
+    """Gives jobs a second, CPU ms for each job, and the latencies."""
+    context = multiprocessing.get_context("fork")
+    clients, pipes = [], []
+    for _ in range(2 * CORES):
+        ours, theirs = context.Pipe()
+        clients.append(context.Process(target=keep_running, args=(arena, name, theirs), daemon=True))
+        clients[-1].start()
+        theirs.close()
+        pipes.append(ours)
+    for pipe in pipes:
+        pipe.recv()
+    arena.service.settle()
+    time.sleep(SETTLE_S)
+    start, busy = time.monotonic(), busy_seconds()
+    for pipe in pipes:
+        pipe.send(start + ROUND_S)
+    latencies = [ms for pipe in pipes for ms in pipe.recv()]
+    seconds = time.monotonic() - start
+    for client in clients:
+        client.join()
+    time.sleep(SETTLE_S)
+    return len(latencies) / seconds, (busy_seconds() - busy) * 1000 / len(latencies), latencies
+
+
+def measure(arena: Arena, targets: Targets) -> dict[str, float]:
+    """Gives jobs a second."""
+    with ExitStack() as stack:
+        names = list(enter(arena, stack, TRIVIAL))
+    rounds = defaultdict(list)
+    for name in names * ROUNDS:
+        rounds[name].append(one_round(arena, name))
+    rates = {name: statistics.median(rate for rate, _, _ in each) for name, each in rounds.items()}
+    rows = []
+    for name, each in rounds.items():
+        latencies = [ms for _, _, some in each for ms in some]
+        cpu_ms = statistics.median(ms for _, ms, _ in each)
+        measured = (rates[name], cpu_ms, percentile(latencies, 0.5), percentile(latencies, 0.99))
+        rows.append([name, *map(figure, measured), times(rates[name] / rates[BUBBLEWRAP])])
+    header = ["Jobs a second", "CPU for each, ms", "p50, ms", "p99, ms", "Against bubblewrap"]
+    print_table([f"`print(1)`, sustained by {2 * CORES} clients", *header], rows)
+    targets.at_least("`print(1)`, sustained, against bubblewrap", rates[WARM] / rates[BUBBLEWRAP], 4)
+    targets.at_most("the same, the floor against sandboxd", rates[FLOOR] / rates[WARM], 1.5, is_aim=True)
+    return rates
+
+
+def measure_humaneval(arena: Arena, targets: Targets, path: Path) -> None:
+    programs = [
+        f"{task['prompt']}{task['canonical_solution']}\n{task['test']}\ncheck({task['entry_point']})\nprint('passed')"
+        for task in map(json.loads, gzip.decompress(path.read_bytes()).splitlines())
+    ]
+
+    def through_sbx() -> list[str]:
+        jobs = ({"code": code, "policy": arena.policy} for code in programs)
+        return [stdout_of(result) for result in run_batch(arena.service.path, jobs)]
+
+    def through_bubblewrap() -> list[str]:
+        with ExitStack() as stack, ThreadPoolExecutor(2 * CORES) as threads:
+            return list(threads.map(bwrap(arena, stack), programs))
+
+    seconds = defaultdict(list)
+    for name, run_all in [("sbx batch", through_sbx), (BUBBLEWRAP, through_bubblewrap)] * ROUNDS:
+        time.sleep(SETTLE_S)
+        start = time.monotonic()
+        outputs = run_all()
+        seconds[name].append(time.monotonic() - start)
+        if sum(output.endswith("passed\n") for output in outputs) != len(programs):
+            raise SystemExit(f"{name}: a HumanEval program did not pass")
+    medians = {name: statistics.median(each) for name, each in seconds.items()}
+    print_table([f"HumanEval, {len(programs)} programs", "Seconds"], [[name, figure(s)] for name, s in medians.items()])
+    targets.at_least("HumanEval through `sbx batch`", medians[BUBBLEWRAP] / medians["sbx batch"], 3, 6)
