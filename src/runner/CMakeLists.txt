@@ -8,5 +8,6 @@ set_target_properties(runner PROPERTIES PREFIX "" OUTPUT_NAME native SUFFIX .abi
                                         LIBRARY_OUTPUT_DIRECTORY ${SANDBOXD_LIBEXEC}/runner/sandboxd_runner)
 
 sandboxd_copy(${SANDBOXD_LIBEXEC}/runner boot.py sandboxd_runner/__init__.py sandboxd_runner/delivery.py
-              sandboxd_runner/ending.py sandboxd_runner/frames.py sandboxd_runner/script.py sandboxd_runner/start.py
+              sandboxd_runner/ending.py sandboxd_runner/frames.py sandboxd_runner/rehearsal.py
+              sandboxd_runner/sample_job.py sandboxd_runner/script.py sandboxd_runner/start.py
               sandboxd_runner/template.py)

@@ -103,7 +103,7 @@ void Cell::adopt(Packet cell_ready) {
   }
   job_pid_ = facts->job_pid;
   steps_->add(facts->stopwatch);
-  adopted_ = Clock::now();
+  warming_since_ = Clock::now();
   const auto watch = [&](std::size_t index) { return Watch(loop_, std::move(fds[index])); };
   std::vector<Fd> cgroup_files(std::move_iterator(fds.begin() + Index::cgroup),
                                std::move_iterator(fds.end()));
@@ -126,13 +126,22 @@ void Cell::await_runner() {
   if (header != wire::frame(wire::Frame::waiting)) return;
   parts_->cpu_before_job = parts_->meter.cpu_time();
   refused_calls_.clear();
-  steps_->add("interpreter", Clock::now() - adopted_);
+  steps_->add(has_rehearsed_ ? "rehearsal" : "interpreter", Clock::now() - warming_since_);
   become_ready();
 }
 
 void Cell::become_ready() {
   state_ = State::ready;
   emit(events_.ready);
+}
+
+void Cell::rehearse() {
+  has_rehearsed_ = true;
+  state_ = State::warming;
+  warming_since_ = Clock::now();
+  // This fails only if the process has ended, which take_exit() will hear of.
+  std::ignore = write_all(parts_->runner.fd(), wire::frame(wire::Frame::rehearse, "0"));
+  parts_->runner.when_readable([this] { await_runner(); });
 }
 
 void Cell::set_limits(const wire::CgroupLimits& limits) {
@@ -174,7 +183,7 @@ void Cell::take_exit(const wire::JobExit& exit) {
   std::string errors;
   if (parts_) read_available(parts_->errors.fd(), errors, 64 * kKiB);
   const std::vector<std::string> lines = split(errors, '\n');
-  if (state_ == State::warming && !lines.empty()) {
+  if (state_ == State::warming && !has_rehearsed_ && !lines.empty()) {
     return lose(Loss::broken_policy, "the policy's interpreter cannot start: " + printable(lines.back()));
   }
   const bool lacks_memory = parts_ && parts_->meter.was_killed_for_memory();

@@ -32,7 +32,7 @@ class Cell {
 
   // Any of these may destroy the cell.
   struct Events {
-    std::function<void()> ready;  // also after set_limits()
+    std::function<void()> ready;  // also after rehearse() and set_limits()
     std::function<void(Loss loss, const std::string& cause)> lost;
     std::function<void(const wire::JobExit& exit)> exited;
     std::function<void(const std::string& call)> refused;  // the first time for each call
@@ -54,9 +54,12 @@ class Cell {
   void listen(Events events) { events_ = std::move(events); }
   // Lets go of `held` only when the last process has ended and the cgroup is removed.
   void keep_until_gone(std::shared_ptr<void> held) { held_ = std::move(held); }
+  // Spends CPU time now to save the job some. The cell is not ready meanwhile.
+  void rehearse();
   void set_limits(const wire::CgroupLimits& limits);
 
   [[nodiscard]] bool is_ready() const { return state_ == State::ready; }
+  [[nodiscard]] bool has_rehearsed() const { return has_rehearsed_; }
   [[nodiscard]] const wire::CgroupLimits& limits() const { return limits_; }
   // Whether nothing of the job can run again.
   [[nodiscard]] bool is_still() const { return is_exit_held_ || parts_->meter.processes() == 0; }
@@ -88,9 +91,9 @@ class Cell {
   wire::CgroupLimits limits_;
   std::uint64_t id_;
   State state_ = State::unordered;
-  bool is_ordered_ = false, has_exited_early_ = false, is_exit_held_ = false;
+  bool is_ordered_ = false, has_exited_early_ = false, is_exit_held_ = false, has_rehearsed_ = false;
   std::int64_t job_pid_ = 0;
-  Clock::time_point adopted_;
+  Clock::time_point warming_since_;
   Events events_;
   std::unique_ptr<Parts> parts_;
   Watch refusals_;

@@ -43,6 +43,8 @@ class Execution {
   Execution(EventLoop& loop, const Plan& plan, Means means, Events events);
   // `why` completes "The job was cancelled ...".
   void cancel(const std::string& why);
+  // Once it has ended. Null if it never had one.
+  std::unique_ptr<Cell> give_up_cell() { return std::move(cell_); }
   // Null until the job has a cell.
   JobInput* input() { return input_.get(); }
 

@@ -206,8 +206,8 @@ void Jobs::finish(const std::shared_ptr<Entry>& entry, Outcome outcome,
     if (entry->is_discarded) services_.store.remove(entry->id);
     answer(*entry, std::move(written.first), refusal);
     // Only now: the answer does not wait for the cell's end, and results cannot pile up ahead of the workers.
+    if (entry->execution) entry->pool->dispose(entry->execution->give_up_cell(), !is_closed_ && !refusal);
     entry->execution.reset();
-    if (!is_closed_ && !refusal) entry->pool->refill();
     jobs_.erase(entry->id);
   };
   services_.loop.offload_if(heavy, entry->caller.uid, std::move(write_out), deliver);

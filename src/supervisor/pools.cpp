@@ -8,6 +8,9 @@ namespace sandboxd {
 namespace {
 
 constexpr std::size_t kLeastSpares = 2, kMostSpares = 64;
+constexpr auto kTidyingDelay = std::chrono::milliseconds(1);
+// While jobs come faster than this, a rehearsal would only add to the work.
+constexpr auto kQuietTime = std::chrono::milliseconds(15);
 constexpr auto kIdleTime = std::chrono::seconds(5);
 // A template's forks share its address layout and hash seed, so none is kept for long.
 constexpr std::uint64_t kCellsPerTemplate = 20'000;
@@ -29,7 +32,9 @@ Pool::Pool(EventLoop& loop, LauncherLink& link, std::shared_ptr<const ActivePoli
       policy_(std::move(policy)),
       most_spares_(most_spares),
       wanted_spares_(std::min(kLeastSpares, most_spares)),
-      idle_(loop) {}
+      idle_(loop),
+      quiet_(loop),
+      tidying_(loop) {}
 
 std::unique_ptr<Cell> Pool::make(CellShape shape, wire::CgroupLimits limits) {
   if (successor_ && successor_->state() == Template::State::ready) {
@@ -76,8 +81,30 @@ void Pool::refill() {
   while (spares_.size() < wanted_spares_) {
     const auto spare = spares_.insert(spares_.end(), make(CellShape::of(usual), cgroup_limits(usual)));
     // Replaced at the next refill, so that a lasting fault does not spin.
-    (*spare)->listen({.lost = [this, spare](Cell::Loss, const std::string&) { spares_.erase(spare); }});
+    (*spare)->listen({.ready = [this] { rehearse_when_quiet(); },
+                      .lost = [this, spare](Cell::Loss, const std::string&) { spares_.erase(spare); }});
   }
+}
+
+void Pool::rehearse_when_quiet() {
+  quiet_.after(last_take_ + kQuietTime - Clock::now(), [this] {
+    if (Clock::now() < last_take_ + kQuietTime) return rehearse_when_quiet();
+    if (spares_.size() < wanted_spares_ || !std::ranges::all_of(spares_, &Cell::is_ready)) return;
+    // One at a time, so that the others are ready meanwhile.
+    const auto next = std::ranges::find(spares_, false, &Cell::has_rehearsed);
+    if (next != spares_.end()) (*next)->rehearse();
+  });
+}
+
+void Pool::dispose(std::unique_ptr<Cell> used, bool wants_refill) {
+  if (used) used->listen({});
+  used_.push_back(std::move(used));
+  wants_refill_ = wants_refill_ || wants_refill;
+  if (tidying_.pending()) return;
+  tidying_.after(kTidyingDelay, [this] {
+    used_.clear();
+    if (std::exchange(wants_refill_, false)) refill();
+  });
 }
 
 void Pool::shrink_when_idle() {

@@ -18,6 +18,9 @@ class Pool {
   // The cell may still be being made.
   std::unique_ptr<Cell> take(const Plan& plan);
   void refill();
+  // A moment later, so that neither destroying a cell nor making one delays the caller who is reading a
+  // result.
+  void dispose(std::unique_ptr<Cell> used, bool wants_refill);
   // Keeps no more spares. Jobs that hold the pool still get cells.
   void retire();
   [[nodiscard]] std::uint64_t revision() const { return policy_->listing.revision; }
@@ -25,6 +28,7 @@ class Pool {
 
  private:
   std::unique_ptr<Cell> make(CellShape shape, wire::CgroupLimits limits);
+  void rehearse_when_quiet();
   void shrink_when_idle();
 
   EventLoop& loop_;
@@ -32,11 +36,12 @@ class Pool {
   std::shared_ptr<const ActivePolicy> policy_;
   std::shared_ptr<Template> template_, successor_;
   std::shared_ptr<StepStats> steps_ = std::make_shared<StepStats>();
-  std::list<std::unique_ptr<Cell>> spares_;
+  std::list<std::unique_ptr<Cell>> spares_, used_;
+  bool wants_refill_ = false;
   std::size_t most_spares_, wanted_spares_;
   std::uint64_t hits_ = 0, misses_ = 0;
   Clock::time_point last_take_;
-  Timer idle_;
+  Timer idle_, quiet_, tidying_;
 };
 
 // A pool for each policy that has been used.

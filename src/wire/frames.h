@@ -22,6 +22,8 @@ enum class Frame : std::uint32_t {
   run_code = 8,  // the limit on an exception's texts, in decimal
   run_code_afresh = 9,
   run_command = 10,
+  // Before any of those: touch the pages that a job will, and say `waiting` again. It carries "0".
+  rehearse = 11,
 
   // From the runner. Those after `started` may be forged by the job.
   waiting = 20,

@@ -18,7 +18,7 @@ def hold_exit(code):
 """
 STEPS = [
     *("cgroup", "namespaces", "mounts", "loopback", "landlock_rules", "streams", "fork", "join", "user_namespace"),
-    *("privileges", "seccomp", "inspect", "interpreter", "deliver", "destroy"),
+    *("privileges", "seccomp", "inspect", "interpreter", "rehearsal", "deliver", "destroy"),
 ]
 
 
@@ -66,6 +66,7 @@ def test_a_process_whose_exit_was_held_goes(start_daemon):
 
 def test_stats_time_each_step(start_daemon):
     own = start_daemon()
+    eventually(lambda: "rehearsal" in pool_of(own)["steps"])
     own.client.run("")
     eventually(lambda: "destroy" in pool_of(own)["steps"])
     steps = pool_of(own)["steps"]

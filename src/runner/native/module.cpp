@@ -2,6 +2,8 @@
 
 #define Py_LIMITED_API 0x030a0000
 #include <Python.h>
+#include <fcntl.h>
+#include <sys/stat.h>
 
 #include <array>
 #include <cstdio>
@@ -42,10 +44,10 @@ PyObject* serve(PyObject* /*module*/, PyObject* filter) {
 }
 
 // Gives the exception that ended the script, or None.
-PyObject* run_script(PyObject* globals) {
-  FILE* file = std::fopen(kScript, "rbe");
-  Py_DecRef(file != nullptr ? PyRun_FileExFlags(file, kScript, Py_file_input, globals, globals, 1, nullptr)
-                            : PyErr_SetFromErrnoWithFilename(PyExc_OSError, kScript));
+PyObject* run_script(const char* path, PyObject* globals) {
+  FILE* file = std::fopen(path, "rbe");
+  Py_DecRef(file != nullptr ? PyRun_FileExFlags(file, path, Py_file_input, globals, globals, 1, nullptr)
+                            : PyErr_SetFromErrnoWithFilename(PyExc_OSError, path));
   PyObject* type = nullptr;
   PyObject* error = nullptr;
   PyObject* traceback = nullptr;
@@ -56,6 +58,12 @@ PyObject* run_script(PyObject* globals) {
   Py_DecRef(type);
   Py_DecRef(traceback);
   return error;
+}
+
+PyObject* run_file(PyObject* /*module*/, PyObject* arguments) {
+  const char* path = nullptr;
+  PyObject* globals = nullptr;
+  return PyArg_ParseTuple(arguments, "sO", &path, &globals) != 0 ? run_script(path, globals) : nullptr;
 }
 
 // A tracer that the job left on would otherwise see our frames.
@@ -75,7 +83,7 @@ PyObject* hand_over(PyObject* /*module*/, PyObject* arguments) {
     ::_exit(1);
   }
   Py_LeaveRecursiveCall();  // this call must not count against the job's depth
-  PyObject* error = run_script(globals);
+  PyObject* error = run_script(kScript, globals);
   Py_DecRef(globals);
   stop_tracing();
   // The exception and its frames are gone before the job's objects are finalized.
@@ -94,16 +102,42 @@ PyObject* flush_c_streams(PyObject* /*module*/, PyObject* /*nothing*/) {
   return none();
 }
 
-PyObject* hold_exit(PyObject* /*module*/, PyObject* code) {
-  ::syscall(SYS_exit_group, PyLong_AsLong(code), wire::kHeldExit);
+struct FirstProcess {
+  long pid = 0;
+  ino_t socket = 0;
+};
+constinit FirstProcess first_process;
+
+ino_t socket_inode() {
+  struct stat status {};
+  return ::syscall(SYS_fstat, wire::kRunnerFd, &status) == 0 ? status.st_ino : 0;
+}
+
+bool is_first_process() { return ::syscall(SYS_getpid) == first_process.pid; }
+
+PyObject* adopt_socket(PyObject* /*module*/, PyObject* /*nothing*/) {
+  ::syscall(SYS_fcntl, wire::kRunnerFd, F_SETFD, FD_CLOEXEC);
+  first_process = {::syscall(SYS_getpid), socket_inode()};
+  return none();
+}
+
+PyObject* has_socket(PyObject* /*module*/, PyObject* /*nothing*/) {
+  return PyBool_FromLong(is_first_process() && socket_inode() == first_process.socket ? 1 : 0);
+}
+
+PyObject* exit_now(PyObject* /*module*/, PyObject* code) {
+  if (is_first_process()) ::syscall(SYS_exit_group, PyLong_AsLong(code), wire::kHeldExit);
   ::syscall(SYS_exit_group, PyLong_AsLong(code), 0UL);
   return nullptr;
 }
 
-constinit std::array<PyMethodDef, 5> methods{{{"serve", serve, METH_O},
+constinit std::array<PyMethodDef, 8> methods{{{"serve", serve, METH_O},
                                               {"hand_over", hand_over, METH_VARARGS},
+                                              {"run_file", run_file, METH_VARARGS},
+                                              {"adopt_socket", adopt_socket, METH_NOARGS},
+                                              {"has_socket", has_socket, METH_NOARGS},
                                               {"flush_c_streams", flush_c_streams, METH_NOARGS},
-                                              {"hold_exit", hold_exit, METH_O},
+                                              {"exit_now", exit_now, METH_O},
                                               {}}};
 constinit PyModuleDef definition{PyModuleDef_HEAD_INIT, "native", nullptr, 0, methods.data()};
 

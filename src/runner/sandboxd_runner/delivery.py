@@ -1,29 +1,37 @@
 """Receives a job. Its files are written here, inside the boundary and with the job's own permissions."""
 
 import os
-from io import BufferedReader
 
 from . import frames
 
 CHUNK_BYTES = 1 << 18
+# Small enough for malloc to serve from the heap, where a larger read would map and unmap memory.
+FRAME_READ_BYTES = 1 << 14
 
 
 class Delivery:
     def __init__(self) -> None:
+        self.unread = b""
         self.arguments: list[str] = []
         self.paths: list[bytes] = []
-        self.how = 0  # the frame that ended the delivery
         self.exception_limit = 0
         self.has_variables = False
 
-    def receive(self, stream: BufferedReader) -> None:
-        while not self.how:
-            kind, size = frames.kind_and_size(stream.read(frames.HEADER_BYTES))
-            payload = stream.read(size)
+    def take(self, size: int) -> bytes:
+        while len(self.unread) < size:
+            self.unread += read(max(FRAME_READ_BYTES, size - len(self.unread)))
+        taken, self.unread = self.unread[:size], self.unread[size:]
+        return taken
+
+    def receive(self) -> int:
+        """Gives the frame that ended the delivery."""
+        while True:
+            kind, size = frames.kind_and_size(self.take(frames.HEADER_BYTES))
+            payload = self.take(size)
             if kind in (frames.FILE, frames.PROGRAM):
                 path, length = payload.split(b"\0")
                 self.paths.append(path)
-                write_file(stream, path, int(length), 0o755 if kind == frames.PROGRAM else 0o644)
+                self.write_file(path, int(length), 0o755 if kind == frames.PROGRAM else 0o644)
             elif kind == frames.FOLDER:
                 os.mkdir(payload)
             elif kind == frames.LINK:
@@ -37,7 +45,16 @@ class Delivery:
             elif kind == frames.ARGUMENT:
                 self.arguments.append(os.fsdecode(payload))
             else:
-                self.how, self.exception_limit = kind, int(payload)
+                self.exception_limit = int(payload)
+                return kind
+
+    def write_file(self, path: bytes, left: int, mode: int) -> None:
+        fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+        while left:
+            chunk = self.take(min(left, len(self.unread))) or read(min(left, CHUNK_BYTES))
+            frames.write_all(fd, chunk)
+            left -= len(chunk)
+        os.close(fd)
 
     def shadows(self, modules: set[str]) -> bool:
         """Whether `import` in a new interpreter could find one of the job's files in place of one of these."""
@@ -55,12 +72,7 @@ class Delivery:
         return False
 
 
-def write_file(stream: BufferedReader, path: bytes, left: int, mode: int) -> None:
-    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
-    while left:
-        chunk = stream.read(min(left, CHUNK_BYTES))
-        if not chunk:
-            raise EOFError("the supervisor has gone")
-        frames.write_all(fd, chunk)
-        left -= len(chunk)
-    os.close(fd)
+def read(most: int) -> bytes:
+    if chunk := os.read(frames.FD, most):
+        return chunk
+    raise EOFError("the supervisor has gone")

@@ -9,7 +9,6 @@ from _weakref import ref
 from atexit import _run_exitfuncs as run_exit_functions
 from gc import collect, get_objects, unfreeze
 from io import StringIO
-from posix import _exit, fstat, getpid
 
 from . import frames, native
 
@@ -22,9 +21,9 @@ class Ending:
     def __init__(self) -> None:
         self.exception_limit = 0
         self.interrupted = False
-        self.pid = getpid()
-        self.socket = fstat(frames.FD).st_ino
         self.preloaded = set(sys.modules) - {"__main__"}
+
+    def watch_main(self) -> None:
         # Only the script's globals hold their loader, so it lives as long as they do.
         self.main_loader = ref(sys.modules["__main__"].__loader__)
 
@@ -64,8 +63,7 @@ class Ending:
             (frames.EXCEPTION_TRACEBACK, encode(traceback[:limit])[:limit]),
         )
         try:
-            # Not from a fork of the job, nor into a file that has taken the socket's number.
-            if getpid() == self.pid and fstat(frames.FD).st_ino == self.socket:
+            if native.has_socket():
                 frames.write_all(frames.FD, b"".join(frames.frame(kind, text) for kind, text in texts))
         except OSError:
             pass
@@ -85,7 +83,7 @@ class Ending:
             signal(SIGINT, SIG_DFL)
             raise_signal(SIGINT)
         if is_done:
-            (native.hold_exit if getpid() == self.pid else _exit)(exit_code)
+            native.exit_now(exit_code)
 
     def finalize_own_objects(self) -> bool:
         """Whether nothing that the job made is left to finalize."""
@@ -94,7 +92,8 @@ class Ending:
         for name in ("last_type", "last_value", "last_traceback"):
             vars(sys).pop(name, None)
         sys.stdin, sys.stdout, sys.stderr = sys.__stdin__, sys.__stdout__, sys.__stderr__
-        for name in [name for name in sys.modules if name not in self.preloaded]:
+        # From the end, since to look at a name is to write to its page. One that is missed is found below.
+        while sys.modules and (name := next(reversed(sys.modules))) not in self.preloaded:
             del sys.modules[name]
         collect()
         # The template's objects are frozen, so these are only what the job made.

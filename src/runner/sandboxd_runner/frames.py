@@ -15,6 +15,7 @@ LINK = 7
 RUN_CODE = 8
 RUN_CODE_AFRESH = 9
 RUN_COMMAND = 10
+REHEARSE = 11
 
 WAITING = 20
 SETUP_FAILED = 21
@@ -26,8 +27,6 @@ EXCEPTION_TRACEBACK = 26
 
 
 def kind_and_size(header: bytes) -> tuple[int, int]:
-    if len(header) < HEADER_BYTES:
-        raise EOFError("the supervisor has gone")
     return int.from_bytes(header[:4], sys.byteorder), int.from_bytes(header[4:], sys.byteorder)
 
 

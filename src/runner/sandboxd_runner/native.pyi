@@ -6,6 +6,15 @@ def serve(seccomp_filter: bytes, /) -> None:
 def hand_over(kind: type[BaseException], stages: BaseException, traceback: TracebackType | None, /) -> None:
     """As sys.excepthook: call stages.prepare(), main.py, stages.report(), each of stages.last_steps(), and exit."""
 
+def run_file(path: str, names: dict[str, object], /) -> BaseException | None:
+    """Run a script as hand_over does, and give the exception that ended it."""
+
+def adopt_socket() -> None:
+    """Make this the job's first process, and the supervisor's socket its own, closed on exec."""
+
+def has_socket() -> bool:
+    """False in a fork of the job, and where a file has taken the socket's number."""
+
 def flush_c_streams() -> None: ...
-def hold_exit(code: int, /) -> None:
-    """Exit, by a call that lets the supervisor answer before the process is taken apart."""
+def exit_now(code: int, /) -> None:
+    """In the first process, by a call that lets the supervisor answer before the process is taken apart."""

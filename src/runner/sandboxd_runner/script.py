@@ -24,7 +24,7 @@ def forget_runner() -> None:
 
 def new_main() -> dict[str, object]:
     """Gives the globals of a new, empty `__main__`."""
-    boot = vars(sys.modules["__main__"])
+    boot = vars(sys.modules.pop("__main__"))  # the new one comes last, with what the job imports
     main = sys.modules["__main__"] = type(sys)("__main__")
     names = vars(main)
     names["__loader__"] = type(boot["__loader__"])("__main__", PATH)

@@ -13,9 +13,10 @@ import time
 from _signal import SIG_DFL, SIGPIPE, SIGXFSZ, signal  # type: ignore[import-not-found]
 from errno import ENOENT
 
-from . import frames, script, template
+from . import frames, native, script, template
 from .delivery import Delivery
 from .ending import Ending
+from .rehearsal import rehearse
 
 
 class Stages(BaseException):
@@ -27,40 +28,35 @@ class Stages(BaseException):
 
     def prepare(self) -> dict[str, object]:
         script.forget_runner()
-        if self.mode in ("warm", "waiting"):
-            template.preload(self.arguments)
-        if self.mode in ("warm", "fresh"):
-            template.fork_for_each_cell()
         if self.mode == "fresh":
+            template.fork_for_each_cell()
             restart("waiting", self.arguments)
+        if self.mode != "job":
+            template.preload(self.arguments)
         if self.mode == "warm":
-            template.renew_secrets()
-        gc.freeze()
-        os.set_inheritable(frames.FD, False)
-
-        main = script.new_main()
-        ending = Ending()
+            template.warm_up()
+        # All that can be is made before the fork, after which each page that is written must be copied.
+        job, ending = Delivery(), Ending()
         self.report, self.last_steps = ending.report, ending.last_steps
+        gc.freeze()  # the collector would write to every object that it visits
+        main = script.new_main()
+        ending.watch_main()
+        if self.mode == "warm":
+            template.fork_for_each_cell()
+            template.renew_secrets()
+        native.adopt_socket()
+
         if self.mode == "job":
             ending.exception_limit = int(self.arguments[0])
             script.set_arguments(self.arguments[1:])
         else:
-            self.wait_for_job(ending)
+            self.start_job(job, wait_for(job), ending)
         return main
 
-    def wait_for_job(self, ending: Ending) -> None:
-        job = Delivery()
-        try:
-            with open(frames.FD, "rb", closefd=False) as stream:
-                frames.send(frames.WAITING)
-                job.receive(stream)
-        except OSError as error:
-            frames.send(frames.SETUP_FAILED, f"place the job's files: {error.strerror}".encode())
-            os._exit(1)
-
-        if job.how == frames.RUN_COMMAND:
+    def start_job(self, job: Delivery, how: int, ending: Ending) -> None:
+        if how == frames.RUN_COMMAND:
             run_command(job.arguments)
-        if job.how == frames.RUN_CODE_AFRESH or job.shadows(ending.preloaded):
+        if how == frames.RUN_CODE_AFRESH or job.shadows(ending.preloaded):
             announce_start(b"fresh")
             restart("job", [str(job.exception_limit), *job.arguments])
         if job.has_variables:
@@ -68,6 +64,19 @@ class Stages(BaseException):
         ending.exception_limit = job.exception_limit
         script.set_arguments(job.arguments)
         announce_start(b"warm" if self.mode == "warm" else b"fresh")
+
+
+def wait_for(job: Delivery) -> int:
+    """Gives the frame that says how to run it."""
+    try:
+        while True:
+            frames.send(frames.WAITING)
+            if (how := job.receive()) != frames.REHEARSE:
+                return how
+            rehearse()
+    except OSError as error:
+        frames.send(frames.SETUP_FAILED, f"place the job's files: {error.strerror}".encode())
+        os._exit(1)
 
 
 def announce_start(how: bytes) -> None:

@@ -5,25 +5,34 @@ import os
 import sys
 
 from . import native
+from .rehearsal import rehearse
+
+# CPython specializes a function's bytecode, in place, after some calls.
+REHEARSALS = 12
 
 
 def preload(modules: list[str]) -> None:
     for name in modules:
         __import__(name)
+    gc.freeze()  # so that the rehearsal's collection is brief
+    rehearse()
     sys.path_importer_cache.pop("/workspace", None)  # it lists an empty folder
-    # The first compilation sets up tables that every job would otherwise pay for.
-    compile("def f(x): return [x]", "", "exec")
-    sys.stdout.flush()
-    sys.stderr.flush()
+
+
+def warm_up() -> None:
+    for _ in range(REHEARSALS):
+        if random := sys.modules.get("random"):
+            random.seed()  # as it does after a fork
+        renew_secrets()
+        rehearse()
+    gc.unfreeze()
+    gc.collect()
 
 
 def fork_for_each_cell() -> None:
     """Returns in each child."""
     with open("/.sandboxd/filter.bpf", "rb") as file:
         seccomp_filter = file.read()
-    # The collector would write to every object that it visits, and so copy the template's pages.
-    gc.collect()
-    gc.freeze()
     native.serve(seccomp_filter)
 
 
