@@ -50,7 +50,7 @@ inline constexpr std::string_view kOverLimit =
 inline constexpr std::size_t kMaxArtifacts = 10'000;
 inline constexpr std::size_t kMaxSkipped = 1'000;
 inline constexpr std::size_t kMaxArtifactPath = 1024;
-inline constexpr std::size_t kArtifactChunk = std::size_t{256} * 1024;
+inline constexpr std::size_t kArtifactChunk = std::size_t{64} * 1024;
 
 struct FrameHeader {
   Frame kind{};

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import descendants_of, eventually
+from harness import SPARES, descendants_of, eventually
 
 pytestmark = pytest.mark.in_vm
 
@@ -58,10 +58,10 @@ def test_an_exit_is_held_only_for_a_first_process_that_is_alone(client, code):
 
 def test_a_process_whose_exit_was_held_goes(start_daemon):
     own = start_daemon()
-    eventually(lambda: pool_of(own)["ready"] == 2)
+    eventually(lambda: pool_of(own)["ready"] == SPARES)
     before = own.helpers()["job"]
     own.client.run("")
-    eventually(lambda: len(before & own.helpers()["job"]) == 1)
+    eventually(lambda: len(before & own.helpers()["job"]) == SPARES - 1)
 
 
 def test_stats_time_each_step(start_daemon):
@@ -85,8 +85,8 @@ def test_a_pool_grows_with_demand_and_then_shrinks_and_sleeps(start_daemon):
     own = start_daemon()
     for request in [own.client.send("job.run", job={"code": ""}) for _ in range(100)]:
         own.client.answer(request)
-    assert pool_of(own)["spares"] > 2
-    eventually(lambda: pool_of(own)["spares"] == 2 == len(own.helpers()["init"]))
+    assert pool_of(own)["spares"] > SPARES
+    eventually(lambda: pool_of(own)["spares"] == SPARES == len(own.helpers()["init"]))
 
     def sleeps_for_two_seconds():
         before = switches_of(own)

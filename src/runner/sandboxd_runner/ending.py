@@ -76,14 +76,18 @@ class Ending:
 
     def exit_early(self, exit_code: int) -> None:
         """Returns where only the interpreter's own finalization would be right."""
-        # Daemon threads must be stopped before what they use is taken away.
-        is_done = flush_streams() and count_threads() == 0 and self.finalize_own_objects() and flush_streams()
-        native.flush_c_streams()
+        is_done = self.finish()
         if self.interrupted:
             signal(SIGINT, SIG_DFL)
             raise_signal(SIGINT)
         if is_done:
             native.exit_now(exit_code)
+
+    def finish(self) -> bool:
+        # Daemon threads must be stopped before what they use is taken away.
+        is_done = flush_streams() and count_threads() == 0 and self.finalize_own_objects() and flush_streams()
+        native.flush_c_streams()
+        return is_done
 
     def finalize_own_objects(self) -> bool:
         """Whether nothing that the job made is left to finalize."""

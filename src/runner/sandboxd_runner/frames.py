@@ -2,6 +2,7 @@
 
 import sys
 from posix import write
+from time import monotonic_ns
 
 FD = 255
 HEADER_BYTES = 8
@@ -41,3 +42,7 @@ def write_all(fd: int, data: bytes) -> None:
 
 def send(kind: int, payload: bytes = b"") -> None:
     write_all(FD, frame(kind, payload))
+
+
+def started(how: bytes) -> bytes:
+    return frame(STARTED, b"%d %s" % (monotonic_ns(), how))

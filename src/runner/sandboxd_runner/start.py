@@ -33,11 +33,11 @@ class Stages(BaseException):
             restart("waiting", self.arguments)
         if self.mode != "job":
             template.preload(self.arguments)
-        if self.mode == "warm":
-            template.warm_up()
         # All that can be is made before the fork, after which each page that is written must be copied.
         job, ending = Delivery(), Ending()
         self.report, self.last_steps = ending.report, ending.last_steps
+        if self.mode == "warm":
+            template.warm_up(ending)
         gc.freeze()  # the collector would write to every object that it visits
         main = script.new_main()
         ending.watch_main()
@@ -50,7 +50,7 @@ class Stages(BaseException):
             ending.exception_limit = int(self.arguments[0])
             script.set_arguments(self.arguments[1:])
         else:
-            self.start_job(job, wait_for(job), ending)
+            self.start_job(job, wait_for(job, ending), ending)
         return main
 
     def start_job(self, job: Delivery, how: int, ending: Ending) -> None:
@@ -66,21 +66,21 @@ class Stages(BaseException):
         announce_start(b"warm" if self.mode == "warm" else b"fresh")
 
 
-def wait_for(job: Delivery) -> int:
+def wait_for(job: Delivery, ending: Ending) -> int:
     """Gives the frame that says how to run it."""
     try:
         while True:
             frames.send(frames.WAITING)
             if (how := job.receive()) != frames.REHEARSE:
                 return how
-            rehearse()
+            rehearse(ending)
     except OSError as error:
         frames.send(frames.SETUP_FAILED, f"place the job's files: {error.strerror}".encode())
         os._exit(1)
 
 
 def announce_start(how: bytes) -> None:
-    frames.send(frames.STARTED, b"%d %s" % (time.monotonic_ns(), how))
+    frames.write_all(frames.FD, frames.started(how))
 
 
 def restart(mode: str, arguments: list[str]) -> None:
