@@ -1,6 +1,10 @@
 #include "codec/crypto.h"
 
+// The SHA256_* calls are what EVP wraps. Through EVP, sbx would carry every provider, and relocate it at each
+// start.
+#define OPENSSL_SUPPRESS_DEPRECATED
 #include <openssl/evp.h>
+#include <openssl/sha.h>
 #include <sys/random.h>
 
 #include <array>
@@ -29,19 +33,19 @@ const unsigned char* unsigned_bytes(std::string_view text) {
 
 }  // namespace
 
-Sha256::Sha256() : context_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
-  // Fetched once: OpenSSL 3 would otherwise look the algorithm up for each digest.
-  static const EVP_MD* const algorithm = EVP_MD_fetch(nullptr, "SHA256", nullptr);
-  require(context_ && EVP_DigestInit_ex(context_.get(), algorithm, nullptr) == 1, "SHA-256");
+Sha256::Sha256() : context_(std::make_unique<SHA256_CTX>()) {
+  require(SHA256_Init(context_.get()) == 1, "SHA-256");
 }
 
+Sha256::~Sha256() = default;
+
 void Sha256::add(std::string_view bytes) {
-  require(EVP_DigestUpdate(context_.get(), bytes.data(), bytes.size()) == 1, "SHA-256");
+  require(SHA256_Update(context_.get(), bytes.data(), bytes.size()) == 1, "SHA-256");
 }
 
 std::string Sha256::finish() {
-  std::array<unsigned char, 32> digest{};
-  require(EVP_DigestFinal_ex(context_.get(), digest.data(), nullptr) == 1, "SHA-256");
+  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
+  require(SHA256_Final(digest.data(), context_.get()) == 1, "SHA-256");
   return to_hex(digest);
 }
 

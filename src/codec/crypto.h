@@ -5,19 +5,22 @@
 #include <string>
 #include <string_view>
 
-struct evp_md_ctx_st;
+struct SHA256state_st;
 
 namespace sandboxd {
 
 class Sha256 {
  public:
   Sha256();
+  Sha256(const Sha256&) = delete;
+  Sha256& operator=(const Sha256&) = delete;
+  ~Sha256();
   void add(std::string_view bytes);
   // The digest in lower-case hexadecimal. Ends the computation.
   std::string finish();
 
  private:
-  std::unique_ptr<evp_md_ctx_st, void (*)(evp_md_ctx_st*)> context_;
+  std::unique_ptr<SHA256state_st> context_;
 };
 
 std::string sha256(std::string_view bytes);

@@ -1,5 +1,7 @@
 #include "init/collector.h"
 
+#include <sys/sendfile.h>
+
 #include "init/glob.h"
 #include "sys/files.h"
 #include "wire/frames.h"
@@ -54,9 +56,17 @@ class Collector {
     bytes_left_ -= size;
     TRY(write_all(socket_, wire::frame(wire::Frame::artifact, path)));
     for (std::uint64_t offset = 0; offset < size; offset += wire::kArtifactChunk) {
-      const std::string chunk =
-          TRY(read_at(file.get(), offset, std::min(wire::kArtifactChunk, size - offset)));
-      TRY(write_all(socket_, wire::frame(wire::Frame::content, chunk)));
+      TRY(send_chunk(file, std::min(wire::kArtifactChunk, size - offset)));
+    }
+    return {};
+  }
+
+  Result<> send_chunk(const Fd& file, std::size_t left) const {
+    TRY(write_all(socket_, wire::frame_header(wire::Frame::content, left)));
+    while (left > 0) {
+      const ssize_t sent = TRY(check(::sendfile(socket_, file.get(), nullptr, left), "send a file"));
+      if (sent == 0) return fail("a file became shorter");
+      left -= static_cast<std::size_t>(sent);
     }
     return {};
   }
