@@ -7,7 +7,8 @@
 namespace sandboxd {
 namespace {
 
-constexpr std::size_t kLeastSpares = 2, kMostSpares = 64;
+// Jobs often come as a group, such as the samples for one prompt.
+constexpr std::size_t kLeastSpares = 8, kMostSpares = 64;
 constexpr auto kTidyingDelay = std::chrono::milliseconds(1);
 // While jobs come faster than this, a rehearsal would only add to the work.
 constexpr auto kQuietTime = std::chrono::milliseconds(15);
@@ -136,8 +137,8 @@ std::shared_ptr<Pool> Pools::of(const std::shared_ptr<const ActivePolicy>& polic
 }
 
 void Pools::follow(const Catalog& catalog, bool keeps_spares) {
-  const auto for_full_load = static_cast<std::size_t>(2 * catalog.config.budget.cpus);
-  most_spares_ = keeps_spares ? std::clamp(for_full_load, kLeastSpares, kMostSpares) : 0;
+  const auto for_full_load = kLeastSpares + static_cast<std::size_t>(2 * catalog.config.budget.cpus);
+  most_spares_ = keeps_spares ? std::min(for_full_load, kMostSpares) : 0;
   std::vector<std::string> to_fill{"default"};
   std::erase_if(pools_, [&](const auto& entry) {
     const auto& [name, pool] = entry;

@@ -18,6 +18,7 @@ SHIPPED = {path.stem: json.loads(path.read_text()) for path in (REPOSITORY / "po
 # How much longer things may take, as under emulation.
 SLOWNESS = int(os.environ.get("SANDBOXD_TEST_SLOWNESS", "1"))
 PATIENCE_S = 60
+SPARES = 8  # in an idle pool
 # As a Daemon's wrapper: its state folder is then a small disk that only it sees.
 ON_A_SMALL_DISK = [
     *("unshare", "--mount", "sh", "-c"),

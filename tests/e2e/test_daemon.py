@@ -6,7 +6,7 @@ import signal
 import subprocess
 
 import pytest
-from harness import PATIENCE_S, SLEEP, descendants_of, eventually, is_alive, refusal
+from harness import SPARES, PATIENCE_S, SLEEP, descendants_of, eventually, is_alive, refusal
 
 pytestmark = pytest.mark.in_vm
 
@@ -62,7 +62,7 @@ def test_jobs_leave_no_fd_process_or_cgroup_behind(start_daemon):
         cells = [len(list(folder.glob("cell-*"))) for folder in own.cgroups()]
         return *fds, *cells, len(descendants_of(own.process.pid))
 
-    eventually(lambda: own.client.call("daemon.stats")["pools"][0]["ready"] == 2)
+    eventually(lambda: own.client.call("daemon.stats")["pools"][0]["ready"] == SPARES)
     before = holdings()
     jobs = [
         {"code": "1/0", "outputs": ["*"]},

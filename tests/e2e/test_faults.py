@@ -7,7 +7,7 @@ import signal
 from collections import Counter
 
 import pytest
-from harness import ON_A_SMALL_DISK, PATIENCE_S, SLEEP, Refused, descendants_of, eventually, is_alive
+from harness import SPARES, ON_A_SMALL_DISK, PATIENCE_S, SLEEP, Refused, descendants_of, eventually, is_alive
 
 ONE_CPU = {"budget": {"cpus": 1}}
 BRIEF = {"code": "print('up')", "outputs": ["*"]}
@@ -25,8 +25,8 @@ def has_ended_each_job_once(daemon):
 def has_healed(daemon):
     assert daemon.connect().output_of("print(1)") == "1\n"
     eventually(lambda: has_ended_each_job_once(daemon))
-    eventually(lambda: {len(list(folder.glob("cell-*"))) for folder in daemon.cgroups()} == {2})
-    return eventually(lambda: daemon.clients[-1].call("daemon.stats")["pools"][0]["ready"] == 2)
+    eventually(lambda: {len(list(folder.glob("cell-*"))) for folder in daemon.cgroups()} == {SPARES})
+    return eventually(lambda: daemon.clients[-1].call("daemon.stats")["pools"][0]["ready"] == SPARES)
 
 
 def send_to_all(pids, number):
@@ -37,7 +37,7 @@ def send_to_all(pids, number):
 
 def hold_a_job_at(stage, own):
     """Stops the process that the stage waits for, and gives the job's id and what was stopped."""
-    eventually(lambda: own.client.call("daemon.stats")["pools"][0]["ready"] == 2)
+    eventually(lambda: own.client.call("daemon.stats")["pools"][0]["ready"] == SPARES)
     before = own.helpers()
     stopped = before.get({"claiming": "template", "delivering": "job", "collecting": "init"}.get(stage), set())
     send_to_all(stopped, signal.SIGSTOP)
