@@ -15,8 +15,18 @@ BIN = Path(__file__).resolve().parents[1] / "build/bin"
 def running_daemon(images: str, *options: str) -> Iterator[str]:
     """Gives the path of its socket."""
     with tempfile.TemporaryDirectory() as state:
+        Path(state).chmod(0o711)  # for callers other than root
         path = f"{state}/api.sock"
-        command = [str(BIN / "sandboxd"), "--socket", path, "--state-dir", state, "--image-dir", images, *options]
+        command = [
+            str(BIN / "sandboxd"),
+            "--socket",
+            path,
+            "--state-dir",
+            f"{state}/state",
+            "--image-dir",
+            images,
+            *options,
+        ]
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as daemon:
             try:
                 if not any("serving on" in line for line in daemon.stderr or ()):

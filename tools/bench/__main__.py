@@ -13,8 +13,8 @@ from pathlib import Path
 from own_daemon import BIN, image_root, running_daemon
 
 from . import chart, overhead, paced, scaling, sustained
-from .contestants import GROUP_BY, TRIVIAL, Arena
-from .report import Targets, figure, print_table
+from .contestants import GROUP_BY, MERGE, TRIVIAL, Arena
+from .report import Targets
 from .service import Service
 
 PARTS = ("footprint", "paced", "sustained", "overhead", "scaling")
@@ -86,10 +86,10 @@ def main() -> None:
         if "footprint" in arguments.only:
             scaling.measure_footprint(plain, targets)
         if "paced" in arguments.only:
+            paced.measure_steps(plain, arguments.rounds)
             latencies = paced.measure(plain, TRIVIAL, arguments.rounds)
-            steps = plain.service.pool(plain.policy)["steps"]
-            print_table(["Step", "Mean, ms"], [[name, figure(step["mean_ms"])] for name, step in steps.items()])
             paced.judge(targets, latencies, paced.measure(data, GROUP_BY, arguments.rounds // 5))
+            paced.measure(data, MERGE, arguments.rounds // 5)
         if "sustained" in arguments.only:
             rates = sustained.measure(plain, targets)
         if arguments.humaneval:

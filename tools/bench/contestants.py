@@ -51,6 +51,14 @@ table = pd.DataFrame({"key": list("abcd") * 25, "value": range(100)})
 print(table.groupby("key")["value"].sum().to_dict())""",
     "{'a': 1200, 'b': 1225, 'c': 1250, 'd': 1275}\n",
 )
+# A waiting cell rehearses a group-by, and none of this.
+MERGE = Work(
+    "pandas, a CSV and one merge",
+    """import io, pandas as pd
+table = pd.read_csv(io.StringIO("key,value\\n" + "a,1\\nb,2\\n" * 50))
+print(table.merge(pd.DataFrame({"key": ["a"], "weight": [3]})).to_csv(index=False)[-6:], end="")""",
+    "a,1,3\n",
+)
 
 
 def new_name() -> str:

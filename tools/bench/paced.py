@@ -6,7 +6,7 @@ import time
 from collections import defaultdict
 from contextlib import ExitStack
 
-from .contestants import BUBBLEWRAP, FRESH, SBX_RUN, WARM, Arena, Run, Work, enter
+from .contestants import BUBBLEWRAP, FRESH, SBX_RUN, TRIVIAL, WARM, Arena, Run, Work, enter, warm
 from .report import Targets, figure, percentile, print_table, times
 
 PAUSE_S = 0.02
@@ -44,6 +44,20 @@ def measure(arena: Arena, work: Work, rounds: int) -> Latencies:
     ]
     print_table([f"{work.name}, paced", "p50, ms", "p99, ms", "Against bubblewrap", "Runs"], rows)
     return latencies
+
+
+def measure_steps(arena: Arena, rounds: int) -> None:
+    before = arena.service.step_totals(arena.policy)
+    with ExitStack() as stack:
+        run = warm(arena, stack)
+        for _ in range(rounds):
+            time_one(arena, run, TRIVIAL)
+    rows = []
+    for name, (count, ms) in arena.service.step_totals(arena.policy).items():
+        earlier_count, earlier_ms = before.get(name, (0, 0))
+        if count > earlier_count:
+            rows.append([f"`{name}`", figure((ms - earlier_ms) / (count - earlier_count))])
+    print_table(["Step, paced", "Mean, ms"], rows)
 
 
 def lead(latencies: Latencies, name: str, share: float = 0.5) -> float:

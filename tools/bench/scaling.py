@@ -84,18 +84,20 @@ def measure_bystander(arena: Arena) -> None:
 def measure_footprint(arena: Arena, targets: Targets) -> None:
     """Before any other policy has a pool."""
     service = arena.service
+    spares_at_rest = service.pool(arena.policy)["spares"]
     load_row(arena, "", 1000, clients=16)
     spares_under_load = service.pool(arena.policy)["spares"]
-    while service.pool(arena.policy)["spares"] == spares_under_load > 2:
+    while service.pool(arena.policy)["spares"] > spares_at_rest:
         time.sleep(1)
     time.sleep(1)
     before = service.cpu_ns()
     time.sleep(5)
     idle_ms = (service.cpu_ns() - before) / 1e6
-    daemon_mib, cell_mib = service.own_memory_mib(), service.waiting_cell_mib()
+    daemon_mib, cell_mib = service.own_memory_mib(), service.waiting_cell_mib("Pss:")
     rows = [
         ["launcher and supervisor, RSS", f"{figure(daemon_mib)} MiB"],
         ["a waiting cell, PSS of init and interpreter", f"{figure(cell_mib)} MiB"],
+        ["of that, pages that it shares with no other", f"{figure(service.waiting_cell_mib('Private_Dirty:'))} MiB"],
         ["spare cells under load, then idle", f"{spares_under_load}, then {service.pool(arena.policy)['ready']}"],
         ["CPU of all its processes in 5 idle seconds", f"{figure(idle_ms)} ms"],
     ]

@@ -93,15 +93,12 @@ class Service:
         """Of the launcher and the supervisor."""
         return sum(field_of(f"/proc/{pid}/status", key) for pid in (self.launcher, self.supervisor)) / 1024
 
-    def waiting_cell_mib(self) -> float:
+    def waiting_cell_mib(self, key: str) -> float:
         """Where one policy has a pool. Under its cell maker are the inits and the template, and under that the rest."""
         (maker,) = set(children_of(self.launcher)) - {self.supervisor}
         template, *inits = sorted(children_of(maker), key=lambda pid: not children_of(pid))
-        return (
-            sum(field_of(f"/proc/{pid}/smaps_rollup", "Pss:") for pid in inits + children_of(template))
-            / 1024
-            / len(inits)
-        )
+        kib = sum(field_of(f"/proc/{pid}/smaps_rollup", key) for pid in inits + children_of(template))
+        return kib / 1024 / len(inits)
 
     def reset_memory_peak(self) -> None:
         for pid in (self.launcher, self.supervisor):
@@ -109,6 +106,11 @@ class Service:
 
     def pool(self, policy: str) -> Json:
         return dict(next(pool for pool in self.control.call("daemon.stats")["pools"] if pool["policy"] == policy))
+
+    def step_totals(self, policy: str) -> dict[str, tuple[int, float]]:
+        """How often each step was taken, and the ms in all."""
+        steps = self.pool(policy)["steps"]
+        return {name: (step["count"], step["count"] * step["mean_ms"]) for name, step in steps.items()}
 
     def settle(self) -> None:
         """Waits until no cell is being made."""
