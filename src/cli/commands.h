@@ -28,6 +28,7 @@ Result<int> batch(const DaemonOptions& daemon, const BatchOptions& options);
 
 Result<int> list_jobs(const DaemonOptions& daemon, bool all, bool json);
 Result<int> cancel_jobs(const DaemonOptions& daemon, const std::vector<std::string>& ids);
+Result<int> delete_jobs(const DaemonOptions& daemon, const std::vector<std::string>& ids);
 
 struct TailOptions {
   std::size_t count = 20;

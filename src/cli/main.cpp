@@ -151,8 +151,13 @@ class CommandLine {
     add_daemon_options(*ps, false);
     CLI::App* cancel = add(app_, "cancel", "End queued or running jobs", {"sbx cancel job_065ab1c2d3e4f5..."},
                            [this] { return cancel_jobs(daemon_, names_); });
-    cancel->add_option("ID", names_, "As sbx ps shows it")->type_name("")->required();
-    add_daemon_options(*cancel, false);
+    CLI::App* remove =
+        add(app_, "delete", "End jobs, and remove their stored results and artifacts",
+            {"sbx delete job_065ab1c2d3e4f5..."}, [this] { return delete_jobs(daemon_, names_); });
+    for (CLI::App* command : {cancel, remove}) {
+      command->add_option("ID", names_, "As sbx ps shows it")->type_name("")->required();
+      add_daemon_options(*command, false);
+    }
   }
 
   void add_audit() {

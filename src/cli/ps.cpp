@@ -18,6 +18,22 @@ std::vector<std::string> row_of(const Json& job) {
           labels};
 }
 
+// Goes on past a job that is refused.
+Result<int> call_for_each(const DaemonOptions& daemon, const std::string& method,
+                          const std::vector<std::string>& ids) {
+  const auto connection = TRY(Daemon::reach(daemon));
+  int exit_code = 0;
+  for (const std::string& id : ids) {
+    try {
+      TRY(print_line(id + " " + connection->client().call(method, {{"id", id}}).value("status", "deleted")));
+    } catch (const ClientError& error) {
+      complain(error.what());
+      exit_code = 1;
+    }
+  }
+  return exit_code;
+}
+
 }  // namespace
 
 Result<int> list_jobs(const DaemonOptions& daemon, bool all, bool json) {
@@ -39,18 +55,11 @@ Result<int> list_jobs(const DaemonOptions& daemon, bool all, bool json) {
 }
 
 Result<int> cancel_jobs(const DaemonOptions& daemon, const std::vector<std::string>& ids) {
-  const auto connection = TRY(Daemon::reach(daemon));
-  int exit_code = 0;
-  for (const std::string& id : ids) {
-    try {
-      TRY(print_line(id + " " +
-                     connection->client().call("job.cancel", {{"id", id}})["status"].get<std::string>()));
-    } catch (const ClientError& error) {
-      complain(error.what());
-      exit_code = 1;
-    }
-  }
-  return exit_code;
+  return call_for_each(daemon, "job.cancel", ids);
+}
+
+Result<int> delete_jobs(const DaemonOptions& daemon, const std::vector<std::string>& ids) {
+  return call_for_each(daemon, "job.delete", ids);
 }
 
 }  // namespace sandboxd::cli

@@ -67,6 +67,15 @@ void explain(const Json& result) {
   complain(result["message"].get<std::string>());
 }
 
+// Or a few large runs would fill the caller's part of the store.
+void free_stored_copy(Client& client, const std::string& id) {
+  try {
+    client.call("job.delete", {{"id", id}});
+  } catch (const ClientError& error) {
+    complain(std::string("the artifacts are saved, but the daemon's copy is not deleted: ") + error.what());
+  }
+}
+
 Result<> save_artifacts(Client& client, const Json& result, const Fd& folder, bool is_script) {
   for (const Json& artifact : result["artifacts"]) {
     if (!is_script || artifact["path"] != "main.py") {
@@ -77,6 +86,8 @@ Result<> save_artifacts(Client& client, const Json& result, const Fd& folder, bo
     complain("skipped " + skipped["path"].get<std::string>() + " (" + skipped["reason"].get<std::string>() +
              ")");
   }
+  const auto is_stored = [](const Json& artifact) { return !artifact.contains("content"); };
+  if (std::ranges::any_of(result["artifacts"], is_stored)) free_stored_copy(client, result["id"]);
   return {};
 }
 

@@ -224,7 +224,20 @@ def test_doctor_fails_a_promise_that_it_does_not_see_kept(start_daemon):
 
 @pytest.mark.parametrize(
     "command",
-    ["", "run", "batch", "check", "ps", "cancel", "audit tail", "doctor", "image build", "image verify", "image rm"],
+    [
+        "",
+        "run",
+        "batch",
+        "check",
+        "ps",
+        "cancel",
+        "delete",
+        "audit tail",
+        "doctor",
+        "image build",
+        "image verify",
+        "image rm",
+    ],
 )
 def test_help_has_examples(command):
     shown = sbx(*command.split(), "--help")

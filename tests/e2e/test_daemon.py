@@ -6,7 +6,7 @@ import signal
 import subprocess
 
 import pytest
-from harness import SPARES, PATIENCE_S, SLEEP, descendants_of, eventually, is_alive, refusal
+from harness import PATIENCE_S, SLEEP, SPARES, descendants_of, eventually, is_alive, refusal
 
 pytestmark = pytest.mark.in_vm
 

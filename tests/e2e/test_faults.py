@@ -7,7 +7,7 @@ import signal
 from collections import Counter
 
 import pytest
-from harness import SPARES, ON_A_SMALL_DISK, PATIENCE_S, SLEEP, Refused, descendants_of, eventually, is_alive
+from harness import ON_A_SMALL_DISK, PATIENCE_S, SLEEP, SPARES, Refused, descendants_of, eventually, is_alive
 
 ONE_CPU = {"budget": {"cpus": 1}}
 BRIEF = {"code": "print('up')", "outputs": ["*"]}

@@ -125,6 +125,19 @@ def test_a_full_store_is_named_and_can_be_emptied(start_daemon):
     assert client.run(WRITE_LARGE, outputs=["b"])["status"] == "ok"
 
 
+def test_sbx_frees_the_store_of_what_it_saved_and_keeps_the_rest(start_daemon, folder):
+    own = start_daemon(config={"store_mib": 3})
+    assert [own.sbx("run", "-o", folder, "-c", WRITE_LARGE).returncode for _ in range(2)] == [0, 0]
+    assert own.client.call("job.list")["jobs"] == []
+
+    (folder / "taken/b").mkdir(parents=True)
+    assert own.sbx("run", "-o", folder / "taken", "-c", WRITE_LARGE).returncode == 125
+    (kept,) = (job["id"] for job in own.client.call("job.list")["jobs"])
+    deleted = own.sbx("delete", "job_absent", kept)
+    assert (deleted.returncode, deleted.stdout) == (1, f"{kept} deleted\n")
+    assert own.client.call("job.list")["jobs"] == []
+
+
 def test_queued_jobs_do_not_run_into_a_full_store(start_daemon):
     own = start_daemon({"default": {"image": "python", "per_caller": {"running": 1}}}, {"store_mib": 2})
     _, blocker = own.client.start()
