@@ -60,10 +60,12 @@ class EventLoop {
   friend class Timer;
   struct State;
 
+  // `done` is held by pointer: moving a lambda copies its const captures, and the copy that stays with the
+  // worker could be the last owner of something that belongs to the loop.
   template <class Work, class Done>
   Callback join(Work work, Done done) {
-    return [this, work = std::move(work), done = std::move(done)]() mutable {
-      post([result = work(), done = std::move(done)]() mutable { done(std::move(result)); });
+    return [this, work = std::move(work), done = std::make_unique<Done>(std::move(done))]() mutable {
+      post([result = work(), done = std::move(done)]() mutable { (*done)(std::move(result)); });
     };
   }
   void post_to_worker(Owner owner, Callback work);
