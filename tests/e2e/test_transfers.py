@@ -121,8 +121,7 @@ def test_an_artifact_is_read_raw(client):
 
 
 def test_sbx_moves_more_than_a_message_holds_and_the_daemon_stays_small(start_daemon, folder):
-    # ASan would otherwise hold on to what is freed.
-    own = start_daemon(wrapper=["env", "ASAN_OPTIONS=quarantine_size_mb=1"])
+    own = start_daemon()
     own.client.run("")
     content = random.randbytes(MIB + 1) * 100
     (folder / "large").write_bytes(content)
