@@ -75,8 +75,9 @@ class Loader {
     if (!is_utf8(name)) return fail(path + " has a name that is not UTF-8");
     if (name.size() > room_) return fail(path + ": " + kTooLarge);
     room_ -= name.size();
-    if (files_.size() == kMaxFiles)
+    if (files_.size() == kMaxFiles) {
       return fail(path + " is past the limit of " + std::to_string(kMaxFiles) + " files");
+    }
     if (S_ISDIR(status.st_mode)) return add_folder(name, path);
     if (S_ISLNK(status.st_mode)) {
       const std::string target = TRY(read_link(path));

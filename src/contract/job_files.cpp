@@ -26,8 +26,9 @@ Checked<JobFile> parse_file(const Field& field) {
   if (given + (is_folder ? 1 : 0) + (is_upload ? 1 : 0) != 1) {
     return field.wrong("must have exactly one of text, base64, upload, symlink and directory");
   }
-  if (is_program && (link || is_folder))
+  if (is_program && (link || is_folder)) {
     return field["executable"].wrong("goes only with text, base64 or upload");
+  }
   if (is_folder) return JobFile{Kind::folder};
   if (link) {
     std::string target = TRY(link.text(PATH_MAX - 1));

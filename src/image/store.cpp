@@ -34,8 +34,9 @@ Result<Image> ImageStore::load(const std::string& entry) const {
   image.manifest = TRY(during(path, Manifest::parse(TRY(read_file(path)))));
   if (entry_of(image.manifest.digest) != entry) return fail(path + " names another digest than its folder");
   for (const std::string& name : TRY(list_folder(folder_))) {
-    if (is_plain_name(name) && read_link(folder_ + "/" + name).value_or("") == entry)
+    if (is_plain_name(name) && read_link(folder_ + "/" + name).value_or("") == entry) {
       image.names.push_back(name);
+    }
   }
   return image;
 }

@@ -12,7 +12,7 @@ namespace {
 constexpr std::size_t kMostQueued = 200'000;
 constexpr std::uint64_t kMostQueuedBytesEach = 1024 * kMiB;
 
-std::shared_ptr<void> on_release(std::function<void()> release) {
+std::shared_ptr<void> on_release(auto release) {
   return {nullptr, [release = std::move(release)](void*) { release(); }};
 }
 

@@ -88,8 +88,9 @@ void Execution::deliver() {
       loop_, plan_, cell_->parts(), outcome_,
       JobStreams::Events{[this](Clock::time_point when) { start(when); }, events_.output});
   timer_.after(kLongestDelivery, [this] {
-    if (input_->awaits_file())
+    if (input_->awaits_file()) {
       return stop(Status::cancelled, "because its files did not arrive in 5 minutes");
+    }
     stop(Status::sandbox_error, "the job's files were not in place in time");
   });
 }

@@ -52,8 +52,9 @@ Request parse_request(std::string_view line) {
                   kParseError);
   }
   Request request;
-  if (const auto params = message->find("params"); params != message->end())
+  if (const auto params = message->find("params"); params != message->end()) {
     request.raw_size = raw_size(*params);
+  }
   if (auto read = read_envelope(*message, request); !read) {
     read.error().field.clear();
     return {.id = request.id.value_or(Json()),
