@@ -1,3 +1,4 @@
+#include <malloc.h>
 #include <sys/prctl.h>
 
 #include "loop/log.h"
@@ -14,6 +15,7 @@ int main(int argc, char** argv) {
     return 2;
   }
   ::prctl(PR_SET_NAME, "sandboxd-super");
+  ::mallopt(M_ARENA_MAX, 1);  // malloc_trim does not shrink the heaps of other threads
   EventLoop loop(is_private ? 2 : 8);
   auto audit = during("open the audit log", AuditLog::open(loop, Fd(wire::kAuditFolderFd)));
   if (!audit) {

@@ -1,5 +1,7 @@
 #include "supervisor/supervisor.h"
 
+#include <malloc.h>
+
 #include "loop/log.h"
 #include "sys/files.h"
 
@@ -24,8 +26,9 @@ Supervisor::Supervisor(EventLoop& loop, std::unique_ptr<AuditLog> audit, bool is
       jobs_(services_),
       api_(services_, jobs_),
       server_(loop, [this](const std::shared_ptr<Call>& call,
-                           rpc::Request request) { api_.serve(call, std::move(request)); }),
-      drain_timer_(loop) {}
+                           rpc::Request request) { serve(call, std::move(request)); }),
+      drain_timer_(loop),
+      trim_timer_(loop) {}
 
 int Supervisor::run() {
   loop_.run();
@@ -71,6 +74,19 @@ void Supervisor::start_serving() {
     server_.listen(Fd(wire::kApiFd));
   }
   link_.send({.kind = wire::Request::Kind::serving});
+}
+
+void Supervisor::serve(const std::shared_ptr<Call>& call, rpc::Request request) {
+  if (!trim_timer_.pending()) trim_heap_when_idle();
+  api_.serve(call, std::move(request));
+}
+
+// The allocator would keep the pages of a long queue or a large request for ever.
+void Supervisor::trim_heap_when_idle() {
+  trim_timer_.after(std::chrono::seconds(2), [this] {
+    if (!jobs_.is_idle()) return trim_heap_when_idle();
+    ::malloc_trim(0);
+  });
 }
 
 void Supervisor::drain(Clock::duration patience) {

@@ -21,6 +21,8 @@ class Supervisor {
   void hear(wire::Notice::Kind kind, const Packet& packet);
   Result<> follow_catalog(const Packet& packet);
   void start_serving();
+  void serve(const std::shared_ptr<Call>& call, rpc::Request request);
+  void trim_heap_when_idle();
   void drain(Clock::duration patience);
   void stop_when_idle(Clock::time_point cancel_at);
 
@@ -37,7 +39,7 @@ class Supervisor {
   Jobs jobs_;
   Api api_;
   Server server_;
-  Timer drain_timer_;
+  Timer drain_timer_, trim_timer_;
 };
 
 }  // namespace sandboxd

@@ -140,6 +140,21 @@ def test_sbx_moves_more_than_a_message_holds_and_the_daemon_stays_small(start_da
     assert int(status_of(own.supervisor())["VmHWM"].split()[0]) - before_kib < 40 * 1024
 
 
+@pytest.mark.parametrize(("count", "size"), [(400, 100_000), (12, 10 * MIB)])
+def test_the_daemon_stays_small_after_a_burst(start_daemon, count, size):
+    own = start_daemon()
+    own.client.run("")
+
+    def resident_mib():
+        return int(status_of(own.supervisor())["VmRSS"].split()[0]) / 1024
+
+    before = resident_mib()
+    job = {"code": "", "files": {"f": "x" * size}}
+    for request in [own.client.send("job.run", job=job) for _ in range(count)]:
+        assert own.client.answer(request)["status"] == "ok"
+    eventually(lambda: resident_mib() < before + 8)
+
+
 def test_sbx_passes_stdin_on_as_it_comes(daemon):
     command = [SBX, "run", "--socket", daemon.socket, "-c", "import sys\nfor line in sys.stdin: print(int(line) + 1)"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
