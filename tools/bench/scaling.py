@@ -1,5 +1,6 @@
 """Whether the cost of a job stays the same under more clients, a long queue, more input, and a large transfer."""
 
+import os
 import selectors
 import subprocess
 import tempfile
@@ -15,11 +16,17 @@ from .sustained import SETTLE_S, busy_seconds
 NOBODY = 65534
 
 
+def rest() -> None:
+    """So that no row pays for the dirty pages, or is given the heap, of the one before."""
+    os.sync()
+    time.sleep(3)
+
+
 def load_row(arena: Arena, label: str, jobs: int, clients: int = 1, ahead: int = 1, **extra: object) -> list[str]:
     """Each client keeps `ahead` jobs unanswered."""
     request = request_line("job.run", job={"code": TRIVIAL.code, "policy": arena.policy, **extra})
     connections = [Connection(arena.service.path) for _ in range(clients)]
-    time.sleep(SETTLE_S)
+    rest()
     start, busy = time.monotonic(), busy_seconds()
     with selectors.DefaultSelector() as selector:
         for connection in connections:
@@ -63,6 +70,7 @@ def measure_bystander(arena: Arena) -> None:
             ("1 GiB from stdin to stdout", stream_command(arena, folder)),
             ("1 GiB from a file to an artifact", file_command(arena, folder)),
         ):
+            rest()
             arena.service.reset_memory_peak()
             latencies: list[float] = []
             while len(latencies) < 300:
