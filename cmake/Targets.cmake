@@ -7,6 +7,8 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# Most of a file's compile time goes on the same templates, so the presets make each target one translation unit.
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 
 # The build tree has the layout of an installed one, so that programs find their parts the same way in both.
 set(SANDBOXD_BIN ${PROJECT_BINARY_DIR}/bin)

@@ -7,7 +7,7 @@
 namespace sandboxd::cli {
 namespace {
 
-constexpr std::uint64_t kPieceBytes = kMiB;
+constexpr std::uint64_t kDownloadBytes = kMiB;
 
 Result<Fd> create_beneath(const Fd& folder, const std::string& path) {
   std::vector<std::string> names = split(path, '/');
@@ -30,10 +30,12 @@ Result<> save(Client& client, const std::string& id, const Json& artifact, const
     return write_all(file.get(), from_content(artifact["content"]).value_or(""));
   }
   const std::uint64_t size = artifact["size"];
-  for (std::uint64_t offset = 0; offset < size; offset += kPieceBytes) {
-    const Json piece = client.call(
-        "artifact.read",
-        {{"id", id}, {"path", artifact["path"]}, {"offset", offset}, {"length", kPieceBytes}, {"raw", true}});
+  for (std::uint64_t offset = 0; offset < size; offset += kDownloadBytes) {
+    const Json piece = client.call("artifact.read", {{"id", id},
+                                                     {"path", artifact["path"]},
+                                                     {"offset", offset},
+                                                     {"length", kDownloadBytes},
+                                                     {"raw", true}});
     if (piece["size"] != size) return fail("the stored copy is damaged");
     TRY(write_all(file.get(), piece["content"].get_ref<const std::string&>()));
   }

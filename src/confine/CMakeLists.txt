@@ -3,3 +3,5 @@ sandboxd_library(confine IN_CELL
           mounts.cpp refusals.cpp seccomp.cpp
   USES sys wire ${SECCOMP_LIBRARIES} ${CAP_LIBRARIES} ${NL_LIBRARIES})
 target_include_directories(confine SYSTEM PRIVATE ${NL_INCLUDE_DIRS})
+# As one object, it would make sbx load libseccomp and libnl at each start.
+set_target_properties(confine PROPERTIES UNITY_BUILD OFF)

@@ -49,8 +49,11 @@ Result<> LaunchedCell::order(Realm& realm, const wire::Request& request, const s
   for (const std::string& name : split(datasets, '\0')) {
     if (fds.size() == Packet::kMaxFds) return fail("a cell cannot have so many datasets");
     auto mount = mount_dataset(realm.rules(), name, realm.first_uid() + wire::job_uid(slot));
-    lacks_dataset_ = !mount && mount.error().code == ENOENT;
-    fds.push_back(TRY(std::move(mount)));
+    if (!mount) {
+      lacks_dataset_ = mount.error().code == ENOENT;
+      return std::unexpected(mount.error());
+    }
+    fds.push_back(std::move(*mount));
   }
   realm.order_cell(Packet::of(order, datasets, std::move(fds)));
   reports_.emplace(

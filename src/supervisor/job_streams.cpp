@@ -11,7 +11,7 @@ namespace {
 using wire::Frame;
 
 // So much is read before other callers get a turn.
-constexpr std::size_t kSliceBytes = 256 * kKiB;
+constexpr std::size_t kOutputSliceBytes = 256 * kKiB;
 constexpr std::size_t kEagerReads = 16, kFloodBytes = 64 * kKiB;
 constexpr auto kReadInterval = std::chrono::milliseconds(1);
 
@@ -34,7 +34,7 @@ JobStreams::JobStreams(EventLoop& loop, const Plan& plan, Cell::Parts& cell, Out
   cell_.runner.when_readable([this] { read_runner(); });
   for (Output& output : outputs_) {
     output.buffer = OutputBuffer(text_limit_);
-    output.pipe.when_readable([this, &output] { read_output(output, kSliceBytes); });
+    output.pipe.when_readable([this, &output] { read_output(output, kOutputSliceBytes); });
   }
 }
 
@@ -97,7 +97,7 @@ void JobStreams::read_output(Output& output, std::size_t most) {
 void JobStreams::await_output(Output& output, std::size_t last_read) {
   if (++output.reads == kEagerReads) widen_pipe(output.pipe.fd());
   const auto wait = [this, &output] {
-    if (output.pipe) output.pipe.when_readable([this, &output] { read_output(output, kSliceBytes); });
+    if (output.pipe) output.pipe.when_readable([this, &output] { read_output(output, kOutputSliceBytes); });
   };
   if (output.reads < kEagerReads || last_read >= kFloodBytes) return wait();
   output.pipe.rest();
@@ -108,7 +108,7 @@ void JobStreams::stream(Output& output, std::string_view text_so_far) const {
   while (events_.output && output.streamed < text_so_far.size()) {
     const std::string_view rest = text_so_far.substr(output.streamed);
     const std::string_view piece =
-        rest.size() > kSliceBytes ? without_partial_end(rest.substr(0, kSliceBytes)) : rest;
+        rest.size() > kOutputSliceBytes ? without_partial_end(rest.substr(0, kOutputSliceBytes)) : rest;
     output.streamed += piece.size();
     events_.output(output.name, piece);
   }

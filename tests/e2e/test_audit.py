@@ -6,7 +6,7 @@ import json
 from pathlib import Path
 
 import pytest
-from harness import ON_A_SMALL_DISK, SLEEP, eventually, refusal
+from harness import ON_A_SMALL_DISK, eventually, refusal
 
 
 def assert_chained(lines):
@@ -40,7 +40,8 @@ def test_the_log_holds_nothing_of_a_jobs_content(start_daemon):
 def test_the_chain_and_a_subscriber_cross_segments_and_restarts(start_daemon):
     own = start_daemon()
     labels = {f"{n:0256}": "x" * 256 for n in range(32)}
-    lost = own.client.call("job.submit", job=SLEEP)["id"]
+    outlasting = {"code": "import time; time.sleep(600)", "limits": {"wall_s": 600}}
+    lost = own.client.call("job.submit", job=outlasting)["id"]
     for _ in range(600):
         own.client.run("", labels=labels)
     own.process.kill()
