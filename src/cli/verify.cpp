@@ -52,9 +52,12 @@ std::string seen_in(const Json& result) {
   return seen;
 }
 
+// Where the result has a list, the expected value is one of its items: any job may also report `cpus`.
 bool holds(const Json& expected, const Json& result) {
   return std::ranges::all_of(expected.items(), [&](const auto& fact) {
-    return result.value(Json::json_pointer(fact.key()), Json()) == fact.value();
+    const Json seen = result.value(Json::json_pointer(fact.key()), Json());
+    return seen == fact.value() ||
+           (seen.is_array() && std::find(seen.begin(), seen.end(), fact.value()) != seen.end());
   });
 }
 

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import shutil
 import signal
 import subprocess
 
@@ -213,6 +214,18 @@ def test_doctor_verifies_each_promise(daemon, policy):
     verified = daemon.sbx("doctor", "--verify", "--policy", policy)
     assert verified.returncode == 0, verified.stdout
     assert "memory is limited           memory_limit" in verified.stdout
+
+
+def test_doctor_finds_its_limit_among_those_that_were_hit(daemon, folder):
+    job = {"code": ["print('x' * 9000)", "while True: pass"], "limits": {"cpus": 0.1, "wall_s": 1, "output_kib": 1}}
+    probes = [{"promise": name, "job": job, "expect": {"/limits_hit": name}} for name in ("output_kib", "disk_mib")]
+    (folder / "share/sandboxd").mkdir(parents=True)
+    (folder / "share/sandboxd/probes.json").write_text(json.dumps(probes))
+    (folder / "bin").mkdir()
+    command = [shutil.copy(SBX, folder / "bin"), "doctor", "--verify", "--socket", daemon.socket]
+    hit, not_hit = subprocess.run(command, capture_output=True, text=True, check=False).stdout.splitlines()[-2:]
+    assert hit.startswith("ok    output_kib") and "reported cpus" in hit
+    assert not_hit.startswith("FAIL  disk_mib")
 
 
 def test_doctor_fails_a_promise_that_it_does_not_see_kept(start_daemon):

@@ -97,8 +97,9 @@ def test_a_child_interpreters_lines_survive_a_timeout(client):
 
 
 def test_a_command_gets_default_signals_and_only_three_fds(client):
-    output = client.output_of(argv=["sh", "-c", "grep -E 'SigIgn|SigBlk' /proc/$$/status; ls /proc/$$/fd"])
-    assert output.split() == ["SigBlk:", "0" * 16, "SigIgn:", "0" * 16, "0", "1", "2"]
+    signals = client.output_of(argv=["grep", "-E", "SigIgn|SigBlk", "/proc/self/status"])
+    assert signals.split() == ["SigBlk:", "0" * 16, "SigIgn:", "0" * 16]
+    assert client.output_of(argv=["ls", "/proc/self/fd"]).split() == ["0", "1", "2", "3"]  # the last is the listing's
 
 
 @pytest.mark.parametrize(
