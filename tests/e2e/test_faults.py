@@ -61,6 +61,9 @@ def test_sigkill(start_daemon, stage, victim):
     own = start_daemon(config=ONE_CPU)
     job, stopped = hold_a_job_at(stage, own)
     processes, cgroups = descendants_of(own.process.pid), own.cgroups()
+    if stage == "queued" and victim in ("init", "job"):
+        # Or the first death could let the job begin in a spare that is next to die.
+        send_to_all(own.helpers()["job"], signal.SIGSTOP)
     send_to_all(own.helpers()[victim], signal.SIGKILL)
 
     if victim in ("launcher", "supervisor"):
