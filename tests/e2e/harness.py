@@ -54,11 +54,6 @@ def refusal(function, *arguments, **keywords):
     raise AssertionError(f"not refused: {answer}")
 
 
-def limits_hit(result):
-    """Without `cpus`, which a busy host can add to any job that computes."""
-    return [limit for limit in result["limits_hit"] if limit != "cpus"]
-
-
 def children_of(pid):
     found = []
     for task in Path(f"/proc/{pid}/task").glob("*"):

@@ -3,7 +3,7 @@
 import base64
 
 import pytest
-from harness import SLOWNESS, limits_hit, refusal
+from harness import SLOWNESS, refusal
 
 pytestmark = pytest.mark.in_vm
 
@@ -11,9 +11,14 @@ SPIN = "while True: pass"
 MIB = 1 << 20
 
 
+def hit_besides_cpus(result):
+    """A job of several processes or threads can also be throttled."""
+    return [limit for limit in result["limits_hit"] if limit != "cpus"]
+
+
 def test_the_wall_clock_stops_a_sleeping_job(client):
     result = client.run("import time; time.sleep(20)", limits={"wall_s": 0.3})
-    assert (result["status"], result["exit_code"], limits_hit(result)) == ("timeout", None, ["wall_s"])
+    assert (result["status"], result["exit_code"], result["limits_hit"]) == ("timeout", None, ["wall_s"])
     assert result["usage"]["wall_ms"] >= 300 > result["usage"]["cpu_ms"]
     assert result["message"] == "The job was stopped after 0.3 s (raise limits.wall_s, up to 3600)."
 
@@ -21,7 +26,7 @@ def test_the_wall_clock_stops_a_sleeping_job(client):
 def test_cpu_time_counts_every_process(client):
     code = f"import os, time\nif os.fork() == 0:\n    {SPIN}\ntime.sleep(20)"
     result = client.run(code, limits={"cpu_s": 0.3})
-    assert (result["status"], limits_hit(result)) == ("cpu_limit", ["cpu_s"])
+    assert (result["status"], hit_besides_cpus(result)) == ("cpu_limit", ["cpu_s"])
     assert result["usage"]["cpu_ms"] >= 300
 
 
@@ -59,7 +64,7 @@ def test_usage_matches_what_the_job_did(client):
 def test_memory_counts_the_whole_cell(client, code):
     assert client.run(code, limits={"memory_mib": 200})["status"] == "ok"
     result = client.run(code, limits={"memory_mib": 48})
-    assert (result["status"], limits_hit(result)) == ("memory_limit", ["memory_mib"])
+    assert (result["status"], hit_besides_cpus(result)) == ("memory_limit", ["memory_mib"])
 
 
 def test_input_files_count_as_memory(client):
@@ -73,7 +78,7 @@ def test_a_job_can_have_more_memory_than_usual(client):
 
 def test_a_kill_by_the_job_itself_is_not_a_limit(client):
     result = client.run("import os; os.kill(os.getpid(), 9)")
-    assert (result["status"], result["signal"], limits_hit(result)) == ("signaled", "SIGKILL", [])
+    assert (result["status"], result["signal"], result["limits_hit"]) == ("signaled", "SIGKILL", [])
 
 
 @pytest.mark.parametrize("start", ["os.fork() or time.sleep(20)", "_thread.start_new_thread(time.sleep, (20,))"])
@@ -85,7 +90,7 @@ try:
 except (BlockingIOError, RuntimeError): print(count)
 """
     result = client.run(code, limits={"processes": 5})
-    assert (result["status"], result["stdout"], limits_hit(result)) == ("ok", "5\n", ["processes"])
+    assert (result["status"], result["stdout"], hit_besides_cpus(result)) == ("ok", "5\n", ["processes"])
 
 
 def test_all_writable_folders_share_the_disk(client):
@@ -97,13 +102,13 @@ for folder in "/workspace", "/tmp", "/var/tmp", "/dev/shm", "/home/sandbox":
     result = client.run(code, limits={"disk_mib": 4})
     assert result["stdout"].split()[-1] == "/dev/shm"
     assert "No space left" in result["exception"]["message"]
-    assert limits_hit(result) == ["disk_mib"]
+    assert result["limits_hit"] == ["disk_mib"]
     assert "limits.disk_mib" in result["message"]
 
 
 def test_empty_files_fill_the_disk_too(client):
     result = client.run("for n in range(2000): open(str(n), 'w').close()", limits={"disk_mib": 1})
-    assert (result["status"], limits_hit(result)) == ("error", ["disk_mib"])
+    assert (result["status"], result["limits_hit"]) == ("error", ["disk_mib"])
 
 
 def test_files_that_cannot_fit_are_refused(client):
@@ -117,7 +122,7 @@ def test_output_of_exactly_the_limit_stays_whole(client, stream):
         return client.run(f"import sys; sys.{stream}.write('a' * 512 + 'b' * {size - 512})", limits={"output_kib": 1})
 
     whole, cut = run(1024), run(1025)
-    assert (len(whole[stream]), whole[f"{stream}_truncated"], limits_hit(whole)) == (1024, False, [])
+    assert (len(whole[stream]), whole[f"{stream}_truncated"], whole["limits_hit"]) == (1024, False, [])
     assert cut[stream] == "a" * 512 + "\n[... 1 bytes left out ...]\n" + "b" * 512
     assert (cut[f"{stream}_truncated"], cut[f"{stream}_bytes"], cut["status"]) == (True, 1025, "ok")
 
