@@ -1,7 +1,8 @@
 # `cmake --install`, and the .deb that `cpack` makes. Programs find libexec/ and share/ beside their own bin/.
 install(TARGETS sandboxd sbx DESTINATION bin)
 install(TARGETS supervisor init DESTINATION libexec/sandboxd)
-install(DIRECTORY ${SANDBOXD_LIBEXEC}/runner DESTINATION libexec/sandboxd)
+install(TARGETS keeper DESTINATION libexec/sandboxd/runner)
+install(DIRECTORY ${SANDBOXD_LIBEXEC}/runner DESTINATION libexec/sandboxd PATTERN keeper EXCLUDE)
 install(DIRECTORY ${SANDBOXD_SHARE}/policies DESTINATION share/sandboxd)
 
 set(service ${CMAKE_CURRENT_LIST_DIR}/service)
@@ -12,7 +13,7 @@ install(FILES ${service}/completion.bash DESTINATION share/bash-completion/compl
 install(FILES docs/man/sbx.1 DESTINATION share/man/man1)
 install(FILES docs/man/sandboxd.8 DESTINATION share/man/man8)
 install(FILES README.md LICENSE DESTINATION share/doc/sandboxd)
-install(DIRECTORY docs DESTINATION share/doc/sandboxd PATTERN man EXCLUDE)
+install(DIRECTORY docs DESTINATION share/doc/sandboxd USE_SOURCE_PERMISSIONS PATTERN man EXCLUDE)
 
 set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_CONTACT "The sandboxd project")

@@ -1,1 +1,2 @@
-sandboxd_copy(${SANDBOXD_SHARE}/policies default.json data.json judge.json images/python.json images/data.json images/data.txt)
+sandboxd_copy(${SANDBOXD_SHARE}/policies agent.json data.json default.json judge.json
+              images/agent.json images/data.json images/data.txt images/python.json)

@@ -30,6 +30,23 @@ Result<int> list_jobs(const DaemonOptions& daemon, bool all, bool json);
 Result<int> cancel_jobs(const DaemonOptions& daemon, const std::vector<std::string>& ids);
 Result<int> delete_jobs(const DaemonOptions& daemon, const std::vector<std::string>& ids);
 
+struct SessionOptions {
+  std::string id;
+  JobSource job;  // what to open, the code to run, or the command
+  std::string artifact_folder, working_folder;
+  std::vector<std::string> variables;  // NAME=VALUE
+  std::optional<double> wall_s;
+  bool json = false;
+};
+Result<int> open_session(const DaemonOptions& daemon, const SessionOptions& options);
+Result<int> run_in_session(const DaemonOptions& daemon, const SessionOptions& options);
+Result<int> exec_in_session(const DaemonOptions& daemon, const SessionOptions& options);
+Result<int> close_session(const DaemonOptions& daemon, const SessionOptions& options);
+Result<int> list_sessions(const DaemonOptions& daemon, bool json);
+// One of the two is ID:PATH.
+Result<int> copy(const DaemonOptions& daemon, const std::string& source, const std::string& destination);
+Result<int> shell(const DaemonOptions& daemon, const JobSource& job);
+
 struct TailOptions {
   std::size_t count = 20;
   bool follows = false, json = false;

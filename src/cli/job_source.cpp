@@ -29,6 +29,13 @@ Result<> add_limit(Json& job, const std::string& setting) {
   return {};
 }
 
+Result<LoadedJob> with_options(LoadedJob loaded, const JobSource& source) {
+  if (!source.policy.empty()) loaded.job["policy"] = source.policy;
+  if (!source.input_file.empty()) TRY(loaded.set_input(source.input_file));
+  for (const std::string& setting : source.limits) TRY(add_limit(loaded.job, setting));
+  return loaded;
+}
+
 }  // namespace
 
 Result<LoadedJob> load_job(const JobSource& source) {
@@ -44,10 +51,13 @@ Result<LoadedJob> load_job(const JobSource& source) {
     Json& arguments = job[job.contains("argv") ? "argv" : "args"];
     if (arguments.is_null() || arguments.is_array()) arguments.push_back(argument);
   }
-  if (!source.policy.empty()) job["policy"] = source.policy;
-  if (!source.input_file.empty()) TRY(loaded.set_input(source.input_file));
-  for (const std::string& setting : source.limits) TRY(add_limit(job, setting));
-  return loaded;
+  return with_options(std::move(loaded), source);
+}
+
+Result<LoadedJob> load_session(const JobSource& source) {
+  if (source.words.empty()) return with_options({Json::object()}, source);
+  const std::string& path = source.words.front();
+  return with_options(TRY(during(path, parse_job_file(TRY(read_input(path)), folder_of(path)))), source);
 }
 
 }  // namespace sandboxd::cli

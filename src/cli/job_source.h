@@ -17,5 +17,7 @@ struct JobSource {
 };
 
 Result<LoadedJob> load_job(const JobSource& source);
+// From a job file without code, if there is one.
+Result<LoadedJob> load_session(const JobSource& source);
 
 }  // namespace sandboxd::cli

@@ -21,6 +21,7 @@ class CommandLine {
     add_run();
     add_batch();
     add_job_commands();
+    add_session();
     add_audit();
     add_image();
     CLI::App* command = add(app_, "doctor", "Check this host, and try a whole cell under each policy",
@@ -34,14 +35,18 @@ class CommandLine {
 
   int execute(int argc, char** argv) {
     const std::string_view first = argc > 1 ? argv[1] : "";
-    const int failure = first == "run" || first == "batch" ? kDidNotRun : 1;
+    const std::string_view second = argc > 2 && first == "session" ? argv[2] : "";
+    const bool runs_code =
+        first == "run" || first == "batch" || first == "shell" || second == "run" || second == "exec";
+    const int failure = runs_code ? kDidNotRun : 1;
     // What follows "--" is the job's, whatever it looks like.
     const int own_count = static_cast<int>(std::find(argv, argv + argc, std::string_view("--")) - argv);
-    const bool takes_arguments = first == "run" || first == "check";
+    const bool takes_arguments = first == "run" || first == "check" || second == "exec";
     try {
       app_.parse(takes_arguments ? own_count : argc, argv);
       if (takes_arguments && own_count < argc) {
-        run_.job.words.insert(run_.job.words.end(), argv + own_count + 1, argv + argc);
+        std::vector<std::string>& words = (second.empty() ? run_.job : session_.job).words;
+        words.insert(words.end(), argv + own_count + 1, argv + argc);
       }
       const Result<int> done = action_();
       if (!done) complain(done.error().message);
@@ -88,20 +93,28 @@ class CommandLine {
         ->group(kGroup);
   }
 
+  static void add_policy_options(CLI::App& command, JobSource& job) {
+    command.add_option("--policy", job.policy, "The policy to run under")->type_name("NAME");
+    command.add_option("--limit", job.limits, "A limit, such as wall_s=60; may be repeated")
+        ->type_name("NAME=N")
+        ->allow_extra_args(false);
+  }
+
+  static void add_code_option(CLI::App& command, JobSource& job) {
+    command
+        .add_option_function<std::string>(
+            "-c", [&job](const std::string& code) { job.code = code; }, "Python source to run")
+        ->type_name("CODE");
+  }
+
   void add_job_options(CLI::App& command) {
     JobSource& job = run_.job;
     command
         .add_option("FILE", job.words,
                     "A job file, a Python script, or - for stdin; then the script's arguments")
         ->type_name("");
-    command
-        .add_option_function<std::string>(
-            "-c", [&job](const std::string& code) { job.code = code; }, "Python source to run")
-        ->type_name("CODE");
-    command.add_option("--policy", job.policy, "The policy to run under")->type_name("NAME");
-    command.add_option("--limit", job.limits, "A limit, such as wall_s=60; may be repeated")
-        ->type_name("NAME=N")
-        ->allow_extra_args(false);
+    add_code_option(command, job);
+    add_policy_options(command, job);
     command.add_option("--stdin", job.input_file, "The job's stdin, or - for ours")->type_name("FILE");
     add_daemon_options(command, true);
   }
@@ -160,6 +173,69 @@ class CommandLine {
     }
   }
 
+  void add_session() {
+    CLI::App* group = app_.add_subcommand("session", "Work step by step in a sandbox that keeps its state")
+                          ->require_subcommand(1)
+                          ->footer(
+                              "Examples:\n  id=$(sbx session open)\n  sbx session run $id -c 'x = 6 * 7'\n  "
+                              "sbx session run $id -c x");
+    CLI::App* open = add(*group, "open", "Open a session, and print its id",
+                         {"sbx session open --policy data", "sbx session open job.json"},
+                         [this] { return open_session(daemon_, session_); });
+    CLI::App* run = add(*group, "run", "Run Python in a session, and print its output and last value",
+                        {"sbx session run $id -c 'x + 1'", "sbx session run $id plot.py -o charts"},
+                        [this] { return run_in_session(daemon_, session_); });
+    CLI::App* exec = add(*group, "exec", "Run a command in a session, and exit as it did",
+                         {"sbx session exec $id --cwd repo -- pytest -q"},
+                         [this] { return exec_in_session(daemon_, session_); });
+    CLI::App* cp = add(*group, "cp", "Copy a file or folder into or out of a session",
+                       {"sbx session cp sales.csv $id:", "sbx session cp $id:repo/fix.patch ."},
+                       [this] { return copy(daemon_, names_.front(), names_.back()); });
+    cp->add_option("PATH", names_, "The source, then the destination; one is ID:PATH")
+        ->type_name("")
+        ->required()
+        ->expected(2);
+    add(*group, "list", "List the open sessions", {"sbx session list"}, [this] {
+      return list_sessions(daemon_, json_);
+    })->add_flag("--json", json_, "One JSON object a line");
+    CLI::App* close =
+        add(*group, "close", "End a session, and take its outputs", {"sbx session close $id -o out"},
+            [this] { return close_session(daemon_, session_); });
+    CLI::App* terminal = add(app_, "shell", "Open a terminal in a fresh sandbox",
+                             {"sbx shell", "sbx shell --policy agent job.json"},
+                             [this] { return shell(daemon_, session_.job); });
+    add_daemon_options(*terminal, true);
+    for (CLI::App* command : group->get_subcommands({})) add_daemon_options(*command, false);
+    for (CLI::App* command : {open, terminal}) {
+      command->add_option("FILE", session_.job.words, "A job file without code or argv")
+          ->type_name("")
+          ->expected(0, 1);
+      add_policy_options(*command, session_.job);
+    }
+    for (CLI::App* command : {run, exec, close})
+      command->add_option("ID", session_.id, "As sbx session open printed it")->type_name("")->required();
+    for (CLI::App* command : {open, run, exec, close})
+      command->add_flag("--json", session_.json, "Print only the result");
+    for (CLI::App* command : {run, exec})
+      command->add_option("--wall-s", session_.wall_s, "This call's limit on time")->type_name("N");
+    for (CLI::App* command : {run, close}) {
+      command
+          ->add_option(
+              "-o,--output-dir", session_.artifact_folder,
+              command == run ? "Save the displays and the value here" : "Save the session's outputs here")
+          ->type_name("DIR");
+    }
+    run->add_option("FILE", session_.job.words, "A Python script, or - for stdin")
+        ->type_name("")
+        ->expected(0, 1);
+    add_code_option(*run, session_.job);
+    exec->add_option("COMMAND", session_.job.words, "After --, if it has options of its own")->type_name("");
+    exec->add_option("--cwd", session_.working_folder, "Its working folder")->type_name("DIR");
+    exec->add_option("--env", session_.variables, "A variable; may be repeated")
+        ->type_name("NAME=VALUE")
+        ->allow_extra_args(false);
+  }
+
   void add_audit() {
     CLI::App* audit = app_.add_subcommand("audit", "Read the audit trail")
                           ->require_subcommand(1)
@@ -216,6 +292,7 @@ class CommandLine {
   DaemonOptions daemon_;
   RunOptions run_;
   BatchOptions batch_;
+  SessionOptions session_;
   TailOptions tail_;
   DoctorOptions doctor_;
   std::vector<std::string> names_;

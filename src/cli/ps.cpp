@@ -11,7 +11,7 @@ std::vector<std::string> row_of(const Json& job) {
   }
   const Json& caller = job["caller"];
   return {job["id"],
-          job[job["status"].is_null() ? "state" : "status"],
+          job[job.value("status", Json()).is_null() ? "state" : "status"],
           job["policy"],
           caller["user"].is_null() ? caller["uid"].dump() : caller["user"].get<std::string>(),
           job["accepted"].get<std::string>().substr(0, sizeof "2000-01-01T00:00:00" - 1) + "Z",
@@ -49,6 +49,17 @@ Result<int> list_jobs(const DaemonOptions& daemon, bool all, bool json) {
       if (json) TRY(print_line(to_text(job)));
       rows.push_back(row_of(job));
     }
+  }
+  if (!json) TRY(print_table(rows));
+  return 0;
+}
+
+Result<int> list_sessions(const DaemonOptions& daemon, bool json) {
+  std::vector<std::vector<std::string>> rows{{"ID", "STATE", "POLICY", "CALLER", "OPENED", "LABELS"}};
+  const Json answer = TRY(Daemon::reach(daemon))->client().call("session.list");
+  for (const Json& session : answer["sessions"]) {
+    if (json) TRY(print_line(to_text(session)));
+    rows.push_back(row_of(session));
   }
   if (!json) TRY(print_table(rows));
   return 0;

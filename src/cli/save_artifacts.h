@@ -6,7 +6,17 @@
 
 namespace sandboxd::cli {
 
-// Writes one artifact of the job `id` beneath `folder`, through no link that is there already.
-Result<> save_artifact(Client& client, const std::string& id, const Json& artifact, const Fd& folder);
+// Makes it if need be. Gives no fd for an empty path.
+Result<Fd> open_output_folder(const std::string& path);
+
+// A new file, so that it takes neither the run bits nor the other names of an old one, and is no link.
+Result<Fd> create_anew(const Fd& folder, const std::string& name, mode_t mode);
+// The same for a folder, which may be there already.
+Result<Fd> enter_folder(const Fd& parent, const std::string& name);
+
+// Writes a result's artifacts and displays beneath `folder`, through no link that is there already.
+Result<> save_outputs(Client& client, const Json& result, const Fd& folder, bool skips_script = false);
+// On a terminal, says that there were some.
+void tell_unsaved(const Json& result);
 
 }  // namespace sandboxd::cli

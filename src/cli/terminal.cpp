@@ -18,6 +18,29 @@ Result<> print(int fd, std::string_view bytes) {
 
 Result<> print_line(std::string_view line) { return print(STDOUT_FILENO, std::string(line) + '\n'); }
 
+std::string ScreenFilter::pass(std::string_view bytes) {
+  constexpr char kEscape = '\x1b', kC2 = '\xc2';  // UTF-8 has a second form of each control after that byte
+  std::string passed;
+  for (const char byte : bytes) {
+    const auto code = static_cast<unsigned char>(byte);
+    const State before = std::exchange(state_, State::text);
+    if (byte == kEscape || (byte == kC2 && before != State::in_string)) {
+      state_ = byte == kEscape ? State::after_escape : State::after_c2;
+    } else if (before == State::in_string) {
+      if (byte != '\a' && byte != '\n') state_ = before;
+    } else if (before == State::after_escape && std::string_view("]P_^Xk").contains(byte)) {
+      state_ = State::in_string;
+    } else if (before == State::after_escape && code >= ' ' && code <= '~') {
+      if (byte != '\\') passed.append({kEscape, byte});  // which only ends a string
+    } else if (before == State::after_c2) {
+      if (code >= 0xa0) passed.append({kC2, byte});
+    } else {
+      passed += byte;
+    }
+  }
+  return passed;
+}
+
 void complain(std::string_view message) {
   std::ignore = write_all(STDERR_FILENO, "sbx: " + printable(message) + '\n');
 }

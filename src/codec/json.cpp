@@ -17,6 +17,7 @@ class BoundedBuilder final : public nlohmann::json_sax<Json> {
  public:
   Json root;
   Error error;
+  std::size_t most_levels = kMaxJsonDepth;
 
   bool null() override { return add(nullptr); }
   bool boolean(bool value) override { return add(value); }
@@ -80,8 +81,8 @@ class BoundedBuilder final : public nlohmann::json_sax<Json> {
   }
 
   bool open() {
-    if (open_.size() == kMaxJsonDepth) {
-      return stop("it is nested more than " + std::to_string(kMaxJsonDepth) + " levels deep", E2BIG);
+    if (open_.size() == most_levels) {
+      return stop("it is nested more than " + std::to_string(most_levels) + " levels deep", E2BIG);
     }
     open_.emplace_back();
     return true;
@@ -105,10 +106,11 @@ class BoundedBuilder final : public nlohmann::json_sax<Json> {
 
 }  // namespace
 
-Result<Json> parse_json(std::string_view text, Json* early_id) {
+Result<Json> parse_json(std::string_view text, Json* early_id, std::size_t outer_levels) {
   // The library would take a NUL for the end of the text, and ignore the rest.
   if (text.contains('\0')) return fail("it holds a NUL byte; JSON must be saved as UTF-8, not UTF-16");
   BoundedBuilder builder;
+  builder.most_levels -= outer_levels;
   if (Json::sax_parse(text, &builder)) return std::move(builder.root);
   if (early_id != nullptr) *early_id = builder.finished_member("id");
   return std::unexpected(std::move(builder.error));

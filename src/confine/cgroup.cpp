@@ -126,17 +126,16 @@ Result<> CgroupTree::make(const std::string& cell, const wire::CgroupLimits& lim
     TRY(check(::mkdirat(branch.folder.get(), cell.c_str(), 0755), "make the cgroup", cell));
   }
   const Branch& memory = branches_[memory_];
-  if (memory.unified) {
-    TRY(write_if_present(cell + "/memory.swap.max", "0", memory.folder.get()));
-    TRY(write_setting(cell + "/memory.oom.group", "1", memory.folder.get()));
-  } else {
-    TRY(write_setting(cell + "/memory.swappiness", "0", memory.folder.get()));
-  }
+  TRY(memory.unified ? write_if_present(cell + "/memory.swap.max", "0", memory.folder.get())
+                     : write_setting(cell + "/memory.swappiness", "0", memory.folder.get()));
   return set_limits(cell, limits);
 }
 
 Result<> CgroupTree::set_limits(const std::string& cell, const wire::CgroupLimits& limits) const {
   TRY(limit_memory(cell, limits.memory_mib * kMiB));
+  if (const Branch& memory = branches_[memory_]; memory.unified) {
+    TRY(write_setting(cell + "/memory.oom.group", limits.is_session != 0 ? "0" : "1", memory.folder.get()));
+  }
   TRY(write_setting(cell + "/pids.max", std::to_string(limits.processes), branches_[pids_].folder.get()));
   return limit_cpu(cell, limits.millicpus);
 }
@@ -180,6 +179,7 @@ Result<std::vector<Fd>> CgroupTree::open_meter(const std::string& cell) const {
   for (const auto& [branch, file] : {std::pair{std::size_t{0}, "/cpu.stat"},
                                      {cpu_, "/cpu.stat"},
                                      {memory_, unified ? "/memory.peak" : "/memory.max_usage_in_bytes"},
+                                     {memory_, unified ? "/memory.current" : "/memory.usage_in_bytes"},
                                      {memory_, unified ? "/memory.events" : "/memory.oom_control"},
                                      {pids_, "/pids.current"},
                                      {pids_, "/pids.events"}}) {

@@ -26,8 +26,10 @@ std::chrono::microseconds CgroupMeter::throttled_time() const {
 
 std::uint64_t CgroupMeter::peak_memory_bytes() const { return number(memory_peak).value_or(0); }
 
-bool CgroupMeter::was_killed_for_memory() const { return number(memory_events, "oom_kill").value_or(0) > 0; }
+std::uint64_t CgroupMeter::memory_bytes() const { return number(memory_use).value_or(0); }
 
-bool CgroupMeter::was_refused_a_process() const { return number(process_events, "max").value_or(0) > 0; }
+std::uint64_t CgroupMeter::memory_kills() const { return number(memory_events, "oom_kill").value_or(0); }
+
+std::uint64_t CgroupMeter::refused_processes() const { return number(process_events, "max").value_or(0); }
 
 }  // namespace sandboxd

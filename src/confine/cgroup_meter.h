@@ -18,6 +18,7 @@ class CgroupMeter {
     cpu_usage,
     cpu_throttling,
     memory_peak,
+    memory_use,
     memory_events,
     process_count,
     process_events,
@@ -32,8 +33,10 @@ class CgroupMeter {
   [[nodiscard]] std::chrono::microseconds cpu_time() const;
   [[nodiscard]] std::chrono::microseconds throttled_time() const;
   [[nodiscard]] std::uint64_t peak_memory_bytes() const;
-  [[nodiscard]] bool was_killed_for_memory() const;
-  [[nodiscard]] bool was_refused_a_process() const;
+  [[nodiscard]] std::uint64_t memory_bytes() const;
+  [[nodiscard]] std::uint64_t memory_kills() const;
+  [[nodiscard]] bool was_killed_for_memory() const { return memory_kills() > 0; }
+  [[nodiscard]] std::uint64_t refused_processes() const;
 
  private:
   // The number after `key`, or the file's only one.

@@ -34,19 +34,6 @@ Checked<std::vector<std::string>> parse_arguments(const Field& field) {
   return arguments;
 }
 
-Checked<std::string> parse_content(const Field& field) {
-  if (field.json().is_object()) TRY(field.has_only({"base64", "path"}));
-  return field.content();
-}
-
-Checked<> parse_input(const Field& field, Job& job) {
-  if (!field) return {};
-  if (field["upload"]) TRY(field.has_only({"upload"}));
-  job.uploads_input = TRY(field["upload"].flag(false));
-  if (!job.uploads_input) job.input = TRY(parse_content(field));
-  return {};
-}
-
 Checked<> parse_code(const Field& root, Job& job) {
   std::string code = TRY(parse_content(root["code"]));
   job.code_sha256 = sha256(code);
@@ -58,17 +45,22 @@ Checked<> parse_code(const Field& root, Job& job) {
   return {};
 }
 
-Checked<> parse_command(const Field& root, Job& job) {
-  if (root["args"]) return root["args"].wrong("goes only with code; put a command's arguments in argv");
-  job.is_command = true;
-  job.arguments = TRY(parse_arguments(root["argv"]));
-  if (job.arguments.empty() || job.arguments.front().empty()) {
-    return root["argv"].wrong("must start with a program");
+Checked<> parse_program(const Field& root, Job& job) {
+  if (job.is_session()) {
+    for (const char* name : {"code", "args", "argv"}) {
+      if (root[name])
+        return root[name].wrong("does not go with a session; send it in session.run or session.exec");
+    }
+    if (root["stdin"]["upload"]) return root["stdin"].wrong("of a session cannot be an upload");
+    return {};
   }
-  Sha256 hash;
-  for (const std::string& argument : job.arguments) hash.add(argument + '\0');
-  job.code_sha256 = hash.finish();
-  return {};
+  if (root["code"] && root["argv"]) {
+    return root["argv"].wrong("cannot go together with code; give one of the two");
+  }
+  if (root["code"]) return parse_code(root, job);
+  if (!root["argv"]) return root["code"].wrong("is missing; a job needs either code or argv");
+  if (root["args"]) return root["args"].wrong("goes only with code; put a command's arguments in argv");
+  return parse_argv(root["argv"], job);
 }
 
 Checked<std::vector<std::string>> parse_outputs(const Field& field) {
@@ -113,6 +105,29 @@ Checked<std::map<std::string, std::string>> parse_labels(const Field& field) {
 
 }  // namespace
 
+Checked<std::string> parse_content(const Field& field) {
+  if (field && field.json().is_object()) TRY(field.has_only({"base64", "path"}));
+  return field.content();
+}
+
+Checked<> parse_input(const Field& field, Job& job) {
+  if (!field) return {};
+  if (field["upload"]) TRY(field.has_only({"upload"}));
+  job.uploads_input = TRY(field["upload"].flag(false));
+  if (!job.uploads_input) job.input = TRY(parse_content(field));
+  return {};
+}
+
+Checked<> parse_argv(const Field& field, Job& job) {
+  job.is_command = true;
+  job.arguments = TRY(parse_arguments(field));
+  if (job.arguments.empty() || job.arguments.front().empty()) return field.wrong("must start with a program");
+  Sha256 hash;
+  for (const std::string& argument : job.arguments) hash.add(argument + '\0');
+  job.code_sha256 = hash.finish();
+  return {};
+}
+
 Checked<Variables> parse_variables(const Field& field) {
   Variables variables;
   std::size_t bytes = 0;
@@ -128,21 +143,14 @@ Checked<Variables> parse_variables(const Field& field) {
   return variables;
 }
 
-Checked<Job> parse_job(const Json& json) {
+Checked<Job> parse_job(const Json& json, Job::Role role) {
   const Field root(json, "the job");
   TRY(root.has_only(
       {"code", "args", "argv", "stdin", "files", "outputs", "env", "policy", "limits", "datasets", "labels"},
       {"packages", "network", "secrets", "classification", "deadline", "nonce"}));
-  if (root["code"] && root["argv"]) {
-    return root["argv"].wrong("cannot go together with code; give one of the two");
-  }
-  if (!root["code"] && !root["argv"]) {
-    return root["code"].wrong("is missing; a job needs either code or argv");
-  }
-
-  Job job;
+  Job job{.role = role};
   job.files = TRY(parse_files(root["files"]));
-  TRY(root["code"] ? parse_code(root, job) : parse_command(root, job));
+  TRY(parse_program(root, job));
   TRY(parse_input(root["stdin"], job));
   job.outputs = TRY(parse_outputs(root["outputs"]));
   job.variables = TRY(parse_variables(root["env"]));

@@ -13,6 +13,10 @@ using Variables = std::map<std::string, std::string>;
 
 // What a caller asks for. It is well formed, but nothing in it is granted yet.
 struct Job {
+  // A session is a job with no code of its own. Each of its calls is a job too, in the session's cell.
+  enum class Role : std::uint8_t { job, session, call };
+
+  Role role = Role::job;
   bool is_command = false;
   std::vector<std::string> arguments;  // `argv`, or the `args` of code
   JobFiles files;                      // code is here, as main.py
@@ -26,12 +30,17 @@ struct Job {
   std::map<std::string, std::string> labels;
   std::string code_sha256;
 
+  [[nodiscard]] bool is_session() const { return role == Role::session; }
   [[nodiscard]] bool uploads_files() const;
   // What it takes to hold the job while it waits.
   [[nodiscard]] std::size_t size_bytes() const;
 };
 
-Checked<Job> parse_job(const Json& json);
+Checked<Job> parse_job(const Json& json, Job::Role role = Job::Role::job);
+// The parts that a session's calls share with jobs.
+Checked<> parse_argv(const Field& field, Job& job);
+Checked<> parse_input(const Field& field, Job& job);
+Checked<std::string> parse_content(const Field& field);
 Checked<Variables> parse_variables(const Field& field);
 
 }  // namespace sandboxd

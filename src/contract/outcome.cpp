@@ -8,6 +8,7 @@
 #include "codec/text.h"
 #include "contract/verdict.h"
 #include "sys/files.h"
+#include "wire/frames.h"
 
 namespace sandboxd {
 namespace {
@@ -63,7 +64,22 @@ void add_files(Json& json, const Outcome& outcome) {
   for (const auto& [path, reason] : outcome.skipped) skipped.push_back({{"path", path}, {"reason", reason}});
 }
 
-Json result_json(const std::string& id, const Plan& plan, const Outcome& outcome, std::size_t text_limit) {
+void add_displays(Json& json, const Outcome& outcome, bool has_room) {
+  for (std::size_t index = 0; index < outcome.displays.size(); ++index) {
+    if (has_room) {
+      json["displays"].push_back(outcome.displays[index].to_json());
+    } else {
+      json["skipped"].push_back(
+          {{"path", "display " + std::to_string(index + 1)}, {"reason", wire::kOverLimit}});
+    }
+  }
+  if (!outcome.is_state_kept) return;
+  json["value"] = outcome.value && has_room ? outcome.value->to_json() : Json();
+  json["state_kept"] = *outcome.is_state_kept;
+}
+
+Json result_json(const std::string& id, const Plan& plan, const Outcome& outcome, std::size_t text_limit,
+                 bool has_room) {
   Json json{{"id", id}};
   add_ending(json, outcome);
   json["message"] = verdict(plan, outcome);
@@ -76,6 +92,8 @@ Json result_json(const std::string& id, const Plan& plan, const Outcome& outcome
   json["labels"] = plan.job.labels;
   json["usage"] = usage_json(outcome.usage);
   json["contract"] = plan.contract(outcome.started_fresh);
+  add_displays(json, outcome, has_room);
+  if (plan.job.role == Job::Role::call) json["background_output"] = outcome.background_output;
   return json;
 }
 
@@ -93,11 +111,43 @@ std::string signal_name(int signal) {
   return signal == SIGRTMIN ? "SIGRTMIN" : "SIGRTMIN+" + std::to_string(signal - SIGRTMIN);
 }
 
+std::optional<int> signal_named(std::string_view name) {
+  for (int signal = 1; signal < NSIG; ++signal) {
+    if (signal_name(signal) == name) return signal;
+  }
+  return std::nullopt;
+}
+
+void Outcome::note_limit_of_status() {
+  // With a cause, it is a session's timeout.
+  if (status == Status::timeout && cause.empty()) limits_hit.insert(Limit::wall_s);
+  if (status == Status::cpu_limit) limits_hit.insert(Limit::cpu_s);
+  if (status == Status::memory_limit) limits_hit.insert(Limit::memory_mib);
+}
+
+bool Outcome::is_heavy() const {
+  constexpr std::uint64_t kLightBytes = 32 * kKiB;
+  std::uint64_t bytes = output.total_bytes() + errors.total_bytes() + (value ? value->parts.size() : 0);
+  if (exception) bytes += exception->message.size() + exception->traceback.size();
+  for (const Bundle& display : displays) bytes += display.parts.size();
+  for (const Artifact& artifact : artifacts) bytes += artifact.size + kKiB;
+  return bytes + (skipped.size() * kKiB) > kLightBytes;
+}
+
 std::string result_text(const std::string& id, const Plan& plan, const Outcome& outcome) {
-  // Escaping can make a text six times as long.
-  for (std::size_t limit = plan.limits.whole(Limit::output_kib) * kKiB;; limit /= 2) {
-    std::string text = to_text(result_json(id, plan, outcome, limit));
-    if (text.size() <= kMaxResultBytes || limit == 0) return text;
+  // Escaping can make a text six times as long. The streams give way first, as far as a quarter.
+  const std::size_t whole_limit = plan.limits.whole(Limit::output_kib) * kKiB;
+  const bool has_bundles = outcome.value || !outcome.displays.empty();
+  bool has_room = true;
+  for (std::size_t limit = whole_limit;;) {
+    std::string text = to_text(result_json(id, plan, outcome, limit, has_room));
+    if (text.size() <= kMaxResultBytes || (limit == 0 && !(has_bundles && has_room))) return text;
+    if (has_bundles && has_room && limit <= whole_limit / 4) {
+      has_room = false;
+      limit = whole_limit;
+    } else {
+      limit /= 2;
+    }
   }
 }
 
@@ -108,6 +158,8 @@ Json audit_facts(const Outcome& outcome) {
   json["usage"] = usage_json(outcome.usage);
   json["stdout_bytes"] = outcome.output.total_bytes();
   json["stderr_bytes"] = outcome.errors.total_bytes();
+  if (!outcome.displays.empty()) json["displays"] = outcome.displays.size();
+  if (outcome.is_state_kept) json["state_kept"] = *outcome.is_state_kept;
   Json& artifacts = json["artifacts"] = Json::array();
   for (const Artifact& artifact : outcome.artifacts) {
     artifacts.push_back({{"sha256", artifact.sha256}, {"size", artifact.size}});

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "contract/bundle.h"
 #include "contract/output_buffer.h"
 #include "contract/plan.h"
 
@@ -24,6 +25,7 @@ enum class Status : std::uint8_t {
 };
 std::string_view name_of(Status status);
 std::string signal_name(int signal);
+std::optional<int> signal_named(std::string_view name);
 
 struct Artifact {
   std::string path;
@@ -48,16 +50,28 @@ struct UncaughtException {
 // All that is known about a job that has ended.
 struct Outcome {
   Status status = Status::sandbox_error;
-  std::string cause;  // of a cancellation or a sandbox_error
+  std::string cause;  // of a cancellation, a sandbox_error, or a session's timeout
   std::optional<int> exit_code, signal, exec_errno;
   bool started_fresh = false;
   OutputBuffer output, errors;
   std::optional<UncaughtException> exception;
+  std::vector<Bundle> displays;
   std::set<Limit> limits_hit;
   std::map<std::string, std::uint64_t> refused_calls;
   std::vector<Artifact> artifacts;
   std::vector<Skipped> skipped;
   Usage usage;
+
+  // Of a session's call.
+  std::optional<Bundle> value;
+  std::optional<bool> is_state_kept;  // only for session.run
+  bool is_session_over = false;
+  std::string background_output;
+
+  // Adds the limit that the status stands for, if any, to `limits_hit`.
+  void note_limit_of_status();
+  // Whether making its result is too much work for the event loop.
+  [[nodiscard]] bool is_heavy() const;
 };
 
 // The contract's result, cut further if it would not fit in one message.

@@ -56,17 +56,35 @@ Checked<std::shared_ptr<const ActivePolicy>> find_policy(const std::string& name
   return found->second;
 }
 
+Checked<> check_ceiling(const Limits& asked, Limit limit, const ActivePolicy& policy,
+                        const std::string& field) {
+  if (asked.of(limit) <= policy.rules.ceilings.of(limit)) return {};
+  return refuse(Reason::policy_denied,
+                field + " is " + number_text(asked.of(limit)) + ", but " + named(policy) +
+                    " allows at most " + number_text(policy.rules.ceilings.of(limit)),
+                field);
+}
+
+Checked<> grant_session(const Limits& limits, const ActivePolicy& policy) {
+  constexpr std::uint64_t kLeastProcesses =
+      4;  // the interpreter, the keeper, and a command with its shepherd
+  if (policy.rules.most_sessions == 0) {
+    return refuse(Reason::policy_denied, named(policy) + " has no sessions: its per_caller.sessions is 0",
+                  "/policy");
+  }
+  if (policy.rules.allow.subprocess && limits.whole(Limit::processes) < kLeastProcesses) {
+    return refuse(Reason::invalid_request,
+                  "/limits/processes must be at least 4 for a session, whose helpers count too",
+                  "/limits/processes");
+  }
+  return {};
+}
+
 Checked<Limits> grant_limits(const Limits& asked, const ActivePolicy& policy, const Budget& budget) {
   Limits granted = policy.rules.limits;
   for (const Limit limit : kAllLimits) {
     if (!asked[limit]) continue;
-    if (asked.of(limit) > policy.rules.ceilings.of(limit)) {
-      const std::string field = "/limits/" + name_of(limit);
-      return refuse(Reason::policy_denied,
-                    field + " is " + number_text(asked.of(limit)) + ", but " + named(policy) +
-                        " allows at most " + number_text(policy.rules.ceilings.of(limit)),
-                    field);
-    }
+    TRY(check_ceiling(asked, limit, policy, "/limits/" + name_of(limit)));
     granted[limit] = asked[limit];
   }
   if (granted.whole(Limit::memory_mib) > budget.memory_mib) {
@@ -132,19 +150,43 @@ Checked<Plan> resolve(Job job, const Caller& caller, const Catalog& catalog) {
   plan.needs_new_interpreter = TRY(grant_variables(job.variables, *plan.policy));
   TRY(grant_datasets(job.datasets, *plan.policy));
   TRY(check_files_fit(job.files, plan.limits.whole(Limit::disk_mib)));
+  if (job.is_session()) TRY(grant_session(plan.limits, *plan.policy));
   plan.job = std::move(job);
   return plan;
 }
 
+Checked<Plan> resolve_call(Job call, const Plan& session) {
+  const ActivePolicy& policy = *session.policy;
+  if (call.is_command && !policy.rules.allow.subprocess) {
+    return refuse(Reason::policy_denied,
+                  named(policy) + " lets a session start no process: its allow.subprocess is false", "/argv");
+  }
+  TRY(grant_variables(call.variables, policy));
+  Limits limits = session.limits;
+  if (call.limits[Limit::wall_s]) {
+    TRY(check_ceiling(call.limits, Limit::wall_s, policy, "/wall_s"));
+    limits[Limit::wall_s] = call.limits[Limit::wall_s];
+  }
+  call.labels = session.job.labels;
+  call.datasets = session.job.datasets;
+  return Plan{std::move(call), session.policy, limits};
+}
+
 Json Plan::contract(bool fresh) const {
-  return {{"policy", policy->listing.name},
-          {"policy_sha256", policy->sha256},
-          {"image_digest", policy->listing.image_digest},
-          {"python", policy->listing.python},
-          {"code_sha256", job.code_sha256},
-          {"start", fresh ? "fresh" : "warm"},
-          {"limits", limits.to_json()},
-          {"datasets", job.datasets}};
+  Json json{{"policy", policy->listing.name},
+            {"policy_sha256", policy->sha256},
+            {"image_digest", policy->listing.image_digest},
+            {"python", policy->listing.python},
+            {"code_sha256", job.code_sha256},
+            {"start", fresh ? "fresh" : "warm"},
+            {"limits", limits.to_json()},
+            {"datasets", job.datasets}};
+  if (job.is_session()) {
+    json["code_sha256"] = nullptr;
+    json["session"] = {{"idle_s", json_number(policy->rules.session_idle_time.count())},
+                       {"lifetime_s", json_number(policy->rules.session_lifetime.count())}};
+  }
+  return json;
 }
 
 }  // namespace sandboxd

@@ -20,7 +20,9 @@ struct Plan {
   [[nodiscard]] Json contract(bool fresh) const;
 };
 
-// The only place that grants anything.
+// The only places that grant anything.
 Checked<Plan> resolve(Job job, const Caller& caller, const Catalog& catalog);
+// A call has its session's limits, but for wall_s.
+Checked<Plan> resolve_call(Job call, const Plan& session);
 
 }  // namespace sandboxd

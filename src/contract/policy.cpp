@@ -97,8 +97,8 @@ Checked<Policy> parse_policy(std::string_view text) {
   TRY(root["version"].is_version_1());
   TRY(root.has_only(
       {"version", "owner", "image", "start", "preload", "callers", "limits", "max_limits", "allow", "env",
-       "datasets", "per_caller", "retain_s"},
-      {"packages", "network", "secrets", "max_classification", "require_signature", "approve", "session"}));
+       "datasets", "per_caller", "session", "retain_s"},
+      {"packages", "network", "secrets", "max_classification", "require_signature", "approve"}));
   Policy policy;
   if (root["owner"]) TRY(root["owner"].text());
   const auto image = ImageReference::parse(TRY(root["image"].text()));
@@ -114,9 +114,15 @@ Checked<Policy> parse_policy(std::string_view text) {
   TRY(parse_environment(root["env"], policy));
   TRY(parse_datasets(root["datasets"], policy));
   const Field per_caller = root["per_caller"];
-  TRY(per_caller.has_only({"running", "queued"}, {"sessions"}));
+  TRY(per_caller.has_only({"running", "queued", "sessions"}));
   policy.most_running = TRY(per_caller["running"].whole(1, 1e6, 16));
   policy.most_queued = TRY(per_caller["queued"].whole(0, 1e6, 10'000));
+  policy.most_sessions = TRY(per_caller["sessions"].whole(0, 1e6, 64));
+  const Field session = root["session"];
+  TRY(session.has_only({"idle_s", "lifetime_s"}));
+  policy.session_idle_time = std::chrono::duration<double>(TRY(session["idle_s"].number(0.001, 1e9, 600)));
+  policy.session_lifetime =
+      std::chrono::duration<double>(TRY(session["lifetime_s"].number(0.001, 1e9, 3600)));
   policy.retention = std::chrono::duration<double>(TRY(root["retain_s"].number(0, 1e9, 3600)));
   return policy;
 }

@@ -30,11 +30,11 @@ struct Policy {
   std::optional<CallerList> callers;  // without a list, whoever can reach the socket
   Limits limits, ceilings;            // both complete
   Allow allow;
-  Variables variables;                            // every job's environment: ours, then the policy's
-  std::vector<std::string> allowed_variables;     // globs
-  std::map<std::string, std::string> datasets;    // the host path of each
-  std::size_t most_running = 0, most_queued = 0;  // for each caller
-  std::chrono::duration<double> retention{};
+  Variables variables;                          // every job's environment: ours, then the policy's
+  std::vector<std::string> allowed_variables;   // globs
+  std::map<std::string, std::string> datasets;  // the host path of each
+  std::size_t most_running = 0, most_queued = 0, most_sessions = 0;  // for each caller
+  std::chrono::duration<double> retention{}, session_idle_time{}, session_lifetime{};
 };
 
 Checked<Policy> parse_policy(std::string_view text);

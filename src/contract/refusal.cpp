@@ -1,8 +1,33 @@
 #include "contract/refusal.h"
 
 #include <array>
+#include <cerrno>
+
+#include "codec/text.h"
 
 namespace sandboxd {
+namespace {
+
+std::string file_trouble(int error_number) {
+  switch (error_number) {
+    case EXDEV: return "a link leads out of /workspace; name its target instead";
+    case ELOOP: return "a link leads nowhere, or in a circle";
+    case ENXIO: return "it is not a regular file";
+    case E2BIG: return "it has too many entries to list";
+    case ENOSPC: return "the session's disk is full; open one with a higher limits.disk_mib";
+    case ENOMEM:
+      return "a session's files count as its memory, which is full; open one with a higher limits.memory_mib";
+    default: return errno_text(error_number);
+  }
+}
+
+}  // namespace
+
+Refusal file_refusal(std::string_view operation, std::string path, int error_number, std::string field) {
+  std::string message =
+      "cannot " + std::string(operation) + " " + in_quotes(path) + ": " + file_trouble(error_number);
+  return {Reason::file_error, std::move(message), std::move(field), error_number, std::move(path)};
+}
 
 std::unexpected<Refusal> refuse(Reason reason, std::string message, std::string field) {
   return std::unexpected(Refusal{reason, std::move(message), std::move(field)});
@@ -10,7 +35,7 @@ std::unexpected<Refusal> refuse(Reason reason, std::string message, std::string 
 
 std::string_view name_of(Reason reason) {
   constexpr std::array kNames{"invalid_request", "policy_denied", "unauthorized", "not_found",
-                              "too_large",       "busy",          "unavailable"};
+                              "too_large",       "busy",          "unavailable",  "file_error"};
   return kNames.at(std::to_underlying(reason));
 }
 

@@ -15,20 +15,25 @@ enum class Reason : std::uint8_t {
   not_found,
   too_large,
   busy,
-  unavailable
+  unavailable,
+  file_error
 };
 
 // Why a request got an error in place of a result.
 struct Refusal {
   Reason reason{};
   std::string message;
-  std::string field;  // a JSON pointer, where one field is the cause
+  std::string field;     // a JSON pointer, where one field is the cause
+  int error_number = 0;  // of a file_error
+  std::string path;
 };
 
 template <class T = void>
 using Checked = Result<T, Refusal>;
 
 std::unexpected<Refusal> refuse(Reason reason, std::string message, std::string field = {});
+// `operation` is a verb, such as "read".
+Refusal file_refusal(std::string_view operation, std::string path, int error_number, std::string field);
 std::string_view name_of(Reason reason);
 
 }  // namespace sandboxd

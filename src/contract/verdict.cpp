@@ -9,11 +9,13 @@ namespace {
 
 std::string advice(const Plan& plan, Limit limit) {
   const double ceiling = plan.policy->rules.ceilings.of(limit);
+  const bool is_of_call = plan.job.role == Job::Role::call && limit == Limit::wall_s;
+  const std::string field = (is_of_call ? "" : "limits.") + name_of(limit);
   if (plan.limits.of(limit) >= ceiling) {
-    return " (limits." + name_of(limit) + ", which the policy lets no job raise further)";
+    return " (" + field + ", which the policy lets no job raise further)";
   }
-  return " (raise limits." + name_of(limit) +
-         (plan.policy->rules.ceilings[limit] ? ", up to " + number_text(ceiling) : "") + ")";
+  return " (raise " + field + (plan.policy->rules.ceilings[limit] ? ", up to " + number_text(ceiling) : "") +
+         ")";
 }
 
 std::string reached(const Plan& plan, Limit limit) {
@@ -37,16 +39,19 @@ std::string ending(const Plan& plan, const Outcome& outcome) {
   switch (outcome.status) {
     case Status::ok: return "finished";
     case Status::error:
+      if (plan.job.is_session()) return "could not start its interpreter: " + printable(outcome.cause);
       if (outcome.exec_errno) {
-        return "could not start " + in_quotes(plan.job.arguments.front()) + ": " +
+        return "could not start " +
+               (plan.job.is_command ? in_quotes(plan.job.arguments.front()) : "an interpreter") + ": " +
                errno_text(*outcome.exec_errno);
       }
+      if (outcome.exception && outcome.is_state_kept) return "ended with an uncaught exception";
       return "exited with code " + std::to_string(outcome.exit_code.value_or(0)) +
              (outcome.exception ? " after an uncaught exception" : "");
     case Status::signaled:
       return "was ended by " + signal_name(signal) +
              (::sigdescr_np(signal) != nullptr ? std::string(" (") + ::sigdescr_np(signal) + ")" : "");
-    case Status::timeout: return reached(plan, Limit::wall_s);
+    case Status::timeout: return plan.job.is_session() ? outcome.cause : reached(plan, Limit::wall_s);
     case Status::cpu_limit: return reached(plan, Limit::cpu_s);
     case Status::memory_limit: return reached(plan, Limit::memory_mib);
     case Status::cancelled: return "was cancelled " + outcome.cause;
@@ -59,6 +64,9 @@ std::string ending(const Plan& plan, const Outcome& outcome) {
 
 std::string verdict(const Plan& plan, const Outcome& outcome) {
   std::string more;
+  if (outcome.limits_hit.contains(Limit::memory_mib) && outcome.status != Status::memory_limit) {
+    more = "; a process " + reached(plan, Limit::memory_mib);
+  }
   for (const Limit limit :
        {Limit::cpus, Limit::processes, Limit::disk_mib, Limit::output_kib, Limit::artifacts_mib}) {
     if (outcome.limits_hit.contains(limit)) more += "; it " + reached(plan, limit);
@@ -66,8 +74,12 @@ std::string verdict(const Plan& plan, const Outcome& outcome) {
   std::string calls;
   for (const auto& [name, count] : outcome.refused_calls) calls += (calls.empty() ? "" : ", ") + name;
   if (!calls.empty()) more += "; it made system calls that the sandbox refuses (" + calls + ")";
+  if (outcome.is_state_kept == false && !outcome.is_session_over) {
+    more += "; the session's interpreter was replaced, so its variables are gone, but its files are kept";
+  }
   if (outcome.status == Status::ok && more.empty()) return {};
-  return "The job " + ending(plan, outcome) + more + ".";
+  constexpr std::array kSubjects{"The job ", "The session ", "The call "};
+  return kSubjects.at(std::to_underlying(plan.job.role)) + ending(plan, outcome) + more + ".";
 }
 
 }  // namespace sandboxd

@@ -39,6 +39,10 @@ Result<> start_cell(const CellRecipe& recipe, Packet packet) {
   auto order = TRY(packet.take_header<wire::CellOrder>());
   order.stopwatch.resume();
   if (packet.fds.empty()) return {};  // the launcher sees the cell's socket close
+  if (order.is_restart != 0) {
+    const wire::ForkOrder fork{order.cell, order.slot, order.stopwatch};
+    return send_packet(recipe.forks, Packet::of(fork, {}, std::move(packet.fds)));
+  }
   const int reports = packet.fds.front().get();
   const auto started =
       start_process(kCellNamespaces, [&] { return run_cell_init(recipe, order, std::move(packet)); });

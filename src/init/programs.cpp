@@ -8,6 +8,7 @@
 
 #include "sys/files.h"
 #include "wire/realm.h"
+#include "wire/session.h"
 
 namespace sandboxd {
 namespace {
@@ -53,6 +54,7 @@ Result<> grant_reading_all_but_programs(const std::string& path, std::vector<Pat
 Result<> grant_programs(const std::string& interpreter, const std::vector<std::string>& programs,
                         std::vector<PathGrant>& grants) {
   grants.push_back({interpreter, PathGrant::Use::run});
+  grants.push_back({wire::kKeeperProgram, PathGrant::Use::run});
   for (const char* loader : kLoaders) {
     if (image_has_file(loader)) grants.push_back({loader, PathGrant::Use::run});
   }

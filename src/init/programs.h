@@ -10,7 +10,7 @@ namespace sandboxd {
 
 // The dynamic loader runs any file that it can read, so programs off the list must not be readable either.
 Result<> grant_reading_all_but_programs(const std::string& path, std::vector<PathGrant>& grants);
-// The interpreter and the loader are always granted.
+// The interpreter, the loader and the keeper are always granted.
 Result<> grant_programs(const std::string& interpreter, const std::vector<std::string>& programs,
                         std::vector<PathGrant>& grants);
 

@@ -56,13 +56,46 @@ Result<> LaunchedCell::order(Realm& realm, const wire::Request& request, const s
     fds.push_back(std::move(*mount));
   }
   realm.order_cell(Packet::of(order, datasets, std::move(fds)));
+  await_reports(std::move(reports.ours));
+  return {};
+}
+
+void LaunchedCell::restart_job(std::uint64_t job) {
+  if (is_dying_ || reports_) return;
+  is_restarting_ = true;
+  if (const auto ordered = order_restart(job); !ordered) give_up(ordered.error());
+}
+
+// Init has no way to the template any more, so the order goes by the cell maker.
+Result<> LaunchedCell::order_restart(std::uint64_t job) {
+  const auto realm = realm_.lock();
+  if (!realm || !slot_) return fail("the template ended");
+  SocketPair reports = TRY(make_identifying_pair());
+  Pipe input = TRY(make_shared_pipe());
+  Pipe output = TRY(make_shared_pipe());
+  Pipe errors = TRY(make_shared_pipe());
+  SocketPair runner = TRY(make_socket_pair(SOCK_STREAM));
+  Fd init = TRY(duplicate(init_.pidfd.get()));
+  Fd landlock = TRY(duplicate(landlock_.get()));
+  std::vector<Fd> fds =
+      fd_list(std::move(reports.theirs), std::move(init), std::move(landlock), std::move(input.read),
+              std::move(output.write), std::move(errors.write), std::move(runner.theirs));
+  for (Fd& entrance : TRY(cgroups_.open_entrances(name_))) fds.push_back(std::move(entrance));
+  streams_ =
+      fd_list(std::move(input.write), std::move(output.read), std::move(errors.read), std::move(runner.ours));
+  realm->order_cell(
+      Packet::of(wire::CellOrder{.cell = job, .slot = *slot_, .is_restart = 1}, {}, std::move(fds)));
+  await_reports(std::move(reports.ours));
+  return {};
+}
+
+void LaunchedCell::await_reports(Fd socket) {
   reports_.emplace(
-      loop_, std::move(reports.ours),
+      loop_, std::move(socket),
       [this](Packet packet) {
         if (const auto heard = hear(std::move(packet)); !heard) give_up(heard.error());
       },
       [this] { give_up({"a process of the cell ended while it was being made"}); });
-  return {};
 }
 
 Result<> LaunchedCell::hear(Packet packet) {
@@ -76,7 +109,8 @@ Result<> LaunchedCell::hear(Packet packet) {
     return fail("a cell's report came out of turn, or without its fds");
   }
   init_ = {packet.sender, std::move(packet.fds.front())};
-  std::move(packet.fds.begin() + 1, packet.fds.end(), std::back_inserter(streams_));
+  landlock_ = std::move(packet.fds[1]);
+  std::move(packet.fds.begin() + 2, packet.fds.end(), std::back_inserter(streams_));
   return {};
 }
 
@@ -86,17 +120,20 @@ Result<> LaunchedCell::check_and_hand_over(Packet job_ready, wire::Stopwatch sto
   if (!realm || is_dying_) return fail("the cell is no longer wanted");
   const ExpectedJob expected{realm->first_uid() + wire::job_uid(slot_.value_or(0)), init_.pid,
                              realm->maker_pid()};
+  job_ = TRY(open_pidfd(job_ready.sender));
   const std::string membership =
       TRY(during("check the cell from outside", inspect_job(job_ready.sender, expected)));
   TRY(cgroups_.check_member(name_, membership));
   // Jobs go first when the host runs out of memory. Written by root, this is also a floor.
   TRY(write_setting("/proc/" + std::to_string(job_ready.sender) + "/oom_score_adj", "1000"));
-  streams_.push_back(std::move(job_ready.fds.front()));
-  for (Fd& file : TRY(cgroups_.open_meter(name_))) streams_.push_back(std::move(file));
+  streams_.insert(streams_.begin() + wire::CellFd::refusals, std::move(job_ready.fds.front()));
+  if (!is_restarting_) {
+    for (Fd& file : TRY(cgroups_.open_meter(name_))) streams_.push_back(std::move(file));
+  }
   reports_.reset();
   stopwatch.finish(wire::Step::inspect);
-  notify_(NoticeKind::cell_ready, Packet::of(wire::ReadyCell{job_ready.sender, stopwatch}).bytes,
-          std::exchange(streams_, {}));
+  notify_(std::exchange(is_restarting_, false) ? NoticeKind::restarted : NoticeKind::cell_ready,
+          Packet::of(wire::ReadyCell{job_ready.sender, stopwatch}).bytes, std::exchange(streams_, {}));
   return {};
 }
 
@@ -115,9 +152,13 @@ void LaunchedCell::destroy() {
 }
 
 void LaunchedCell::give_up(const Error& error, NoticeKind kind) {
-  if (!std::exchange(is_dying_, true)) notify_(kind, error.message, {});
   reports_.reset();
   streams_.clear();
+  // The session keeps its files. The process gets no work, and the supervisor empties the cgroup.
+  if (std::exchange(is_restarting_, false) && !is_dying_) {
+    return notify_(NoticeKind::not_restarted, error.message, {});
+  }
+  if (!std::exchange(is_dying_, true)) notify_(kind, error.message, {});
   end_processes();
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <csignal>
 #include <memory>
 #include <optional>
 #include <string>
@@ -22,10 +23,14 @@ class LaunchedCell {
   // `realm` is null if the supervisor named one that is gone.
   void make(const std::shared_ptr<Realm>& realm, const wire::Request& request, const std::string& datasets);
   void set_limits(const wire::CgroupLimits& limits);
+  void restart_job(std::uint64_t job);
+  void interrupt() const { signal_process(job_, SIGINT); }
   void destroy();
 
  private:
   Result<> order(Realm& realm, const wire::Request& request, const std::string& datasets);
+  Result<> order_restart(std::uint64_t job);
+  void await_reports(Fd socket);
   Result<> hear(Packet packet);
   Result<> check_and_hand_over(Packet job_ready, wire::Stopwatch stopwatch);
   void give_up(const Error& error, wire::Notice::Kind kind = wire::Notice::Kind::cell_failed);
@@ -38,12 +43,13 @@ class LaunchedCell {
   Notify notify_;
   std::weak_ptr<Realm> realm_;
   std::optional<std::uint64_t> slot_;
-  std::optional<Channel> reports_;  // while the cell is being made
+  std::optional<Channel> reports_;  // while the cell, or its new first process, is being made
   std::vector<Fd> streams_;
   Process init_;
+  Fd landlock_, job_;  // the rules and the first process's pidfd, which only a session needs again
   Watch init_exit_;
   Timer retry_;
-  bool is_dying_ = false, lacks_dataset_ = false;
+  bool is_dying_ = false, lacks_dataset_ = false, is_restarting_ = false;
 };
 
 }  // namespace sandboxd

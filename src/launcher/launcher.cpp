@@ -75,6 +75,12 @@ Result<> Launcher::serve(Packet packet) {
     case Kind::destroy_cell:
       if (cell != cells_.end()) cell->second->destroy();
       return {};
+    case Kind::restart_job:
+      if (cell != cells_.end()) cell->second->restart_job(request.job);
+      return {};
+    case Kind::interrupt:
+      if (cell != cells_.end()) cell->second->interrupt();
+      return {};
   }
   return fail("the supervisor sent an unknown request");
 }

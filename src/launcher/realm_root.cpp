@@ -7,6 +7,7 @@
 #include "confine/mounts.h"
 #include "sys/files.h"
 #include "wire/realm.h"
+#include "wire/session.h"
 
 namespace sandboxd {
 namespace {
@@ -62,7 +63,7 @@ Result<> enter_realm_root(const Fd& image_mount, const RuntimeFiles& runtime) {
   for (const auto& [name, content] : runtime) {
     const std::filesystem::path path = here(wire::kRuntimeFolder) + "/" + name;
     TRY(make_folders(path.parent_path()));
-    TRY(write_file(path, content));
+    TRY(write_file(path, content, path == here(wire::kKeeperProgram) ? 0755 : 0644));
   }
   TRY(attach_mount(image_mount, here(wire::kImageFolder)));
   TRY(make_devices());

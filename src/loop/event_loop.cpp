@@ -113,6 +113,8 @@ void Watch::when_hung_up(Callback callback) {
 
 void Watch::rest() { state_->descriptor.release(); }
 
+Fd Watch::release() { return state_ ? std::move(std::exchange(state_, nullptr)->fd) : Fd(); }
+
 struct Timer::State {
   explicit State(asio::io_context& context) : timer(context) {}
   asio::steady_timer timer;

@@ -89,6 +89,8 @@ class Watch {
   // Until it is next waited for, the fd does not wake the loop. Nothing may be waiting.
   void rest();
   void close() { state_.reset(); }
+  // As close(), but the fd stays open.
+  Fd release();
 
  private:
   struct State;

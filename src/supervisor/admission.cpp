@@ -16,6 +16,10 @@ std::shared_ptr<void> on_release(auto release) {
   return {nullptr, [release = std::move(release)](void*) { release(); }};
 }
 
+std::unexpected<Refusal> too_many_bytes() {
+  return refuse(Reason::busy, "this caller's waiting jobs hold 1 GiB; try again when some have ended");
+}
+
 }  // namespace
 
 void Admission::set_budget(Budget budget) {
@@ -27,7 +31,37 @@ void Admission::set_budget(Budget budget) {
 // A job that wants more than the whole budget runs alone.
 bool Admission::fits(const Demand& demand) const {
   return (millicpus_ == 0 || millicpus_ + demand.millicpus <= budget_millicpus_) &&
-         (memory_mib_ == 0 || memory_mib_ + demand.memory_mib <= budget_memory_mib_);
+         (memory_mib_ == 0 || demand.memory_mib == 0 ||
+          memory_mib_ + demand.memory_mib <= budget_memory_mib_);
+}
+
+bool Admission::fits_beside_sessions(const Demand& demand) const {
+  return sessions_mib_ == 0 || demand.memory_mib == 0 ||
+         sessions_mib_ + demand.memory_mib <= budget_memory_mib_;
+}
+
+Checked<> Admission::check_beside_sessions(const Demand& demand) const {
+  if (fits_beside_sessions(demand)) return {};
+  return refuse(Reason::busy, "open sessions hold " + std::to_string(sessions_mib_) + " of this host's " +
+                                  std::to_string(budget_memory_mib_) + " MiB of memory, and this needs " +
+                                  std::to_string(demand.memory_mib) + " more; close some");
+}
+
+std::shared_ptr<void> Admission::hold_for_session(std::uint64_t memory_mib) {
+  sessions_mib_ += memory_mib;
+  memory_mib_ += memory_mib;
+  return on_release([this, memory_mib] {
+    sessions_mib_ -= memory_mib;
+    memory_mib_ -= memory_mib;
+    admit_soon();
+  });
+}
+
+Checked<std::shared_ptr<void>> Admission::hold_bytes(uid_t caller, std::uint64_t bytes) {
+  Account* account = &accounts_[caller];
+  if (account->queued_bytes + bytes > kMostQueuedBytesEach) return too_many_bytes();
+  account->queued_bytes += bytes;
+  return on_release([account, bytes] { account->queued_bytes -= bytes; });
 }
 
 Checked<> Admission::check_room(const Demand& demand) const {
@@ -41,9 +75,7 @@ Checked<> Admission::check_room(const Demand& demand) const {
                   "policy " + in_quotes(demand.policy) + " lets " + std::to_string(demand.most_queued) +
                       " jobs of one caller wait, and that many do; try again when some have ended");
   }
-  if (account.queued_bytes + demand.queued_bytes > kMostQueuedBytesEach) {
-    return refuse(Reason::busy, "this caller's waiting jobs hold 1 GiB; try again when some have ended");
-  }
+  if (account.queued_bytes + demand.queued_bytes > kMostQueuedBytesEach) return too_many_bytes();
   if (queued_ >= kMostQueued) {
     return refuse(Reason::busy, "the daemon's queue is full; try again when some jobs have ended");
   }
@@ -66,15 +98,17 @@ void Admission::withdraw(std::uint64_t ticket, const Demand& demand) {
   admit_soon();
 }
 
-Admission::Lane* Admission::next_lane() {
-  Lane* best = nullptr;
+const Admission::Queued* Admission::next_in_turn() const {
+  const Queued* best = nullptr;
   std::tuple<std::uint64_t, std::uint64_t, std::uint64_t> best_rank;
-  for (auto& [caller, account] : accounts_) {
-    for (auto& [policy, lane] : account.lanes) {
-      if (lane.waiting.empty() || lane.running >= lane.waiting.begin()->second.demand.most_running) continue;
-      const std::tuple rank{account.millicpus, account.last_turn, lane.waiting.begin()->first};
+  for (const auto& [caller, account] : accounts_) {
+    for (const auto& [policy, lane] : account.lanes) {
+      const auto first = std::ranges::find_if(
+          lane.waiting, [this](const Queued& queued) { return fits_beside_sessions(queued.second.demand); });
+      if (first == lane.waiting.end() || lane.running >= first->second.demand.most_running) continue;
+      const std::tuple rank{account.millicpus, account.last_turn, first->first};
       if (best != nullptr && rank >= best_rank) continue;
-      best = &lane;
+      best = &*first;
       best_rank = rank;
     }
   }
@@ -106,8 +140,9 @@ Grant Admission::grant(const Demand& demand) {
 }
 
 void Admission::admit() {
-  for (Lane* lane = nullptr; (lane = next_lane()) != nullptr && fits(lane->waiting.begin()->second.demand);) {
-    const Waiting next = std::move(lane->waiting.extract(lane->waiting.begin()).mapped());
+  for (const Queued* first = nullptr; (first = next_in_turn()) != nullptr && fits(first->second.demand);) {
+    Lane& lane = accounts_[first->second.demand.caller].lanes[first->second.demand.policy];
+    const Waiting next = std::move(lane.waiting.extract(first->first).mapped());
     next.start(grant(next.demand));
   }
 }

@@ -23,14 +23,24 @@ struct Grant {
 };
 
 // The queue. Jobs start only while all that they were granted fits the budget, so none is slowed into a
-// timeout. The caller who holds the fewest CPUs goes next, and no job overtakes that one's.
+// timeout. The caller who holds the fewest CPUs goes next, and no job overtakes that one's,
+// unless it waits for idle sessions to close.
 class Admission {
  public:
   explicit Admission(EventLoop& loop) : loop_(loop) {}
 
   void set_budget(Budget budget);
   Checked<> check_room(const Demand& demand) const;
-  // Tickets rise. `start` may be called before this returns.
+  // Refuses what could not start, even on a host that is otherwise idle, for the memory that sessions hold.
+  Checked<> check_beside_sessions(const Demand& demand) const;
+
+  // Each goes back when its last holder lets go: the memory of a session between its calls, and the size of a
+  // request that waits in a session.
+  std::shared_ptr<void> hold_for_session(std::uint64_t memory_mib);
+  Checked<std::shared_ptr<void>> hold_bytes(uid_t caller, std::uint64_t bytes);
+
+  std::uint64_t new_ticket() { return ++last_ticket_; }
+  // `start` may be called before this returns.
   void enqueue(std::uint64_t ticket, const Demand& demand, std::function<void(Grant)> start);
   void withdraw(std::uint64_t ticket, const Demand& demand);
   [[nodiscard]] Json stats() const;
@@ -40,6 +50,7 @@ class Admission {
     Demand demand;
     std::function<void(Grant)> start;
   };
+  using Queued = std::pair<const std::uint64_t, Waiting>;  // with its ticket
   // One caller's jobs under one policy.
   struct Lane {
     std::map<std::uint64_t, Waiting> waiting;
@@ -51,7 +62,8 @@ class Admission {
   };
 
   [[nodiscard]] bool fits(const Demand& demand) const;
-  Lane* next_lane();
+  [[nodiscard]] bool fits_beside_sessions(const Demand& demand) const;
+  [[nodiscard]] const Queued* next_in_turn() const;
   Grant grant(const Demand& demand);
   void admit();
   void admit_soon();
@@ -59,6 +71,7 @@ class Admission {
   EventLoop& loop_;
   std::map<uid_t, Account> accounts_;
   std::uint64_t budget_millicpus_ = 0, budget_memory_mib_ = 0, millicpus_ = 0, memory_mib_ = 0, turns_ = 0;
+  std::uint64_t sessions_mib_ = 0, last_ticket_ = 0;  // the first is a part of memory_mib_
   std::size_t queued_ = 0, running_ = 0;
 };
 

@@ -11,12 +11,6 @@ namespace {
 
 constexpr double kLargestNumber = 9e15;
 
-// A job that is there but wrong is refused later, where that is audited.
-Checked<Checked<Job>*> given_job(const Field& params, std::optional<Checked<Job>>& job) {
-  if (!job) return params["job"].must_be("an object");
-  return &*job;
-}
-
 Json policy_info(const ActivePolicy& policy) {
   const Policy& rules = policy.rules;
   Json datasets = Json::array();
@@ -29,65 +23,70 @@ Json policy_info(const ActivePolicy& policy) {
           {"start", rules.starts_fresh ? "fresh" : "warm"},
           {"limits", rules.limits.to_json()},
           {"max_limits", rules.ceilings.to_json()},
+          {"session",
+           {{"idle_s", json_number(rules.session_idle_time.count())},
+            {"lifetime_s", json_number(rules.session_lifetime.count())}}},
           {"datasets", datasets}};
 }
 
 }  // namespace
 
-void Api::serve(const std::shared_ptr<Call>& call, rpc::Request request) {
-  struct Method {
-    std::string_view name;
-    Checked<> (Api::*serve)(const Asked&);
-    Names params, reserved_params;
-  };
-  static const std::vector<Method> kMethods{
-      {"job.run", &Api::run_job, {"job", "stream"}, {"envelope"}},
-      {"job.submit", &Api::submit_job, {"job"}, {"envelope"}},
-      {"job.check", &Api::check_job, {"job"}, {"envelope"}},
-      {"job.write", &Api::write_to_job, {"id", "path", "offset", "content", "eof"}},
-      {"job.wait", &Api::wait_for_job, {"id"}},
-      {"job.cancel", &Api::cancel_job, {"id"}},
-      {"job.delete", &Api::delete_job, {"id"}},
-      {"job.list", &Api::list_jobs, {"after", "limit"}},
-      {"artifact.read", &Api::read_artifact, {"id", "path", "offset", "length", "raw"}},
-      {"audit.subscribe", &Api::subscribe, {"after", "follow"}},
-      {"daemon.info", &Api::give_info},
-      {"daemon.stats", &Api::give_stats},
+Api::Api(Services services, Jobs& jobs)
+    : services_(services),
+      jobs_(jobs),
+      feed_(services.loop, services.audit, services.catalog),
+      sessions_(services, jobs) {
+  const auto by = [this](auto member) { return std::bind_front(member, this); };
+  methods_ = {
+      {"job.run", by(&Api::run_job), {"job", "stream"}, {"envelope"}},
+      {"job.submit", by(&Api::submit_job), {"job"}, {"envelope"}},
+      {"job.check", by(&Api::check_job), {"job"}, {"envelope"}},
+      {"job.write", by(&Api::write_to_job), {"id", "path", "offset", "content", "eof"}},
+      {"job.wait", by(&Api::wait_for_job), {"id"}},
+      {"job.cancel", by(&Api::cancel_job), {"id"}},
+      {"job.delete", by(&Api::delete_job), {"id"}},
+      {"job.list", by(&Api::list_jobs), {"after", "limit"}},
+      {"artifact.read", by(&Api::read_artifact), {"id", "path", "offset", "length", "raw"}},
+      {"audit.subscribe", by(&Api::subscribe), {"after", "follow"}},
+      {"daemon.info", by(&Api::give_info)},
+      {"daemon.stats", by(&Api::give_stats)},
       {"rpc.discover", &Api::discover},
   };
-  const auto method = std::ranges::find(kMethods, request.method, &Method::name);
-  if (method == kMethods.end()) {
+  std::ranges::move(sessions_.methods(), std::back_inserter(methods_));
+}
+
+void Api::serve(const std::shared_ptr<Call>& call, rpc::Request request) {
+  const auto method = std::ranges::find(methods_, request.method, &Method::name);
+  if (method == methods_.end()) {
     Names names;
-    std::ranges::transform(kMethods, std::back_inserter(names), &Method::name);
-    const bool is_reserved =
-        std::ranges::any_of(std::array{"session.", "process.", "approval."},
-                            [&](const char* family) { return request.method.starts_with(family); });
+    std::ranges::transform(methods_, std::back_inserter(names), &Method::name);
+    const bool is_reserved = request.method.starts_with("approval.");
     const std::string cause = is_reserved ? " is not supported by this version of sandboxd"
                                           : " is not a method; " + suggestion(request.method, names);
     return call->refuse({Reason::invalid_request, in_quotes(request.method) + cause}, rpc::kMethodNotFound);
   }
   if (request.params == Json::array()) request.params = Json::object();
-  const Asked asked{call, Field(request.params, "params"), request.job, request.raw};
+  const Asked asked{call, Field(request.params, "params"), request};
   Checked<> served = asked.params.has_only(method->params, method->reserved_params);
-  if (served) served = (this->*method->serve)(asked);
+  if (served) served = method->serve(asked);
   if (!served) call->refuse(served.error());
 }
 
 Checked<> Api::run_job(const Asked& asked) {
-  Checked<Job>* job = TRY(given_job(asked.params, asked.job));
+  Checked<Job>* job = TRY(asked.job());
   const bool streams = TRY(asked.params["stream"].flag(false));
   jobs_.accept(asked.call, std::move(*job), streams ? Jobs::Delivery::stream : Jobs::Delivery::answer);
   return {};
 }
 
 Checked<> Api::submit_job(const Asked& asked) {
-  Checked<Job>* job = TRY(given_job(asked.params, asked.job));
+  Checked<Job>* job = TRY(asked.job());
   jobs_.accept(asked.call, std::move(*job), Jobs::Delivery::store);
   return {};
 }
 
 Checked<> Api::check_job(const Asked& asked) {
-  Checked<Job>* job = TRY(given_job(asked.params, asked.job));
+  Checked<Job>* job = TRY(asked.job());
   const Plan plan = TRY(resolve(TRY(std::move(*job)), asked.call->caller(), services_.catalog));
   asked.call->answer(plan.contract(plan.starts_fresh()));
   return {};
@@ -95,17 +94,11 @@ Checked<> Api::check_job(const Asked& asked) {
 
 Checked<> Api::write_to_job(const Asked& asked) {
   const std::string id = TRY(asked.params["id"].text());
+  if (id.starts_with("session_") && id.contains('.')) return sessions_.write_to_process(asked);
   UploadPiece piece{.offset = TRY(asked.params["offset"].whole(0, kLargestNumber)),
                     .is_last = TRY(asked.params["eof"].flag(false))};
   if (asked.params["path"]) piece.path = TRY(asked.params["path"].text());
-  if (const Field content = asked.params["content"]; content["raw"]) {
-    TRY(content.has_only({"raw"}));
-    if (!content["raw"].json().is_number_unsigned()) return content["raw"].must_be("an integer, 0 or more");
-    piece.bytes = std::move(asked.raw);
-  } else if (content) {
-    piece.bytes = TRY(content.content());
-  }
-  if (piece.bytes.size() > kMaxPieceBytes) return std::unexpected(rpc::too_long_piece());
+  piece.bytes = TRY(asked.piece());
   piece.done = [call = asked.call](bool is_open) { call->answer({{"open", is_open}}); };
   return jobs_.write(asked.call->caller(), id, std::move(piece));
 }
@@ -195,20 +188,16 @@ Checked<> Api::read_artifact(const Asked& asked) {
       std::min(TRY(asked.params["length"].whole(0, kLargestNumber, kMaxPieceBytes)), kMaxPieceBytes);
   const bool is_raw = TRY(asked.params["raw"].flag(false));
   TRY(find_stored(asked.call->caller(), id));
-  using Answer = std::pair<std::string, std::string>;  // its text, and raw bytes
+  using Answer = rpc::TextAndRaw;
   services_.loop.offload(
       asked.call->caller().uid,
       [folder = services_.store.folder_of(id), path, offset, length, is_raw]() -> Checked<Answer> {
         JobFolder::Piece piece = TRY(folder.read_artifact(path, offset, length));
-        std::string text =
-            to_text({{"content", is_raw ? Json{{"raw", piece.bytes.size()}} : to_content(piece.bytes)},
-                     {"size", piece.size},
-                     {"eof", offset + piece.bytes.size() >= piece.size}});
-        return Answer{std::move(text), is_raw ? std::move(piece.bytes) : std::string()};
+        return rpc::piece_answer(std::move(piece.bytes), offset, piece.size, is_raw);
       },
       [call = asked.call](Checked<Answer> answer) {
         if (!answer) return call->refuse(answer.error());
-        call->answer_text(std::move(answer->first), std::move(answer->second));
+        call->answer_text(std::move(answer->text), std::move(answer->raw));
       });
   return {};
 }
@@ -253,7 +242,6 @@ Checked<> Api::give_stats(const Asked& asked) {
   return {};
 }
 
-// NOLINTNEXTLINE(readability-convert-member-functions-to-static): the table holds member functions
 Checked<> Api::discover(const Asked& asked) {
   asked.call->answer(discovery_document());
   return {};

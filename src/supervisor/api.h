@@ -3,27 +3,18 @@
 #include <memory>
 
 #include "supervisor/audit_feed.h"
-#include "supervisor/jobs.h"
+#include "supervisor/session_api.h"
 
 namespace sandboxd {
 
 // The methods of the socket API.
 class Api {
  public:
-  Api(Jobs::Services services, Jobs& jobs)
-      : services_(services), jobs_(jobs), feed_(services.loop, services.audit, services.catalog) {}
+  Api(Services services, Jobs& jobs);
 
   void serve(const std::shared_ptr<Call>& call, rpc::Request request);
 
  private:
-  struct Asked {
-    const std::shared_ptr<Call>& call;
-    Field params;
-    std::optional<Checked<Job>>& job;
-    std::string& raw;
-  };
-
-  // Each answers the call, now or later, or gives a refusal.
   Checked<> run_job(const Asked& asked);
   Checked<> submit_job(const Asked& asked);
   Checked<> check_job(const Asked& asked);
@@ -36,14 +27,16 @@ class Api {
   Checked<> subscribe(const Asked& asked);
   Checked<> give_info(const Asked& asked);
   Checked<> give_stats(const Asked& asked);
-  Checked<> discover(const Asked& asked);
+  static Checked<> discover(const Asked& asked);
 
   Checked<const StoredJob*> find_stored(const Caller& caller, const std::string& id) const;
   Checked<> answer_from_store(const std::shared_ptr<Call>& call, const std::string& id) const;
 
-  Jobs::Services services_;
+  Services services_;
   Jobs& jobs_;
   AuditFeed feed_;
+  SessionApi sessions_;
+  std::vector<Method> methods_;
   Clock::time_point started_ = Clock::now();
 };
 

@@ -1,5 +1,6 @@
 #include "supervisor/cell.h"
 
+#include <poll.h>
 #include <sys/wait.h>
 
 #include <cmath>
@@ -21,6 +22,11 @@ constexpr auto kRefusalPause = std::chrono::milliseconds(5);
 template <class Handler, class... Arguments>
 void emit(Handler handler, const Arguments&... arguments) {  // NOLINT(performance-unnecessary-value-param)
   if (handler) handler(arguments...);
+}
+
+bool has_hung_up(int fd) {
+  pollfd peer{.fd = fd};
+  return ::poll(&peer, 1, 0) == 1 && (peer.revents & POLLHUP) != 0;
 }
 
 }  // namespace
@@ -55,7 +61,7 @@ Cell::Cell(EventLoop& loop, LauncherLink& link, std::shared_ptr<Template> from,
 }
 
 Cell::~Cell() {
-  template_->detach(id_);
+  template_->detach(job_id_);
   if (!is_ordered_) {
     link_.forget(id_);
     return;
@@ -89,7 +95,12 @@ void Cell::follow_template() {
 
 void Cell::hear(wire::Notice::Kind kind, Packet packet) {
   using Kind = wire::Notice::Kind;
-  if (kind == Kind::cell_ready && state_ == State::making) return adopt(std::move(packet));
+  if ((kind == Kind::cell_ready || kind == Kind::restarted) && state_ == State::making)
+    return adopt(std::move(packet));
+  if (kind == Kind::not_restarted && state_ == State::making) {
+    state_ = State::ready;
+    return emit(events_.not_restarted, packet.bytes);
+  }
   if (kind == Kind::limits_set && state_ == State::limiting) return become_ready();
   lose(kind == Kind::no_dataset ? Loss::no_dataset : Loss::fault, packet.bytes);
 }
@@ -98,22 +109,29 @@ void Cell::adopt(Packet cell_ready) {
   using Index = wire::CellFd;
   std::vector<Fd>& fds = cell_ready.fds;
   const auto facts = cell_ready.take_header<wire::ReadyCell>();
-  if (!facts || fds.size() != std::size_t{Index::cgroup} + CgroupMeter::kFiles) {
+  if (!facts ||
+      fds.size() != (parts_ ? std::size_t{Index::init} : std::size_t{Index::cgroup} + CgroupMeter::kFiles)) {
     return lose(Loss::fault, "the supervisor has too many open files");
   }
   job_pid_ = facts->job_pid;
-  steps_->add(facts->stopwatch);
   warming_since_ = Clock::now();
   const auto watch = [&](std::size_t index) { return Watch(loop_, std::move(fds[index])); };
-  std::vector<Fd> cgroup_files(std::move_iterator(fds.begin() + Index::cgroup),
-                               std::move_iterator(fds.end()));
-  parts_ = std::make_unique<Parts>(Parts{watch(Index::input), watch(Index::output), watch(Index::errors),
-                                         watch(Index::runner), std::move(fds[Index::init]),
-                                         std::move(fds[Index::disk]), CgroupMeter(std::move(cgroup_files))});
+  if (!parts_) {
+    std::vector<Fd> cgroup_files(std::move_iterator(fds.begin() + Index::cgroup),
+                                 std::move_iterator(fds.end()));
+    parts_ = std::make_unique<Parts>(Parts{.init = std::move(fds[Index::init]),
+                                           .disk = std::move(fds[Index::disk]),
+                                           .meter = CgroupMeter(std::move(cgroup_files))});
+    steps_->add(facts->stopwatch);
+  }
+  parts_->input = watch(Index::input);
+  parts_->output = watch(Index::output);
+  parts_->errors = watch(Index::errors);
+  parts_->runner = watch(Index::runner);
   refusals_ = watch(Index::refusals);
   refusals_.when_readable([this] { serve_refusals(); });
   state_ = State::warming;
-  if (has_exited_early_) return take_exit({});
+  if (const auto exit = std::exchange(early_exit_, {})) return take_exit(*exit);
   parts_->runner.when_readable([this] { await_runner(); });
 }
 
@@ -124,6 +142,7 @@ void Cell::await_runner() {
   if (header.empty() && is_open) return parts_->runner.when_readable([this] { await_runner(); });
   // Otherwise the process is ending, and take_exit() says why.
   if (header != wire::frame(wire::Frame::waiting)) return;
+  if (is_restarted()) return become_ready();
   parts_->cpu_before_job = parts_->meter.cpu_time();
   refused_calls_.clear();
   steps_->add(has_rehearsed_ ? "rehearsal" : "interpreter", Clock::now() - warming_since_);
@@ -150,12 +169,24 @@ void Cell::set_limits(const wire::CgroupLimits& limits) {
   link_.send({.kind = RequestKind::set_limits, .cell = id_, .limits = limits});
 }
 
+void Cell::restart_job() {
+  template_->detach(job_id_);
+  job_id_ = link_.new_id();  // so that a late word of the old process is not taken for the new one's
+  template_->attach(job_id_, *this);
+  state_ = State::making;
+  early_exit_.reset();
+  link_.send({.kind = RequestKind::restart_job, .cell = id_, .job = job_id_});
+}
+
+bool Cell::has_lost_init() const { return has_hung_up(parts_->init.get()); }
+
 void Cell::serve_refusals() {
   const std::optional<WaitingCall> call = receive_call(refusals_.fd());
   if (call && ends_job(*call)) {
     is_exit_held_ = true;
     return take_exit({id_, W_EXITCODE(call->exit_code.value_or(0), 0), wire::monotonic_ns()});
   }
+  if (!call && has_hung_up(refusals_.fd())) return;  // no process is left
   if (call) refuse_call(refusals_.fd(), *call);
   const auto wait = [this] { refusals_.when_readable([this] { serve_refusals(); }); };
   // With no call waiting, the job may be dead, and the listener then stays readable.
@@ -169,15 +200,16 @@ void Cell::serve_refusals() {
 
 // The job's first process is exiting and is all that is left. It waits in the kernel until it is killed.
 bool Cell::ends_job(const WaitingCall& call) const {
-  return call.exit_code && state_ == State::ready && call.thread == job_pid_ &&
+  return call.exit_code && limits_.is_session == 0 && state_ == State::ready && call.thread == job_pid_ &&
          parts_->meter.processes() == 1;
 }
 
 void Cell::take_exit(const wire::JobExit& exit) {
+  if (state_ == State::warming && is_restarted()) state_ = State::ready;
   if (state_ == State::ready && events_.exited) return emit(events_.exited, exit);
   // This came ahead of the launcher's notice, which is the better account if the cell failed.
   if (state_ == State::making) {
-    has_exited_early_ = true;
+    early_exit_ = exit;
     return;
   }
   std::string errors;

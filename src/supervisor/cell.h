@@ -25,6 +25,9 @@ struct CellShape {
 
 wire::CgroupLimits cgroup_limits(const Limits& limits);
 
+// How long the processes of a cell may take to end when they are killed.
+inline constexpr auto kLongestDeath = std::chrono::seconds(60);
+
 // The supervisor's side of a cell, from its order to its end. Destroying this destroys the cell.
 class Cell {
  public:
@@ -32,10 +35,11 @@ class Cell {
 
   // Any of these may destroy the cell.
   struct Events {
-    std::function<void()> ready;  // also after rehearse() and set_limits()
+    std::function<void()> ready;  // also after rehearse(), set_limits() and restart_job()
     std::function<void(Loss loss, const std::string& cause)> lost;
     std::function<void(const wire::JobExit& exit)> exited;
     std::function<void(const std::string& call)> refused;  // the first time for each call
+    std::function<void(const std::string& cause)> not_restarted;
   };
 
   struct Parts {
@@ -57,12 +61,17 @@ class Cell {
   // Spends CPU time now to save the job some. The cell is not ready meanwhile.
   void rehearse();
   void set_limits(const wire::CgroupLimits& limits);
+  // For a session, whose cell is empty: a new first process, with new streams. If it dies before it is ready,
+  // that is told as its exit.
+  void restart_job();
+  void interrupt_job() { link_.send({.kind = wire::Request::Kind::interrupt, .cell = id_}); }
 
   [[nodiscard]] bool is_ready() const { return state_ == State::ready; }
   [[nodiscard]] bool has_rehearsed() const { return has_rehearsed_; }
   [[nodiscard]] const wire::CgroupLimits& limits() const { return limits_; }
   // Whether nothing of the job can run again.
   [[nodiscard]] bool is_still() const { return is_exit_held_ || parts_->meter.processes() == 0; }
+  [[nodiscard]] bool has_lost_init() const;
   StepStats& steps() { return *steps_; }
   // Only once it has been ready.
   Parts& parts() { return *parts_; }
@@ -79,6 +88,7 @@ class Cell {
   void adopt(Packet cell_ready);
   void await_runner();
   void serve_refusals();
+  [[nodiscard]] bool is_restarted() const { return job_id_ != id_; }
   [[nodiscard]] bool ends_job(const WaitingCall& call) const;
   void become_ready();
   void lose(Loss loss, const std::string& cause);
@@ -89,10 +99,11 @@ class Cell {
   std::shared_ptr<StepStats> steps_;
   CellShape shape_;
   wire::CgroupLimits limits_;
-  std::uint64_t id_;
+  std::uint64_t id_, job_id_ = id_;  // the template knows the cell by the second
   State state_ = State::unordered;
-  bool is_ordered_ = false, has_exited_early_ = false, is_exit_held_ = false, has_rehearsed_ = false;
+  bool is_ordered_ = false, is_exit_held_ = false, has_rehearsed_ = false;
   std::int64_t job_pid_ = 0;
+  std::optional<wire::JobExit> early_exit_;
   Clock::time_point warming_since_;
   Events events_;
   std::unique_ptr<Parts> parts_;

@@ -162,6 +162,11 @@ void Call::notify(std::string_view method, Json params) {
   send(rpc::notification_line(method, params));
 }
 
+std::size_t Call::unsent_bytes() const {
+  const auto connection = connection_.lock();
+  return connection ? connection->unsent_bytes() : 0;
+}
+
 void Call::when_drained(std::function<void()> callback) {
   const auto connection = connection_.lock();
   if (!connection || !connection->socket_) return;

@@ -1,8 +1,6 @@
 #include "supervisor/execution.h"
 
-#include <poll.h>
 #include <sys/socket.h>
-#include <sys/statfs.h>
 #include <sys/wait.h>
 
 #include "loop/log.h"
@@ -15,20 +13,17 @@ using namespace std::chrono_literals;
 
 constexpr auto kLongestClaim = 6min;  // more than a template may take to start
 constexpr auto kLongestDelivery = 5min;
-constexpr auto kLongestDeath = 60s;
 constexpr auto kCollectionGrace = 2s;  // after a cancellation
-constexpr Clock::duration kWatchPeriod = 20ms;
-constexpr const char* kHostMemory = "the host ran out of memory";
-
-bool has_hung_up(const Fd& socket) {
-  pollfd peer{.fd = socket.get()};
-  return ::poll(&peer, 1, 0) == 1;
-}
 
 }  // namespace
 
-Execution::Execution(EventLoop& loop, const Plan& plan, Means means, Events events)
-    : loop_(loop), plan_(plan), means_(std::move(means)), events_(std::move(events)), timer_(loop) {
+Execution::Execution(Services services, const std::string& id, const Plan& plan, Means means, Events events)
+    : services_(services),
+      id_(id),
+      plan_(plan),
+      means_(std::move(means)),
+      events_(std::move(events)),
+      timer_(services.loop) {
   outcome_.started_fresh = plan.starts_fresh();
   claim();
 }
@@ -36,10 +31,13 @@ Execution::Execution(EventLoop& loop, const Plan& plan, Means means, Events even
 void Execution::claim() {
   cell_ = means_.pool->take(plan_);
   cell_->keep_until_gone(means_.grant.memory);
-  cell_->listen({.ready = [this] { deliver(); },
-                 .lost = [this](Cell::Loss loss, const std::string& cause) { lose_cell(loss, cause); },
-                 .exited = [this](const wire::JobExit& exit) { take_exit(exit); },
-                 .refused = events_.refused});
+  cell_->listen(
+      {.ready = [this] { deliver(); },
+       .lost = [this](Cell::Loss loss, const std::string& cause) { lose_cell(loss, cause); },
+       .exited = [this](const wire::JobExit& exit) { take_exit(exit); },
+       .refused = events_.refused,
+       .not_restarted =
+           [this](const std::string& cause) { session_->crew().take_first_exit({.fault = cause}); }});
   if (cell_->is_ready()) deliver();
   if (state_ == State::claiming && !is_stopped_) {
     timer_.after(kLongestClaim, [this] { stop(Status::sandbox_error, "no cell became ready in time"); });
@@ -74,7 +72,10 @@ void Execution::lose_cell(Cell::Loss loss, const std::string& cause) {
 
 void Execution::deliver() {
   if (is_stopped_) return;
-  if (const wire::CgroupLimits wanted = cgroup_limits(plan_.limits); wanted != cell_->limits()) {
+  if (session_) return session_->crew().greet_new_first_process();
+  wire::CgroupLimits wanted = cgroup_limits(plan_.limits);
+  wanted.is_session = plan_.job.is_session() ? 1 : 0;
+  if (wanted != cell_->limits()) {
     // A fresh interpreter that has preloaded much may be past the job's limit already.
     if (wanted.memory_mib * kMiB < cell_->parts().meter.peak_memory_bytes()) {
       return stop(Status::memory_limit);
@@ -85,7 +86,7 @@ void Execution::deliver() {
   delivered_from_ = Clock::now();
   input_ = std::make_unique<JobInput>(plan_, cell_->parts(), events_.wants_upload);
   streams_ = std::make_unique<JobStreams>(
-      loop_, plan_, cell_->parts(), outcome_,
+      services_.loop, plan_, cell_->parts(), outcome_,
       JobStreams::Events{[this](Clock::time_point when) { start(when); }, events_.output});
   timer_.after(kLongestDelivery, [this] {
     if (input_->awaits_file()) {
@@ -105,38 +106,31 @@ void Execution::start(Clock::time_point when) {
   if (state_ != State::delivering) return;
   state_ = State::running;
   if (is_stopped_) return;
+  if (plan_.job.is_session())
+    return timer_.after({}, [this] { start_session(); });  // once the streams are still
   const double first_look = std::min(plan_.limits.of(Limit::wall_s), plan_.limits.of(Limit::cpu_s));
   timer_.after(std::min(kWatchPeriod, from_seconds(first_look)), [this] { keep_watch(); });
 }
 
-// The kernel has no limit on a cgroup's total CPU time, and v1 kills only one process for memory.
+// Cgroup v1 kills only one process for memory.
 void Execution::keep_watch() {
-  const Cell::Parts& cell = cell_->parts();
-  note_disk();
-  if (cell.meter.was_killed_for_memory()) return stop(memory_status(), kHostMemory);
-  const Clock::duration wall_left = started_ + from_seconds(plan_.limits.of(Limit::wall_s)) - Clock::now();
-  Clock::duration pause = std::min(kWatchPeriod, wall_left);
-  if (plan_.limits[Limit::cpu_s]) {
-    const Clock::duration cpu_left =
-        from_seconds(plan_.limits.of(Limit::cpu_s)) - (cell.meter.cpu_time() - cell.cpu_before_job);
-    if (cpu_left <= 0s) return stop(Status::cpu_limit);
-    pause = std::min(pause, std::max<Clock::duration>(cpu_left, 1ms));
+  gauge().note_disk(outcome_);
+  if (gauge().saw_memory_kill()) {
+    const auto [status, cause] = gauge().memory_ending(plan_.limits);
+    return stop(status, cause);
   }
-  if (wall_left <= 0s) return stop(Status::timeout);
-  timer_.after(pause, [this] { keep_watch(); });
+  const auto pause = gauge().next_look(plan_.limits, Clock::now() - started_);
+  if (!pause) return stop(pause.error());
+  timer_.after(*pause, [this] { keep_watch(); });
 }
 
-// The kernel counts a kill the same whether the job's limit or the host's memory ran out.
-Status Execution::memory_status() const {
-  const std::uint64_t peak_mib = cell_->parts().meter.peak_memory_bytes() / kMiB;
-  return peak_mib + 4 >= plan_.limits.whole(Limit::memory_mib) ? Status::memory_limit : Status::sandbox_error;
-}
-
-void Execution::note_disk() {
-  struct statfs disk {};
-  if (::fstatfs(cell_->parts().disk.get(), &disk) == 0 && (disk.f_bavail == 0 || disk.f_ffree == 0)) {
-    outcome_.limits_hit.insert(Limit::disk_mib);
-  }
+void Execution::start_session() {
+  streams_.reset();
+  cell_->keep_until_gone(nullptr);
+  session_ = std::make_unique<Session>(
+      services_, id_, plan_, *cell_, means_.demand, std::move(means_.grant),
+      Session::Events{events_.opened,
+                      [this](Status status, const std::string& cause) { stop(status, cause); }});
 }
 
 void Execution::cancel(const std::string& why) {
@@ -155,11 +149,19 @@ void Execution::stop(Status status, const std::string& cause) {
   outcome_.cause = cause;
   if (state_ == State::claiming) return timer_.after({}, [this] { end(); });
   log::if_failed(cell_->parts().meter.kill());
+  if (session_) {
+    session_->halt(status, cause);
+    if (status == Status::ok) outcome_.exit_code = 0;
+    outcome_.usage.wall = Clock::now() - started_;
+    return timer_.after({}, [this] { empty(Clock::now() + kLongestDeath); });
+  }
   timer_.after(kLongestDeath, [this] { empty(Clock::now()); });
 }
 
 void Execution::take_exit(const wire::JobExit& exit) {
   if (state_ == State::claiming || state_ >= State::emptying) return;
+  if (session_ && !is_stopped_) session_->crew().take_first_exit({static_cast<int>(exit.wait_status)});
+  if (session_) return;
   streams_->catch_up();
   const bool is_unexplained =
       !has_started_ && streams_->setup_failure().empty() && !cell_->parts().meter.was_killed_for_memory();
@@ -181,13 +183,12 @@ void Execution::judge(int wait_status) {
 
   if (was_stopped) return;
   if (cell_->parts().meter.was_killed_for_memory()) {
-    outcome_.status = memory_status();
-    outcome_.cause = kHostMemory;
+    std::tie(outcome_.status, outcome_.cause) = gauge().memory_ending(plan_.limits);
   } else if (!has_started_) {
     outcome_.status = Status::sandbox_error;
     outcome_.cause = streams_->setup_failure().empty() ? "the interpreter ended before the job began"
                                                        : streams_->setup_failure();
-  } else if (was_killed && has_hung_up(cell_->parts().init)) {
+  } else if (was_killed && cell_->has_lost_init()) {
     outcome_.status = Status::sandbox_error;
     outcome_.cause = "the cell's init was ended from outside";
   } else if (outcome_.signal) {
@@ -205,9 +206,11 @@ void Execution::empty(Clock::time_point give_up_at) {
     return timer_.after(1ms, [this, give_up_at] { empty(give_up_at); });
   }
   timer_.cancel();
-  streams_->finish();
+  if (streams_) streams_->finish();
+  if (session_) session_->finish();
   input_->finish();
-  measure();
+  gauge().finish(outcome_);
+  if (session_ && gauge().saw_memory_kill()) outcome_.limits_hit.insert(Limit::memory_mib);
   if (!is_empty) {
     outcome_.status = Status::sandbox_error;
     outcome_.cause = "the job's processes did not end when they were killed";
@@ -216,43 +219,31 @@ void Execution::empty(Clock::time_point give_up_at) {
   collect();
 }
 
-void Execution::measure() {
-  const Cell::Parts& cell = cell_->parts();
-  Usage& usage = outcome_.usage;
-  usage.cpu = std::max(cell.meter.cpu_time() - cell.cpu_before_job, 0us);
-  usage.peak_memory_bytes = cell.meter.peak_memory_bytes();
-  outcome_.refused_calls = cell_->refused_calls();
-  note_disk();
-  if (cell.meter.was_refused_a_process()) outcome_.limits_hit.insert(Limit::processes);
-  // One busy thread with one CPU is throttled for a moment now and then, which is not worth a word.
-  if (usage.wall > 10ms && cell.meter.throttled_time() > std::max<Clock::duration>(usage.wall / 20, 10ms)) {
-    outcome_.limits_hit.insert(Limit::cpus);
-  }
-}
-
 void Execution::collect() {
   state_ = State::collecting;
   std::ignore = cell_->parts().meter.kill();  // a held exit need not keep its memory meanwhile
-  loop_.offload_apart([init = cell_->parts().init.get(), order = means_.order_artifacts(),
-                       folder = means_.folder] { return collect_artifacts(init, order, folder); },
-                      [this](Result<Collected> collected) {
-                        if (collected) {
-                          outcome_.artifacts = std::move(collected->artifacts);
-                          outcome_.skipped = std::move(collected->skipped);
-                          if (collected->is_over_limit) outcome_.limits_hit.insert(Limit::artifacts_mib);
-                        } else {
-                          outcome_.status = cancelled_collection_ ? Status::cancelled : Status::sandbox_error;
-                          outcome_.cause = cancelled_collection_.value_or(collected.error().message);
-                        }
-                        end();
-                      });
+  ArtifactOrder order = means_.order_artifacts();
+  for (const Bundle& display : outcome_.displays) order.limit_bytes -= display.parts.size();
+  services_.loop.offload_apart(
+      [init = cell_->parts().init.get(), order = std::move(order), folder = means_.folder] {
+        return collect_artifacts(init, order, folder);
+      },
+      [this](Result<Collected> collected) {
+        if (collected) {
+          outcome_.artifacts = std::move(collected->artifacts);
+          std::ranges::move(collected->skipped, std::back_inserter(outcome_.skipped));
+          if (collected->is_over_limit) outcome_.limits_hit.insert(Limit::artifacts_mib);
+        } else {
+          outcome_.status = cancelled_collection_ ? Status::cancelled : Status::sandbox_error;
+          outcome_.cause = cancelled_collection_.value_or(collected.error().message);
+        }
+        end();
+      });
 }
 
 void Execution::end() {
   state_ = State::ended;
-  if (outcome_.status == Status::timeout) outcome_.limits_hit.insert(Limit::wall_s);
-  if (outcome_.status == Status::cpu_limit) outcome_.limits_hit.insert(Limit::cpu_s);
-  if (outcome_.status == Status::memory_limit) outcome_.limits_hit.insert(Limit::memory_mib);
+  outcome_.note_limit_of_status();
   if (outcome_.status == Status::sandbox_error && !refusal_) {
     log::warning("a job met a fault: " + outcome_.cause);
   }

@@ -8,7 +8,7 @@
 #include "supervisor/artifacts.h"
 #include "supervisor/job_input.h"
 #include "supervisor/job_streams.h"
-#include "supervisor/pools.h"
+#include "supervisor/session/session.h"
 
 namespace sandboxd {
 
@@ -18,7 +18,8 @@ namespace sandboxd {
 //
 // claiming    a cell is made, or taken from the pool, and given the job's limits
 // delivering  the runner places the job's files
-// running     the clock runs, until the first process has exited, by itself or by stop()
+// running     the clock runs, until the first process has exited, by itself or by stop(); or for a
+//             session, Session has the cell
 // emptying    every other process is killed and gone, and the rest of the output is read
 // collecting  init hands over the artifacts
 class Execution {
@@ -28,6 +29,7 @@ class Execution {
     std::function<void(const char* stream, std::string_view bytes)> output;  // optional
     std::function<void(const std::string& call)> refused;
     JobInput::Asker wants_upload;
+    std::function<void()> opened;  // a session takes requests
     // Once, and never from the constructor. It may destroy the execution. `refusal` is set if the job could
     // not be given a cell for a reason that its caller or the operator can mend.
     std::function<void(Outcome outcome, std::optional<Refusal> refusal)> ended;
@@ -35,18 +37,21 @@ class Execution {
 
   struct Means {
     std::shared_ptr<Pool> pool;
+    Demand demand;
     Grant grant;
     JobFolder folder;
     std::function<ArtifactOrder()> order_artifacts;
   };
 
-  Execution(EventLoop& loop, const Plan& plan, Means means, Events events);
+  Execution(Services services, const std::string& id, const Plan& plan, Means means, Events events);
   // `why` completes "The job was cancelled ...".
   void cancel(const std::string& why);
   // Once it has ended. Null if it never had one.
   std::unique_ptr<Cell> give_up_cell() { return std::move(cell_); }
   // Null until the job has a cell.
   JobInput* input() { return input_.get(); }
+  // Null for a job, and until a session has started.
+  Session* session() { return session_.get(); }
 
  private:
   enum class State : std::uint8_t { claiming, delivering, running, emptying, collecting, ended };
@@ -57,17 +62,17 @@ class Execution {
   void deliver();
   void start(Clock::time_point when);
   void keep_watch();
-  [[nodiscard]] Status memory_status() const;
-  void note_disk();
+  void start_session();
+  [[nodiscard]] Gauge gauge() const { return Gauge::of_job(*cell_); }
   void stop(Status status, const std::string& cause = {});
   void take_exit(const wire::JobExit& exit);
   void judge(int wait_status);
   void empty(Clock::time_point give_up_at);
-  void measure();
   void collect();
   void end();
 
-  EventLoop& loop_;
+  Services services_;
+  const std::string& id_;
   const Plan& plan_;
   Means means_;
   Events events_;
@@ -82,6 +87,7 @@ class Execution {
   std::unique_ptr<Cell> cell_;
   std::unique_ptr<JobInput> input_;
   std::unique_ptr<JobStreams> streams_;
+  std::unique_ptr<Session> session_;
 };
 
 }  // namespace sandboxd

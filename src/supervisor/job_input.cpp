@@ -14,6 +14,25 @@ constexpr std::size_t kMostWaitingPieces = 16, kMostWaitingBytes = 2 * kMaxPiece
 
 }  // namespace
 
+std::unexpected<Refusal> wrong_offset(std::uint64_t expected) {
+  return refuse(Reason::invalid_request,
+                "/offset must be " + std::to_string(expected) + ", where the last piece ended", "/offset");
+}
+
+std::string variable_frames(const Variables& variables) {
+  std::string frames;
+  for (const auto& [name, value] : variables) frames += wire::frame(Frame::variable, name + "=" + value);
+  return frames;
+}
+
+std::string last_frame(const Plan& plan) {
+  Frame kind = plan.needs_new_interpreter ? Frame::run_code_afresh : Frame::run_code;
+  if (plan.job.is_session())
+    kind = plan.needs_new_interpreter ? Frame::open_session_afresh : Frame::open_session;
+  if (plan.job.is_command) kind = Frame::run_command;
+  return wire::frame(kind, std::to_string(plan.limits.whole(Limit::output_kib) * kKiB));
+}
+
 JobInput::JobInput(const Plan& plan, Cell::Parts& cell, Asker ask)
     : plan_(plan),
       ask_(std::move(ask)),
@@ -21,9 +40,7 @@ JobInput::JobInput(const Plan& plan, Cell::Parts& cell, Asker ask)
       stdin_{cell.input},
       next_file_(plan.job.files.begin()) {
   const Job& job = plan.job;
-  for (const auto& [name, value] : job.variables) {
-    job_.unsent.add(wire::frame(Frame::variable, name + "=" + value));
-  }
+  job_.unsent.add(variable_frames(job.variables));
   for (const std::string& argument : job.arguments) job_.unsent.add(wire::frame(Frame::argument, argument));
   pack_files();
   send(job_);
@@ -36,7 +53,7 @@ JobInput::JobInput(const Plan& plan, Cell::Parts& cell, Asker ask)
 // As far as the next upload, or else to the end of the job.
 void JobInput::pack_files() {
   using Kind = JobFile::Kind;
-  for (; awaits_file(); ++next_file_) {
+  for (; next_file_ != plan_.job.files.end(); ++next_file_) {
     const auto& [path, file] = *next_file_;
     if (file.kind == Kind::folder) {
       job_.unsent.add(wire::frame(Frame::folder, path));
@@ -53,10 +70,8 @@ void JobInput::pack_files() {
       return ask_(file.upload->name);
     }
   }
-  job_.is_open = false;
-  const Frame run_code = plan_.needs_new_interpreter ? Frame::run_code_afresh : Frame::run_code;
-  job_.unsent.add(wire::frame(plan_.job.is_command ? Frame::run_command : run_code,
-                              std::to_string(plan_.limits.whole(Limit::output_kib) * kKiB)));
+  job_.is_open = has_files_left_ = false;
+  job_.unsent.add(last_frame(plan_));
 }
 
 void JobInput::ask_for_stdin() {
@@ -78,11 +93,7 @@ Checked<> JobInput::write(UploadPiece piece) {
     return {};
   }
   const std::uint64_t end = feed.offset + piece.bytes.size();
-  if (piece.offset != feed.offset) {
-    return refuse(Reason::invalid_request,
-                  "/offset must be " + std::to_string(feed.offset) + ", where the last piece ended",
-                  "/offset");
-  }
+  if (piece.offset != feed.offset) return wrong_offset(feed.offset);
   if (piece.path && file && (end > file->size || (piece.is_last && end < file->size))) {
     return refuse(Reason::invalid_request,
                   "this piece ends at " + std::to_string(end) + ", but the job gave the file's size as " +

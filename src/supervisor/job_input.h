@@ -20,6 +20,12 @@ struct UploadPiece {
   std::function<void(bool is_open)> done;
 };
 
+std::unexpected<Refusal> wrong_offset(std::uint64_t expected);
+
+std::string variable_frames(const Variables& variables);
+// The one that has the runner begin.
+std::string last_frame(const Plan& plan);
+
 // Moves a job, its files and its stdin into the cell. Of an upload it holds only the pieces on their way.
 class JobInput {
  public:
@@ -33,7 +39,7 @@ class JobInput {
   Checked<> write(UploadPiece piece);
   // The job's processes have all ended.
   void finish();
-  [[nodiscard]] bool awaits_file() const { return next_file_ != plan_.job.files.end(); }
+  [[nodiscard]] bool awaits_file() const { return has_files_left_; }
 
  private:
   struct Feed {
@@ -52,7 +58,7 @@ class JobInput {
   Asker ask_;
   Feed job_, stdin_;
   JobFiles::const_iterator next_file_;
-  bool has_asked_for_stdin_ = false;
+  bool has_asked_for_stdin_ = false, has_files_left_ = true;
 };
 
 }  // namespace sandboxd

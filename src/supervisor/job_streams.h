@@ -1,11 +1,11 @@
 #pragma once
 
-#include <array>
 #include <functional>
 
-#include "contract/outcome.h"
 #include "supervisor/cell.h"
-#include "wire/frames.h"
+#include "supervisor/frame_stream.h"
+#include "supervisor/output_pipe.h"
+#include "supervisor/testimony.h"
 
 namespace sandboxd {
 
@@ -21,34 +21,25 @@ class JobStreams {
   JobStreams(EventLoop& loop, const Plan& plan, Cell::Parts& cell, Outcome& outcome, Events events);
 
   // Takes in all that waits now.
-  void catch_up();
+  void catch_up() { runner_.catch_up(); }
   // The job's processes have all ended.
   void finish();
+
   [[nodiscard]] const std::string& setup_failure() const { return setup_failure_; }
 
  private:
-  struct Output {
-    const char* name;
-    Watch& pipe;
-    OutputBuffer& buffer;
-    Timer rest;
-    std::size_t streamed = 0, reads = 0;
-  };
-
-  void read_runner();
-  void take_frame(wire::Frame kind, std::string_view payload);
-  void read_output(Output& output, std::size_t most);
-  void await_output(Output& output, std::size_t last_read);
-  void stream(Output& output, std::string_view text_so_far) const;
+  void take_frame(wire::Frame kind, std::optional<std::string> payload);
+  OutputPipe::Events output_events();
 
   const Plan& plan_;
   Cell::Parts& cell_;
   Outcome& outcome_;
   Events events_;
-  std::size_t text_limit_;
-  std::array<Output, 2> outputs_;
-  std::string unread_frames_, setup_failure_;
-  std::size_t runner_bytes_left_;
+  Testimony testimony_;
+  FrameStream runner_;
+  OutputPipe output_, errors_;
+  std::string setup_failure_;
+  std::size_t other_frames_ = 0;
   bool has_started_ = false;
 };
 

@@ -3,71 +3,12 @@
 #include <algorithm>
 #include <ranges>
 
-#include "codec/crypto.h"
 #include "codec/text.h"
+#include "contract/verdict.h"
 #include "loop/log.h"
 #include "sys/files.h"
 
 namespace sandboxd {
-namespace {
-
-// A result with more bytes of text than this is written out off the event loop.
-constexpr std::uint64_t kLightBytes = 32 * kKiB;
-
-// Ids sort by the time that they were made.
-std::string new_job_id(std::chrono::system_clock::time_point now) {
-  std::array<char, 16> digits{};
-  std::ignore = std::snprintf(digits.data(), digits.size(), "%014lx",
-                              now.time_since_epoch() / std::chrono::microseconds(1));
-  return "job_" + std::string(digits.data()) + random_hex(9);
-}
-
-Json accepted_facts(const Plan& plan) {
-  const Job& job = plan.job;
-  Json limits = Json::object();
-  for (const Limit limit : kAllLimits) {
-    if (job.limits[limit]) limits[name_of(limit)] = json_number(job.limits.of(limit));
-  }
-  const auto names = std::views::keys(job.variables);
-  const Json asked{{"kind", job.is_command ? "argv" : "code"},
-                   {"limits", limits},
-                   {"datasets", job.datasets},
-                   {"env", std::vector<std::string>(names.begin(), names.end())},
-                   {"files", job.files.size()},
-                   {"stdin_bytes", job.uploads_input ? Json() : Json(job.input.size())}};
-  return {{"labels", job.labels}, {"asked", asked}, {"contract", plan.contract(plan.starts_fresh())}};
-}
-
-Demand demand_of(const Plan& plan, const Caller& caller) {
-  const wire::CgroupLimits limits = cgroup_limits(plan.limits);
-  const Policy& rules = plan.policy->rules;
-  return {caller.uid,         plan.job.policy,  limits.millicpus, limits.memory_mib, plan.job.size_bytes(),
-          rules.most_running, rules.most_queued};
-}
-
-bool is_heavy(const Outcome& outcome) {
-  std::uint64_t bytes = outcome.output.total_bytes() + outcome.errors.total_bytes();
-  if (outcome.exception) bytes += outcome.exception->message.size() + outcome.exception->traceback.size();
-  for (const Artifact& artifact : outcome.artifacts) bytes += artifact.size + kKiB;
-  return bytes + (outcome.skipped.size() * kKiB) > kLightBytes;
-}
-
-}  // namespace
-
-Refusal audit_refusal(const Error& error) {
-  return {Reason::unavailable,
-          "the audit log cannot be written (" + error.message + "), so no job starts and no result is given"};
-}
-
-Json Jobs::Entry::summary(std::string_view state) const {
-  return {{"id", id},
-          {"state", state},
-          {"status", nullptr},
-          {"policy", plan.job.policy},
-          {"caller", caller.to_json()},
-          {"accepted", timestamp(accepted_at)},
-          {"labels", plan.job.labels}};
-}
 
 std::uint64_t Jobs::store_room(uid_t caller) const {
   const std::uint64_t capacity = services_.catalog.config.store_mib * kMiB;
@@ -75,29 +16,38 @@ std::uint64_t Jobs::store_room(uid_t caller) const {
 }
 
 Checked<std::shared_ptr<Jobs::Entry>> Jobs::admit(const Caller& caller, Checked<Job> job, Delivery delivery) {
-  auto entry = std::make_shared<Entry>();
-  entry->plan = TRY(resolve(TRY(std::move(job)), caller, services_.catalog));
+  auto entry = std::make_shared<Entry>(caller, TRY(resolve(TRY(std::move(job)), caller, services_.catalog)));
   if (is_closed_) return refuse(Reason::unavailable, "the daemon is shutting down");
-  entry->is_submitted = delivery == Delivery::store;
-  if (entry->is_submitted && (entry->plan.job.uploads_input || entry->plan.job.uploads_files())) {
+  entry->stores_result = delivery == Delivery::store;
+  if (entry->stores_result && (entry->plan.job.uploads_input || entry->plan.job.uploads_files())) {
     return refuse(Reason::invalid_request, "a job with an upload needs its caller to stay; use job.run");
   }
-  if (entry->is_submitted && store_room(caller.uid) == 0) return refuse(Reason::unavailable, kStoreIsFull);
-  entry->demand = demand_of(entry->plan, caller);
+  if (entry->stores_result && store_room(caller.uid) == 0) return refuse(Reason::unavailable, kStoreIsFull);
+  if (entry->plan.job.is_session()) TRY(check_room_for_session(entry->demand, entry->plan.policy->rules));
   TRY(services_.admission.check_room(entry->demand));
-  entry->id = new_job_id(entry->accepted_at);
-  const auto recorded =
-      services_.audit.try_record({"job.accepted", entry->id, caller.to_json(), accepted_facts(entry->plan)});
+  const auto recorded = services_.audit.try_record(entry->accepted_event());
   if (!recorded) return std::unexpected(audit_refusal(recorded.error()));
-  entry->caller = caller;
   entry->pool = services_.pools.of(entry->plan.policy);
-  entry->ticket = ++last_ticket_;
+  entry->ticket = services_.admission.new_ticket();
+  if (entry->plan.job.is_session()) sessions_[entry->id] = entry;
   return jobs_[entry->id] = entry;
+}
+
+Checked<> Jobs::check_room_for_session(const Demand& demand, const Policy& rules) const {
+  const auto is_alike = [&](const auto& other) {
+    return other.second->caller.uid == demand.caller && other.second->plan.job.policy == demand.policy;
+  };
+  if (std::cmp_greater_equal(std::ranges::count_if(sessions_, is_alike), rules.most_sessions)) {
+    return refuse(Reason::busy, "policy " + in_quotes(demand.policy) + " lets one caller have " +
+                                    std::to_string(rules.most_sessions) +
+                                    " sessions, and that many are open; close one");
+  }
+  return services_.admission.check_beside_sessions(demand);
 }
 
 void Jobs::accept(const std::shared_ptr<Call>& call, Checked<Job> job, Delivery delivery) {
   Json facts = job ? Json{{"policy", is_plain_name(job->policy) ? Json(job->policy) : Json()},
-                          {"code_sha256", job->code_sha256}}
+                          {"code_sha256", job->is_session() ? Json() : Json(job->code_sha256)}}
                    : Json::object();
   const auto admitted = admit(call->caller(), std::move(job), delivery);
   if (!admitted) {
@@ -116,7 +66,11 @@ void Jobs::accept(const std::shared_ptr<Call>& call, Checked<Job> job, Delivery 
   if (delivery == Delivery::store) {
     call->answer({{"id", entry.id}});
   } else {
-    entry.waiters.push_back(call);
+    if (entry.plan.job.is_session()) {
+      entry.opener = call;
+    } else {
+      entry.waiters.push_back(call);
+    }
     entry.uploads_from = call;
     if (delivery == Delivery::stream) entry.streams_to = call;
     call->when_abandoned([this, weak = std::weak_ptr(*admitted)] {
@@ -129,12 +83,14 @@ void Jobs::accept(const std::shared_ptr<Call>& call, Checked<Job> job, Delivery 
 
 void Jobs::run(Entry& entry, Grant grant) {
   entry.queue_time = Clock::now() - entry.queued_at;
-  if (entry.is_submitted && store_room(entry.caller.uid) == 0) {
+  if (entry.stores_result && store_room(entry.caller.uid) == 0) {
     return finish(std::shared_ptr(jobs_.at(entry.id)),
                   {.status = Status::sandbox_error, .cause = kStoreIsFull}, std::nullopt);
   }
   Execution::Events events;
+  events.opened = [this, &entry] { announce_session(entry); };
   events.started = [this, &entry](bool fresh) {
+    entry.started_fresh = fresh;
     services_.audit.record(
         {"job.started", entry.id, entry.caller.to_json(), {{"start", fresh ? "fresh" : "warm"}}});
     if (entry.streams_to) entry.streams_to->notify("job.started", {{"id", entry.id}});
@@ -157,11 +113,23 @@ void Jobs::run(Entry& entry, Grant grant) {
   };
   const auto order_artifacts = [this, &entry] {
     return ArtifactOrder{entry.plan.job.outputs, entry.plan.limits.whole(Limit::artifacts_mib) * kMiB,
-                         store_room(entry.caller.uid), entry.is_submitted};
+                         store_room(entry.caller.uid), entry.stores_result};
   };
-  Execution::Means means{entry.pool, std::move(grant), services_.store.folder_of(entry.id), order_artifacts};
+  Execution::Means means{entry.pool, entry.demand, std::move(grant), services_.store.folder_of(entry.id),
+                         order_artifacts};
   entry.execution =
-      std::make_unique<Execution>(services_.loop, entry.plan, std::move(means), std::move(events));
+      std::make_unique<Execution>(services_, entry.id, entry.plan, std::move(means), std::move(events));
+}
+
+// From here on it outlives its connection, as a submitted job does.
+void Jobs::announce_session(Entry& entry) {
+  entry.stores_result = true;
+  entry.plan.job.files.clear();
+  entry.uploads_from.reset();
+  const auto opener = std::exchange(entry.opener, nullptr);
+  opener->when_abandoned(nullptr);
+  opener->answer({{"id", entry.id}, {"contract", entry.plan.contract(entry.started_fresh)}});
+  entry.pool->dispose(nullptr, !is_closed_);
 }
 
 void Jobs::stop(const std::shared_ptr<Entry>& entry, const std::string& why) {
@@ -180,8 +148,12 @@ void Jobs::finish(const std::shared_ptr<Entry>& entry, Outcome outcome,
   ++finished_[std::string(name_of(outcome.status))];
   services_.audit.record({"job.finished", entry->id, entry->caller.to_json(), audit_facts(outcome)});
 
+  sessions_.erase(entry->id);
+  if (const auto opener = std::exchange(entry->opener, nullptr)) {
+    opener->refuse(refusal.value_or(Refusal{Reason::unavailable, verdict(entry->plan, outcome)}));
+  }
   std::optional<StoredJob> stored;
-  if (entry->is_submitted || (!outcome.artifacts.empty() && !outcome.artifacts.front().content)) {
+  if (entry->stores_result || (!outcome.artifacts.empty() && !outcome.artifacts.front().content)) {
     const auto expires =
         std::chrono::system_clock::now() + from_seconds(entry->plan.policy->rules.retention.count());
     stored = StoredJob{entry->caller.uid, std::chrono::ceil<std::chrono::milliseconds>(expires), 0,
@@ -189,7 +161,7 @@ void Jobs::finish(const std::shared_ptr<Entry>& entry, Outcome outcome,
     stored->summary["status"] = name_of(outcome.status);
     for (const Artifact& artifact : outcome.artifacts) stored->bytes += artifact.size + (4 * kKiB);
   }
-  const bool heavy = stored || is_heavy(outcome);
+  const bool heavy = stored || outcome.is_heavy();
   auto write_out = [&id = entry->id, &plan = entry->plan, folder = services_.store.folder_of(entry->id),
                     outcome = std::move(outcome), stored]() mutable {
     std::string result = result_text(id, plan, outcome);
@@ -218,7 +190,7 @@ void Jobs::answer(Entry& entry, std::string result, const std::optional<Refusal>
   for (const auto& call : entry.waiters) {
     if (!audited) {
       call->refuse(audit_refusal(audited.error()));
-    } else if (refusal && !entry.is_submitted) {
+    } else if (refusal && !entry.stores_result) {
       call->refuse(*refusal);
     } else {
       call->answer_text(call == entry.waiters.back() ? std::exchange(result, {}) : result);
@@ -284,10 +256,20 @@ std::map<std::string, Json> Jobs::list(const Caller& caller, const std::string& 
 }
 
 void Jobs::close(bool cancels_running) {
+  constexpr const char* kWhy = "because the daemon shut down";
   is_closed_ = true;
   for (const auto& [id, entry] : std::map(jobs_)) {
-    if (cancels_running || !entry->execution) stop(entry, "because the daemon shut down");
+    if (cancels_running || !entry->execution) stop(entry, kWhy);
+    if (Session* session = entry->open_session(); session != nullptr && !session->is_busy()) {
+      session->close(Status::cancelled, kWhy);
+    }
   }
+}
+
+bool Jobs::is_quiet() const {
+  return std::ranges::all_of(std::views::values(jobs_), [](const auto& entry) {
+    return entry->open_session() != nullptr && !entry->open_session()->is_busy();
+  });
 }
 
 }  // namespace sandboxd

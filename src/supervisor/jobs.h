@@ -3,25 +3,14 @@
 #include <map>
 #include <memory>
 
-#include "audit/audit_log.h"
-#include "supervisor/connection.h"
-#include "supervisor/execution.h"
+#include "supervisor/job_entry.h"
 
 namespace sandboxd {
 
-// Every accepted job, from its audit event to the delivery or storing of its result.
+// Every accepted job and session, from its audit event to the delivery or storing of its result.
 class Jobs {
  public:
   enum class Delivery : std::uint8_t { answer, stream, store };
-
-  struct Services {
-    EventLoop& loop;
-    const Catalog& catalog;
-    AuditLog& audit;
-    Admission& admission;
-    Pools& pools;
-    Store& store;
-  };
 
   explicit Jobs(Services services) : services_(services) {}
 
@@ -38,46 +27,34 @@ class Jobs {
   [[nodiscard]] std::map<std::string, Json> list(const Caller& caller, const std::string& after,
                                                  std::size_t most) const;
 
-  // Accepts no more, and cancels those that wait, or all.
+  [[nodiscard]] const std::map<std::string, std::shared_ptr<JobEntry>>& sessions() const { return sessions_; }
+
+  // Accepts no more, and cancels those that wait and idle sessions, or all.
   void close(bool cancels_running);
   [[nodiscard]] bool is_idle() const { return jobs_.empty(); }
-  [[nodiscard]] Json stats() const { return {{"finished", finished_}, {"refused", refused_}}; }
+  // Whether there are only idle sessions.
+  [[nodiscard]] bool is_quiet() const;
+  [[nodiscard]] Json stats() const {
+    return {{"sessions", sessions_.size()}, {"finished", finished_}, {"refused", refused_}};
+  }
 
  private:
-  struct Entry {
-    std::string id;
-    Caller caller;
-    Plan plan;
-    std::shared_ptr<Pool> pool;
-    Demand demand;
-    std::uint64_t ticket = 0;
-    std::chrono::system_clock::time_point accepted_at = std::chrono::system_clock::now();
-    Clock::time_point queued_at = Clock::now();
-    Clock::duration queue_time{};
-    bool is_submitted = false, is_discarded = false, has_ended = false;
-    std::vector<std::shared_ptr<Call>> waiters;
-    std::shared_ptr<Call> streams_to, uploads_from;
-    std::unique_ptr<Execution> execution;
-
-    [[nodiscard]] Json summary(std::string_view state) const;
-  };
+  using Entry = JobEntry;
 
   Checked<std::shared_ptr<Entry>> admit(const Caller& caller, Checked<Job> job, Delivery delivery);
   [[nodiscard]] std::shared_ptr<Entry> find(const Caller& caller, const std::string& id) const;
   [[nodiscard]] std::uint64_t store_room(uid_t caller) const;
+  Checked<> check_room_for_session(const Demand& demand, const Policy& rules) const;
   void run(Entry& entry, Grant grant);
+  void announce_session(Entry& entry);
   void stop(const std::shared_ptr<Entry>& entry, const std::string& why);
   void finish(const std::shared_ptr<Entry>& entry, Outcome outcome, const std::optional<Refusal>& refusal);
   void answer(Entry& entry, std::string result, const std::optional<Refusal>& refusal);
 
   Services services_;
-  std::map<std::string, std::shared_ptr<Entry>> jobs_;
-  std::uint64_t last_ticket_ = 0;
-  std::map<std::string, std::uint64_t> finished_, refused_;  // by status, and by reason
+  std::map<std::string, std::shared_ptr<Entry>> jobs_, sessions_;  // the second are among the first
+  std::map<std::string, std::uint64_t> finished_, refused_;        // by status, and by reason
   bool is_closed_ = false;
 };
-
-// Why a result is withheld, or a job refused, while the audit log fails.
-Refusal audit_refusal(const Error& error);
 
 }  // namespace sandboxd

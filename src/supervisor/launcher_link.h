@@ -18,6 +18,7 @@ class LauncherLink {
 
   // Numbers a new realm or cell. Its listener is dropped once it is gone.
   std::uint64_t enroll(Listener listener);
+  std::uint64_t new_id() { return ++last_id_; }
   // Does nothing if the realm or cell is gone.
   void replace_listener(std::uint64_t id, Listener listener);
   void forget(std::uint64_t id) { listeners_.erase(id); }

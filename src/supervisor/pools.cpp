@@ -42,8 +42,9 @@ std::unique_ptr<Cell> Pool::make(CellShape shape, wire::CgroupLimits limits) {
     template_ = std::exchange(successor_, nullptr);
   }
   if (!template_ || is_spent(*template_)) template_ = std::make_shared<Template>(loop_, link_, *policy_);
-  const bool is_old =
-      template_->cells_made() >= kCellsPerTemplate || template_->time_in_state() > kTemplateLife;
+  const bool is_old = template_->cells_made() >= kCellsPerTemplate ||
+                      template_->time_in_state() > kTemplateLife ||
+                      template_->cells_alive() > wire::kCellSlots / 2;  // sessions could use up its uids
   if (is_old && (!successor_ || is_spent(*successor_))) {
     successor_ = std::make_shared<Template>(loop_, link_, *policy_);
   }

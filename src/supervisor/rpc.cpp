@@ -63,8 +63,14 @@ Request parse_request(std::string_view line) {
   }
   if (request.raw_size > kMaxPieceBytes) request.fault = Fault{too_long_piece()};
   if (const auto job = request.params.find("job"); job != request.params.end() && !job->is_null()) {
-    request.job = parse_job(*job);
+    request.job = parse_job(*job, request.method == "session.open" ? Job::Role::session : Job::Role::job);
     *job = Json::object();
+  }
+  request.work = parse_session_work(request.method, Field(request.params, "params"));
+  if (request.work && request.params.is_object()) {
+    for (const auto& [name, value] : request.params.items()) {
+      if (name != "id") value = nullptr;
+    }
   }
   return request;
 }
@@ -87,6 +93,8 @@ std::string error_line(const Json& id, const Fault& fault) {
   const Refusal& refusal = fault.refusal;
   Json data{{"reason", name_of(refusal.reason)}};
   if (!refusal.field.empty()) data["field"] = refusal.field;
+  if (refusal.reason == Reason::file_error)
+    data.update({{"errno", refusal.error_number}, {"path", refusal.path}});
   const Json error{{"code", fault.code != 0 ? fault.code : code_of(refusal.reason)},
                    {"message", refusal.message},
                    {"data", data}};
@@ -95,6 +103,13 @@ std::string error_line(const Json& id, const Fault& fault) {
 
 std::string notification_line(std::string_view method, const Json& params) {
   return R"({"jsonrpc":"2.0","method":")" + std::string(method) + R"(","params":)" + to_text(params) + "}\n";
+}
+
+TextAndRaw piece_answer(std::string bytes, std::uint64_t offset, std::uint64_t size, bool is_raw) {
+  std::string text = to_text({{"content", is_raw ? Json{{"raw", bytes.size()}} : to_content(bytes)},
+                              {"size", size},
+                              {"eof", offset + bytes.size() >= size}});
+  return {std::move(text), is_raw ? std::move(bytes) : std::string()};
 }
 
 }  // namespace sandboxd::rpc

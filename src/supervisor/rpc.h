@@ -4,7 +4,7 @@
 #include <string>
 
 #include "codec/json.h"
-#include "contract/job.h"
+#include "contract/session_call.h"
 
 // JSON-RPC 2.0, one message a line.
 namespace sandboxd::rpc {
@@ -21,8 +21,9 @@ struct Request {
   std::optional<Fault> fault;
   std::string method;
   Json params = Json::object();
-  std::optional<Checked<Job>> job;        // params.job, which is then left empty
-  std::optional<std::uint64_t> raw_size;  // of the bytes that follow the line, even after a fault
+  std::optional<Checked<Job>> job;           // params.job, which is then left empty
+  std::optional<Checked<SessionWork>> work;  // the same for all params but `id`
+  std::optional<std::uint64_t> raw_size;     // of the bytes that follow the line, even after a fault
   std::string raw;
 };
 
@@ -36,5 +37,13 @@ std::string result_opening(const Json& id);
 inline constexpr const char* kResultClosing = "}\n";
 std::string error_line(const Json& id, const Fault& fault);
 std::string notification_line(std::string_view method, const Json& params);
+
+// A result, and the raw bytes that follow its line.
+struct TextAndRaw {
+  std::string text, raw;
+};
+
+// The answer to a read of `bytes` at `offset`, in a file of `size` bytes.
+TextAndRaw piece_answer(std::string bytes, std::uint64_t offset, std::uint64_t size, bool is_raw);
 
 }  // namespace sandboxd::rpc

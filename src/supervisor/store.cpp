@@ -77,7 +77,7 @@ Store::Store(EventLoop& loop, Fd folder) : loop_(loop), folder_(std::move(folder
   const auto names = list_folder(folder_.get());
   log::if_failed(names);
   for (const std::string& name : names.value_or(std::vector<std::string>{})) {
-    if (name.starts_with("job_")) take_up(name);
+    if (name.starts_with("job_") || name.starts_with("session_")) take_up(name);
   }
 }
 

@@ -84,7 +84,7 @@ void Supervisor::serve(const std::shared_ptr<Call>& call, rpc::Request request) 
 // The allocator would keep the pages of a long queue or a large request for ever.
 void Supervisor::trim_heap_when_idle() {
   trim_timer_.after(std::chrono::seconds(2), [this] {
-    if (!jobs_.is_idle()) return trim_heap_when_idle();
+    if (!jobs_.is_quiet()) return trim_heap_when_idle();
     ::malloc_trim(0);
   });
 }

@@ -35,7 +35,7 @@ class Supervisor {
   LauncherLink link_;
   Pools pools_;
   Store store_;
-  Jobs::Services services_;
+  Services services_;
   Jobs jobs_;
   Api api_;
   Server server_;

@@ -27,6 +27,8 @@ class Template : public std::enable_shared_from_this<Template> {
   [[nodiscard]] Clock::duration time_in_state() const { return Clock::now() - since_; }
   [[nodiscard]] std::uint64_t cells_made() const { return cells_made_; }
 
+  [[nodiscard]] std::size_t cells_alive() const { return cells_.size(); }
+
   // An attached cell is told of each change of state, and of its job's exit.
   void attach(std::uint64_t id, Cell& cell);
   void detach(std::uint64_t id) { cells_.erase(id); }

@@ -62,6 +62,12 @@ Result<Pipe> make_pipe() {
   return Pipe{Fd(ends[0]), Fd(ends[1])};
 }
 
+Result<Pipe> make_shared_pipe() {
+  Pipe pipe = TRY(make_pipe());
+  TRY(check(::fchmod(pipe.read.get(), 0666), "chmod a pipe"));
+  return pipe;
+}
+
 Result<> set_nonblocking(int fd) {
   TRY(check(::fcntl(fd, F_SETFL, O_NONBLOCK), "set O_NONBLOCK"));
   return {};

@@ -26,6 +26,8 @@ struct Pipe {
   Fd read, write;
 };
 Result<Pipe> make_pipe();
+// One that a process of another user may open again, as /dev/stdout for one.
+Result<Pipe> make_shared_pipe();
 Result<> set_nonblocking(int fd);
 // For a long stream, whose two ends then wake each other less often. The kernel may decline.
 void widen_pipe(int fd);

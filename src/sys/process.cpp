@@ -37,7 +37,7 @@ Result<Process> start_process(std::uint64_t namespaces, const std::function<int(
   return Process{static_cast<pid_t>(pid), Fd(pidfd)};
 }
 
-Result<Fd> open_own_pidfd() { return own(::syscall(SYS_pidfd_open, ::getpid(), 0), "pidfd_open"); }
+Result<Fd> open_pidfd(pid_t pid) { return own(::syscall(SYS_pidfd_open, pid, 0), "pidfd_open"); }
 
 void signal_process(const Fd& pidfd, int signal) {
   ::syscall(SYS_pidfd_send_signal, pidfd.get(), signal, nullptr, 0);
@@ -50,7 +50,7 @@ Result<int> wait_for(const Process& child) {
   return ending.si_code == CLD_EXITED ? ending.si_status : 128 + ending.si_status;
 }
 
-Result<> keep_only_fds(std::initializer_list<int> fds) {
+Result<> keep_only_fds(const std::vector<int>& fds) {
   const int count = static_cast<int>(fds.size());
   std::vector<int> parked;  // above the targets, so that no source is overwritten
   for (const int fd : fds) parked.push_back(TRY(check(::fcntl(fd, F_DUPFD, count), "duplicate an fd")));

@@ -19,14 +19,14 @@ struct Process {
 // Runs `body` in a child with the given CLONE_NEW* flags; what it returns is the exit code.
 // The caller must have one thread.
 Result<Process> start_process(std::uint64_t namespaces, const std::function<int()>& body);
-Result<Fd> open_own_pidfd();
+Result<Fd> open_pidfd(pid_t pid);
 // Does nothing to a process that has already ended.
 void signal_process(const Fd& pidfd, int signal);
 // Reaps a child. Gives its exit code, or 128 + its signal.
 Result<int> wait_for(const Process& child);
 
 // Makes `fds` this process's fds 0, 1, 2, ... across exec, and closes all others.
-Result<> keep_only_fds(std::initializer_list<int> fds);
+Result<> keep_only_fds(const std::vector<int>& fds);
 // Returns only on failure. Looks for `argv[0]` in PATH. Without `environment`, the current one is kept.
 Error execute(const std::vector<std::string>& argv, const std::vector<std::string>* environment = nullptr);
 // The same for a program that is open as `file`, which the exec closes.

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -12,7 +14,7 @@ namespace sandboxd::wire {
 enum class Frame : std::uint32_t {
   none = 0,
 
-  // To the runner, ending with one of the last three.
+  // To the runner, ending with a `run_` or an `open_` frame. Also the parts of a command, for the keeper.
   variable = 1,  // NAME=value
   argument = 2,
   folder = 3,
@@ -24,25 +26,48 @@ enum class Frame : std::uint32_t {
   run_command = 10,
   // Before any of those: touch the pages that a job will, and say `waiting` again. It carries "0".
   rehearse = 11,
+  open_session = 12,  // as run_code
+  open_session_afresh = 13,
+
+  // To a session's interpreter.
+  keeper = 14,  // after `started`; with the keeper's socket, where the session has one
+  call = 15,    // with the pipes for its stdout and stderr; `code` follows
+  code = 16,    // the call's number, then each tool's name, with blanks between; NUL; the source
+  reply = 17,   // the number from `tool_call`, NUL, and {"value": ...} or {"error": "...", "interrupted"?}
+  leave = 18,
 
   // From the runner. Those after `started` may be forged by the job.
-  waiting = 20,
+  waiting = 20,  // from a session's interpreter, with its pid in decimal
   setup_failed = 21,
   started = 22,      // "<CLOCK_MONOTONIC in ns> warm" or "... fresh"
   exec_failed = 23,  // errno in decimal
   exception_type = 24,
   exception_message = 25,
   exception_traceback = 26,
+  display = 27,  // a bundle: any number of `_part` frames, each a MIME type, NUL and the content
+  value = 28,    // the same
+  text_part = 29,
+  binary_part = 30,
+  json_part = 31,
+  call_started = 32,  // the cell's newest pid, in decimal
+  call_ended = 33,    // the exit code, in decimal
+  tool_call = 34,     // a number, NUL, and {"name": ..., "args": [...], "kwargs": {...}}
 
   // To init.
   glob = 40,
-  collect = 41,  // the limit on all artifacts, in decimal
+  collect = 41,      // the limit on all artifacts, in decimal
+  start_clerk = 42,  // a packet of one byte follows, with the clerk's socket
 
   // From init.
   artifact = 50,  // the path; any number of `content` follow
   skipped = 51,   // reason NUL path
   collected = 52,
   content = 53,
+
+  // From the clerk, once for each FileOrder.
+  file_done = 60,    // the file's size in decimal, NUL, and what was read; or any number of `entry` frames
+  file_failed = 61,  // errno in decimal
+  entry = 62,        // st_mode and the size in decimal, the name, and a link's target, with NULs between
 };
 
 inline constexpr std::string_view kOverLimit =
@@ -71,6 +96,28 @@ inline std::string frame_header(Frame kind, std::size_t size) {
 
 inline std::string frame(Frame kind, std::string_view payload = {}) {
   return frame_header(kind, payload.size()).append(payload);
+}
+
+struct FrameView {
+  Frame kind{};
+  std::string_view payload;
+};
+
+// Takes the first frame off `bytes`, if it is whole.
+inline std::optional<FrameView> take_frame(std::string_view& bytes) {
+  if (bytes.size() < sizeof(FrameHeader)) return std::nullopt;
+  const auto header = FrameHeader::from(bytes);
+  if (bytes.size() - sizeof header < header.size) return std::nullopt;
+  const FrameView taken{header.kind, bytes.substr(sizeof header, header.size)};
+  bytes.remove_prefix(sizeof header + header.size);
+  return taken;
+}
+
+// Takes what comes before the first NUL off `payload`, and the NUL.
+inline std::string_view take_field(std::string_view& payload) {
+  const std::string_view field = payload.substr(0, payload.find('\0'));
+  payload.remove_prefix(std::min(field.size() + 1, payload.size()));
+  return field;
 }
 
 }  // namespace sandboxd::wire

@@ -19,6 +19,7 @@ struct CgroupLimits {
   std::uint64_t memory_mib = 0;
   std::uint64_t processes = 0;
   std::uint64_t millicpus = 0;
+  std::uint64_t is_session = 0;  // running out of memory then kills one process, not all
   bool operator==(const CgroupLimits&) const = default;
 };
 
@@ -31,6 +32,8 @@ struct Request {
     make_cell,     // realm, cell, limits, disk_mib; the text lists datasets, each ended by a NUL
     set_limits,    // cell, limits
     destroy_cell,  // cell
+    restart_job,   // cell, job: a session's cell, which is empty, gets a new first process
+    interrupt,     // cell: SIGINT for a session's first process
   };
   Kind kind{};
   std::uint64_t realm = 0;  // the supervisor numbers realms and cells
@@ -38,6 +41,7 @@ struct Request {
   std::uint64_t revision = 0;  // the launcher numbers each version of each policy
   CgroupLimits limits;
   std::uint64_t disk_mib = 0;
+  std::uint64_t job = 0;  // stands for the cell in the new process's JobExit
 };
 
 // The text of a notice that reports a failure is its cause.
@@ -52,6 +56,8 @@ struct Notice {
     cell_failed,  // could not be made or limited; cell_gone follows
     no_dataset,   // the same, where the job named a part that its dataset lacks
     limits_set,
+    restarted,      // as cell_ready, with the fds up to `refusals`
+    not_restarted,  // the cell lives on
     cell_gone,
   };
   Kind kind{};
@@ -69,9 +75,9 @@ struct CellFd {
     output,
     errors,
     runner,    // frames to and from the process that will run the job
+    refusals,  // the seccomp listener
     init,      // frames to and from init
     disk,      // the cell's tmpfs, for fstatfs
-    refusals,  // the seccomp listener
     cgroup,    // the first of CgroupMeter's files
   };
 };

@@ -43,8 +43,9 @@ struct Report {
   Stopwatch stopwatch;  // of job_ready
 };
 
-// The fds of init_ready: init's pidfd, then those of CellFd up to `disk`. job_ready has the seccomp listener.
-inline constexpr std::uint32_t kInitReadyFds = 7;
+// The fds of init_ready: init's pidfd, the Landlock rules, then those of CellFd up to `disk`, without the
+// seccomp listener. That comes with job_ready.
+inline constexpr std::uint32_t kInitReadyFds = 8;
 
 // The launcher's answer to needs_uids.
 struct UidsMapped {
@@ -52,7 +53,7 @@ struct UidsMapped {
 };
 
 // Launcher to cell maker. Its fds: the cell's socket, the cgroup files, then a mount for each dataset.
-// Its text: the datasets' names, each ended by a NUL.
+// Its text: the datasets' names, each ended by a NUL. For a restart, its fds are those of a ForkOrder.
 struct CellOrder {
   std::uint64_t cell = 0;
   std::uint64_t slot = 0;
@@ -60,9 +61,10 @@ struct CellOrder {
   std::uint64_t cpu_count = 0;
   std::uint64_t cgroup_files = 0;
   Stopwatch stopwatch;
+  std::uint64_t is_restart = 0;
 };
 
-// Init to template.
+// Init, or for a restart the cell maker, to template.
 struct ForkOrder {
   enum Fd : std::uint8_t { reports, init_pidfd, landlock, input, output, errors, runner, first_cgroup_file };
   static constexpr int kMaxFds = first_cgroup_file + 4;

@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from harness import IMAGES, SHIPPED, Daemon
+from harness import IMAGES, SHIPPED, Daemon, eventually
 
 
 def new_folder():
@@ -44,6 +44,46 @@ def client(daemon):
     connection = daemon.connect()
     yield connection
     connection.close()
+
+
+@pytest.fixture
+def open_session(client):
+    opened = []
+
+    def open_one(**job):
+        opened.append(client.open(**job))
+        return opened[-1]
+
+    yield open_one
+    still_open = {session["id"] for session in client.call("session.list")["sessions"]}
+    for session in opened:
+        if session.id in still_open:
+            session.close()
+
+
+@pytest.fixture
+def session(open_session):
+    return open_session()
+
+
+@pytest.fixture
+def nothing_is_left(daemon):
+    """After each test, every cell is a spare that waits for a job."""
+    yield
+
+    def is_clean():
+        stats = daemon.client.call("daemon.stats")
+        spares = sum(pool["ready"] for pool in stats["pools"])
+        cells = {len(list(folder.glob("cell-*"))) for folder in daemon.cgroups()}
+        return (stats["running"], stats["memory_mib"], cells) == (0, 0, {spares})
+
+    eventually(is_clean)
+
+
+@pytest.fixture
+def secret(folder):
+    (folder / "secret").write_text("hush")
+    return folder / "secret"
 
 
 @pytest.fixture

@@ -35,6 +35,7 @@ class Refused(Exception):
         self.message = error["message"]
         self.reason = error["data"]["reason"]
         self.field = error["data"].get("field")
+        self.data = error["data"]
 
 
 def eventually(condition):
@@ -156,6 +157,50 @@ class Client:
             assert message.get("id") != request, message
             if message.get("method") == "job.output" and message["params"]["request"] == request:
                 return request, message["params"]["id"]
+
+    def open(self, **job):
+        return Session(self, self.call("session.open", job=job)["id"])
+
+    def await_notification(self, method, matches=lambda params: True):
+        """Takes the first such notification out of those received, and gives its params."""
+        for index in itertools.count():
+            while index == len(self.notifications):
+                self.receive()
+            if self.notifications[index]["method"] == method and matches(self.notifications[index]["params"]):
+                return self.notifications.pop(index)["params"]
+
+
+class Session:
+    def __init__(self, client, session_id):
+        self.client = client
+        self.id = session_id
+
+    def send(self, method, **params):
+        return self.client.send(method, id=self.id, **params)
+
+    def call(self, method, **params):
+        return self.client.answer(self.send(method, **params))
+
+    def run(self, code, **params):
+        return self.call("session.run", code=code, **params)
+
+    def value_of(self, code, **params):
+        """As its plain text."""
+        result = self.run(code, **params)
+        assert (result["status"], result["state_kept"]) == ("ok", True), result
+        return result["value"] and result["value"]["data"]["text/plain"]
+
+    def shell(self, script, **params):
+        return self.call("session.exec", argv=["sh", "-c", script], **params)
+
+    def start(self, method, **params):
+        """Gives the request, once the call has printed something."""
+        request = self.send(method, stream=True, **params)
+        self.client.await_notification("job.output", lambda output: output["request"] == request)
+        return request
+
+    def close(self):
+        return self.call("session.close")
 
 
 class Daemon:

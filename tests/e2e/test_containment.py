@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 from harness import PATIENCE_S, SLEEP, children_of, eventually
 
-pytestmark = pytest.mark.in_vm
+pytestmark = [pytest.mark.in_vm, pytest.mark.usefixtures("nothing_is_left")]
 
 MIB = 1 << 20
 
@@ -25,26 +25,6 @@ def outside(code, *arguments, **options):
     command = ["/usr/bin/python3", "-c", code, *map(str, arguments)]
     nobody = {"user": 65534, "group": 65534, "extra_groups": [], "cwd": "/"}
     return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_S, check=False, **nobody, **options)
-
-
-@pytest.fixture(autouse=True)
-def nothing_is_left(daemon):
-    """After each test, every cell is a spare that waits for a job."""
-    yield
-
-    def is_clean():
-        stats = daemon.client.call("daemon.stats")
-        spares = sum(pool["ready"] for pool in stats["pools"])
-        cells = {len(list(folder.glob("cell-*"))) for folder in daemon.cgroups()}
-        return (stats["running"], stats["memory_mib"], cells) == (0, 0, {spares})
-
-    eventually(is_clean)
-
-
-@pytest.fixture
-def secret(folder):
-    (folder / "secret").write_text("hush")
-    return folder / "secret"
 
 
 @pytest.mark.parametrize(

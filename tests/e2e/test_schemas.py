@@ -6,6 +6,8 @@ import jsonschema
 import pytest
 from harness import REPOSITORY, SHIPPED, refusal
 
+OF_SESSIONS = ("session.", "process.")
+
 
 @pytest.fixture(scope="module")
 def document(daemon):
@@ -49,7 +51,8 @@ def test_every_method_answers_as_published(document, daemon, client):
     validate(document, "job", reader)
     client.send("job.run", job=reader)
     reading = client.receive()["params"]["id"]
-    for method in sorted(document["methods"], key=lambda method: method["name"] == "job.delete"):
+    methods = [method for method in document["methods"] if not method["name"].startswith(OF_SESSIONS)]
+    for method in sorted(methods, key=lambda method: method["name"] == "job.delete"):
         values = {
             "job": job,
             "path": "main.py",
@@ -64,6 +67,40 @@ def test_every_method_answers_as_published(document, daemon, client):
     assert set(result) <= set(document["components"]["schemas"]["result"]["properties"])
     with pytest.raises(jsonschema.ValidationError):
         validate(document, "result", {**result, "usage": {}})
+
+
+def test_every_method_of_sessions_takes_and_answers_as_published(document, daemon, client):
+    untried = {method["name"]: method for method in document["methods"] if method["name"].startswith(OF_SESSIONS)}
+
+    def call(name, **params):
+        method = untried.pop(name)
+        for each in method["params"]:
+            if each.get("required") or each["name"] in params:
+                validate(document, each["schema"], params[each["name"]])
+        answer = client.call(name, **params)
+        validate(document, method["result"]["schema"], answer)
+        return answer
+
+    own = {"id": call("session.open", job={"files": {"link": {"symlink": "f"}}, "outputs": ["*"]})["id"]}
+    result = call("session.run", **own, code="display(1); 2", wall_s=5)
+    assert set(result) <= set(document["components"]["schemas"]["result"]["properties"])
+    client.send("session.run", **own, code="tool()", tools=["tool"])
+    call("session.reply", **own, call=client.await_notification("session.call")["call"], value=1)
+    call("session.exec", **own, argv=["mkdir", "folder"], stdin="", env={"A": "b"})
+    call("session.write", **own, path="f", content="x")
+    call("session.read", **own, path="f")
+    call("session.files", **own)
+    process = call("process.start", **own, argv=["cat"], pty={"rows": 1, "cols": 1})
+    call("session.list")
+    call("process.write", **process, content="x")
+    call("process.resize", **process, rows=2, cols=2)
+    call("process.signal", **process, signal="SIGKILL")
+    call("process.wait", **process)
+    call("session.interrupt", **own)
+    call("session.close", **own)
+    assert untried == {}
+    for event in daemon.events(own["id"]):
+        validate(document, "audit-event", event)
 
 
 @pytest.mark.parametrize("name", SHIPPED)

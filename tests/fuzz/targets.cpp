@@ -11,6 +11,7 @@
 #include "contract/plan.h"
 #include "supervisor/artifacts.h"
 #include "supervisor/rpc.h"
+#include "supervisor/testimony.h"
 #include "sys/files.h"
 #include "sys/packet.h"
 
@@ -44,6 +45,7 @@ void fuzz_framing(std::string_view bytes) {
       const rpc::Request request =
           line->is_too_long ? rpc::too_long_request(line->text) : rpc::parse_request(line->text);
       if (request.fault) require_sound(request.fault->refusal);
+      if (request.work && !*request.work) require_sound(request.work->error());
       require(lines.take_raw(request.raw_size.value_or(0)).size() <= request.raw_size.value_or(0));
     }
   }
@@ -101,13 +103,28 @@ void fuzz_init(std::string_view bytes) {
   require(total <= kLimit);
 }
 
+// As a job that writes to the runner's socket.
+void fuzz_runner(std::string_view bytes) {
+  const Plan plan{.policy = std::make_shared<ActivePolicy>(), .limits = Limits::defaults()};
+  Outcome outcome{.is_state_kept = true};
+  Testimony testimony(plan, outcome);
+  while (const auto frame = wire::take_frame(bytes)) {
+    const bool fits = frame->payload.size() <= testimony.longest(frame->kind);
+    testimony.take(frame->kind, fits ? std::optional<std::string>(frame->payload) : std::nullopt);
+  }
+  require(parse_json(rpc::result_opening(1) + result_text("id", plan, outcome) + "}").has_value());
+}
+
 }  // namespace
 }  // namespace sandboxd
 
 extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
   using namespace sandboxd;
-  static const std::map<std::string, void (*)(std::string_view)> kTargets{
-      {"framing", fuzz_framing}, {"job", fuzz_job}, {"policy", fuzz_policy}, {"init", fuzz_init}};
+  static const std::map<std::string, void (*)(std::string_view)> kTargets{{"framing", fuzz_framing},
+                                                                          {"job", fuzz_job},
+                                                                          {"policy", fuzz_policy},
+                                                                          {"init", fuzz_init},
+                                                                          {"runner", fuzz_runner}};
   const char* name = std::getenv("FUZZ_TARGET");
   kTargets.at(name != nullptr ? name : "")({data, size});
   return 0;

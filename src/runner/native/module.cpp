@@ -1,13 +1,11 @@
 // sandboxd_runner.native: what the runner cannot do in Python. native.pyi describes each function.
 
-#define Py_LIMITED_API 0x030a0000
-#include <Python.h>
-#include <fcntl.h>
-#include <sys/stat.h>
+#include "runner/native/python.h"
 
 #include <array>
 #include <cstdio>
 
+#include "runner/native/channel.h"
 #include "runner/native/raw.h"
 #include "runner/native/template_loop.h"
 
@@ -21,8 +19,6 @@ namespace sandboxd::runner {
 namespace {
 
 constexpr const char* kScript = "/workspace/main.py";
-
-PyObject* none() { return Py_BuildValue(""); }
 
 pid_t fork_interpreter() {
   PyOS_BeforeFork();
@@ -102,43 +98,22 @@ PyObject* flush_c_streams(PyObject* /*module*/, PyObject* /*nothing*/) {
   return none();
 }
 
-struct FirstProcess {
-  long pid = 0;
-  ino_t socket = 0;
-};
-constinit FirstProcess first_process;
-
-ino_t socket_inode() {
-  struct stat status {};
-  return ::syscall(SYS_fstat, wire::kRunnerFd, &status) == 0 ? status.st_ino : 0;
-}
-
-bool is_first_process() { return ::syscall(SYS_getpid) == first_process.pid; }
-
-PyObject* adopt_socket(PyObject* /*module*/, PyObject* /*nothing*/) {
-  ::syscall(SYS_fcntl, wire::kRunnerFd, F_SETFD, FD_CLOEXEC);
-  first_process = {::syscall(SYS_getpid), socket_inode()};
-  return none();
-}
-
-PyObject* has_socket(PyObject* /*module*/, PyObject* /*nothing*/) {
-  return PyBool_FromLong(is_first_process() && socket_inode() == first_process.socket ? 1 : 0);
-}
-
 PyObject* exit_now(PyObject* /*module*/, PyObject* code) {
   if (is_first_process()) ::syscall(SYS_exit_group, PyLong_AsLong(code), wire::kHeldExit);
   ::syscall(SYS_exit_group, PyLong_AsLong(code), 0UL);
   return nullptr;
 }
 
-constinit std::array<PyMethodDef, 8> methods{{{"serve", serve, METH_O},
-                                              {"hand_over", hand_over, METH_VARARGS},
-                                              {"run_file", run_file, METH_VARARGS},
-                                              {"adopt_socket", adopt_socket, METH_NOARGS},
-                                              {"has_socket", has_socket, METH_NOARGS},
-                                              {"flush_c_streams", flush_c_streams, METH_NOARGS},
-                                              {"exit_now", exit_now, METH_O},
-                                              {}}};
+constinit std::array<PyMethodDef, 10> methods{{{"serve", serve, METH_O},
+                                               {"hand_over", hand_over, METH_VARARGS},
+                                               {"run_file", run_file, METH_VARARGS},
+                                               {"adopt_socket", adopt_socket, METH_NOARGS},
+                                               {"has_socket", has_socket, METH_NOARGS},
+                                               {"send", send_frames, METH_O},
+                                               {"receive", receive_frame, METH_NOARGS},
+                                               {"flush_c_streams", flush_c_streams, METH_NOARGS},
+                                               {"exit_now", exit_now, METH_O},
+                                               {}}};
 constinit PyModuleDef definition{PyModuleDef_HEAD_INIT, "native", nullptr, 0, methods.data()};
 
 }  // namespace

@@ -62,11 +62,7 @@ class Ending:
             (frames.EXCEPTION_MESSAGE, encode(message[:limit])[:limit]),
             (frames.EXCEPTION_TRACEBACK, encode(traceback[:limit])[:limit]),
         )
-        try:
-            if native.has_socket():
-                frames.write_all(frames.FD, b"".join(frames.frame(kind, text) for kind, text in texts))
-        except OSError:
-            pass
+        native.send(b"".join(frames.frame(kind, text) for kind, text in texts))
 
     def last_steps(self, exit_code: int) -> list[object]:
         """To be called from C, so that no traceback shows our frames. The interpreter's own finalization follows."""

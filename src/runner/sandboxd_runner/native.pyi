@@ -15,6 +15,12 @@ def adopt_socket() -> None:
 def has_socket() -> bool:
     """False in a fork of the job, and where a file has taken the socket's number."""
 
+def send(frames: bytes, /) -> bool:
+    """To the supervisor, unbroken by another thread or a signal's handler. False without the socket."""
+
+def receive() -> tuple[int, bytes, list[int]]:
+    """The next frame's kind, payload and fds. A signal's handler can break only the wait for its start."""
+
 def flush_c_streams() -> None: ...
 def exit_now(code: int, /) -> None:
     """In the first process, by a call that lets the supervisor answer before the process is taken apart."""

@@ -4,6 +4,7 @@ warm MODULE...     a template; each fork waits for a job
 fresh MODULE...    a template; each fork becomes a new interpreter in the mode `waiting`
 waiting MODULE...  in a cell; waits for a job
 job LIMIT ARG...   in a cell whose job has arrived, and needs an interpreter started with its variables and files
+session LIMIT      the same for a session, and for each interpreter that replaces its first
 """
 
 import gc
@@ -13,10 +14,12 @@ import time
 from _signal import SIG_DFL, SIGPIPE, SIGXFSZ, signal  # type: ignore[import-not-found]
 from errno import ENOENT
 
-from . import frames, native, script, template
+from . import frames, native, on_demand, script, template
 from .delivery import Delivery
 from .ending import Ending
 from .rehearsal import rehearse
+
+KEEPER = "/.sandboxd/keeper"
 
 
 class Stages(BaseException):
@@ -27,43 +30,54 @@ class Stages(BaseException):
         self.arguments = arguments
 
     def prepare(self) -> dict[str, object]:
+        on_demand.remember_runner()
         script.forget_runner()
         if self.mode == "fresh":
             template.fork_for_each_cell()
             restart("waiting", self.arguments)
-        if self.mode != "job":
+        on_demand.offer_displays()
+        if self.mode in ("warm", "waiting"):
             template.preload(self.arguments)
+        if self.mode == "warm":
+            on_demand.load("session")  # so that no session has to compile it
         # All that can be is made before the fork, after which each page that is written must be copied.
         job, ending = Delivery(), Ending()
         self.report, self.last_steps = ending.report, ending.last_steps
         if self.mode == "warm":
             template.warm_up(ending)
         gc.freeze()  # the collector would write to every object that it visits
-        main = script.new_main()
+        script.new_main()
         ending.watch_main()
         if self.mode == "warm":
             template.fork_for_each_cell()
             template.renew_secrets()
         native.adopt_socket()
 
-        if self.mode == "job":
+        if self.mode in ("job", "session"):
             ending.exception_limit = int(self.arguments[0])
             script.set_arguments(self.arguments[1:])
+            is_session = self.mode == "session"
         else:
-            self.start_job(job, wait_for(job, ending), ending)
-        return main
+            how = wait_for(job, ending)
+            is_session = how in (frames.OPEN_SESSION, frames.OPEN_SESSION_AFRESH)
+            self.start_job(job, how, is_session, ending)
+        if is_session:
+            on_demand.load("session").serve(ending)
+        return vars(sys.modules["__main__"])
 
-    def start_job(self, job: Delivery, how: int, ending: Ending) -> None:
+    def start_job(self, job: Delivery, how: int, is_session: bool, ending: Ending) -> None:
         if how == frames.RUN_COMMAND:
             run_command(job.arguments)
-        if how == frames.RUN_CODE_AFRESH or job.shadows(ending.preloaded):
-            announce_start(b"fresh")
-            restart("job", [str(job.exception_limit), *job.arguments])
+        is_afresh = how in (frames.RUN_CODE_AFRESH, frames.OPEN_SESSION_AFRESH) or job.shadows(ending.preloaded)
         if job.has_variables:
             time.tzset()
         ending.exception_limit = job.exception_limit
         script.set_arguments(job.arguments)
-        announce_start(b"warm" if self.mode == "warm" else b"fresh")
+        announce_start(b"warm" if self.mode == "warm" and not is_afresh else b"fresh")
+        if is_session:
+            start_keeper(command_for("session", [str(job.exception_limit)]))
+        if is_afresh:
+            restart("session" if is_session else "job", [str(job.exception_limit), *job.arguments])
 
 
 def wait_for(job: Delivery, ending: Ending) -> int:
@@ -83,9 +97,21 @@ def announce_start(how: bytes) -> None:
     frames.write_all(frames.FD, frames.started(how))
 
 
+def start_keeper(interpreter: list[str]) -> None:
+    for socket in native.receive()[2]:
+        streams = [(os.POSIX_SPAWN_DUP2, socket, 0)]
+        keeper = os.posix_spawn(KEEPER, ["sandboxd-keeper", *interpreter], os.environ, file_actions=streams)
+        os.close(socket)
+        os.waitpid(keeper, 0)  # if it has failed, the supervisor sees its socket close
+
+
+def command_for(mode: str, arguments: list[str]) -> list[str]:
+    return [sys.executable, "/.sandboxd/boot.py", mode, *arguments]
+
+
 def restart(mode: str, arguments: list[str]) -> None:
     os.set_inheritable(frames.FD, True)
-    os.execv(sys.executable, [sys.executable, "/.sandboxd/boot.py", mode, *arguments])
+    os.execv(sys.executable, command_for(mode, arguments))
 
 
 def run_command(argv: list[str]) -> None:

@@ -1,0 +1,2 @@
+#!/bin/sh
+exec pytest -q --tb=line -p no:cacheprovider "$@"

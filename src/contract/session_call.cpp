@@ -1,0 +1,133 @@
+#include "contract/session_call.h"
+
+#include <algorithm>
+#include <climits>
+
+#include "codec/crypto.h"
+#include "codec/json.h"
+
+namespace sandboxd {
+namespace {
+
+using FileKind = wire::FileOrder::Kind;
+
+constexpr double kLargestOffset = 9e15;
+
+Checked<SessionCall> start_call(SessionCall::Kind kind, const Field& params) {
+  SessionCall call{.kind = kind, .job = {.role = Job::Role::call}};
+  if (params["wall_s"]) call.job.limits[Limit::wall_s] = TRY(params["wall_s"].number(0.001, 1e9));
+  call.streams = TRY(params["stream"].flag(kind == SessionCall::Kind::process));
+  return call;
+}
+
+Checked<std::vector<std::string>> parse_tools(const Field& field) {
+  constexpr std::size_t kMostTools = 128, kLongestTool = 64;
+  const auto is_in_name = [](unsigned char letter) { return std::isalnum(letter) != 0 || letter == '_'; };
+  std::vector<std::string> tools;
+  for (const Field& item : TRY(field.items(kMostTools))) {
+    tools.push_back(TRY(item.text(kLongestTool)));
+    const std::string& name = tools.back();
+    if (name.empty() || (name[0] >= '0' && name[0] <= '9') || !std::ranges::all_of(name, is_in_name)) {
+      return item.wrong("must be a name for a Python function, of ASCII letters, digits and '_'");
+    }
+  }
+  return tools;
+}
+
+Checked<std::string> parse_cell_path(const Field& field) {
+  std::string path = TRY(field.text(PATH_MAX - 1));
+  if (path.empty()) return field.wrong("must not be empty");
+  return path;
+}
+
+Checked<SessionWork> parse_run(const Field& params) {
+  SessionCall call = TRY(start_call(SessionCall::Kind::run, params));
+  call.job.input = TRY(parse_content(params["code"]));
+  call.job.code_sha256 = sha256(call.job.input);
+  call.tools = TRY(parse_tools(params["tools"]));
+  return call;
+}
+
+Checked<SessionWork> parse_exec(SessionCall::Kind kind, const Field& params) {
+  SessionCall call = TRY(start_call(kind, params));
+  if (!params["argv"]) return params["argv"].must_be("a list");
+  TRY(parse_argv(params["argv"], call.job));
+  TRY(parse_input(params["stdin"], call.job));
+  call.job.variables = TRY(parse_variables(params["env"]));
+  call.folder = params["cwd"] ? TRY(parse_cell_path(params["cwd"])) : ".";
+  TRY(params["pty"].has_only({"rows", "cols"}));
+  if (params["pty"]) call.terminal = TRY(TerminalSize::parse(params["pty"]));
+  return call;
+}
+
+Checked<SessionWork> parse_write(const Field& params) {
+  using RunBits = wire::FileOrder::RunBits;
+  FileCall call{.order = {FileKind::write}, .path = TRY(parse_cell_path(params["path"]))};
+  const bool is_folder = TRY(params["directory"].flag(false));
+  if (is_folder || params["symlink"]) {
+    for (const char* name : {"content", "offset", "executable", is_folder ? "symlink" : "content"}) {
+      if (params[name])
+        return params[name].wrong(is_folder ? "does not go with directory" : "does not go with symlink");
+    }
+    call.order.kind = is_folder ? FileKind::make_folder : FileKind::make_link;
+    if (!is_folder) call.content = TRY(parse_cell_path(params["symlink"]));
+    return call;
+  }
+  call.content = TRY(parse_content_unless_raw(params["content"]));
+  call.order.offset = TRY(params["offset"].whole(0, kLargestOffset, 0));
+  if (params["executable"])
+    call.order.run_bits = TRY(params["executable"].flag(false)) ? RunBits::set : RunBits::clear;
+  return call;
+}
+
+Checked<SessionWork> parse_read(const Field& params) {
+  FileCall call{.order = {FileKind::read}, .path = TRY(parse_cell_path(params["path"]))};
+  call.order.offset = TRY(params["offset"].whole(0, kLargestOffset, 0));
+  call.order.size = std::min(TRY(params["length"].whole(0, kLargestOffset, kMaxPieceBytes)), kMaxPieceBytes);
+  call.is_raw = TRY(params["raw"].flag(false));
+  return call;
+}
+
+Checked<SessionWork> parse_listing(const Field& params) {
+  return FileCall{.order = {FileKind::list},
+                  .path = params["path"] ? TRY(params["path"].text(PATH_MAX - 1)) : "."};
+}
+
+Checked<SessionWork> parse_reply(const Field& params) {
+  const std::uint64_t call = TRY(params["call"].whole(0, kLargestOffset));
+  const Field error = params["error"];
+  const Field value = params["value"];
+  if (!error) return ToolReply{call, R"({"value":)" + (value ? to_text(value.json()) : "null") + "}"};
+  if (value) return error.wrong("cannot go together with value; give one of the two");
+  const Field message = error["message"] ? error["message"] : error;
+  return ToolReply{
+      call,
+      to_text({{"error", message.json().is_string() ? message.json() : Json(to_text(message.json()))}})};
+}
+
+}  // namespace
+
+Checked<TerminalSize> TerminalSize::parse(const Field& holder) {
+  const auto rows = static_cast<std::uint16_t>(TRY(holder["rows"].whole(1, UINT16_MAX)));
+  return TerminalSize{rows, static_cast<std::uint16_t>(TRY(holder["cols"].whole(1, UINT16_MAX)))};
+}
+
+Checked<std::string> parse_content_unless_raw(const Field& field) {
+  if (!field["raw"]) return parse_content(field);
+  TRY(field.has_only({"raw"}));
+  if (!field["raw"].json().is_number_unsigned()) return field["raw"].must_be("an integer, 0 or more");
+  return "";
+}
+
+std::optional<Checked<SessionWork>> parse_session_work(std::string_view method, const Field& params) {
+  if (method == "session.run") return parse_run(params);
+  if (method == "session.exec") return parse_exec(SessionCall::Kind::exec, params);
+  if (method == "process.start") return parse_exec(SessionCall::Kind::process, params);
+  if (method == "session.write") return parse_write(params);
+  if (method == "session.read") return parse_read(params);
+  if (method == "session.files") return parse_listing(params);
+  if (method == "session.reply") return parse_reply(params);
+  return std::nullopt;
+}
+
+}  // namespace sandboxd

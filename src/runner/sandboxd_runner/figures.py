@@ -1,0 +1,47 @@
+"""Makes matplotlib's figures displays."""
+
+import sys
+
+from . import displays
+from .on_demand import PYPLOT, standard
+
+# As on a desktop, show() closes the figures. A savefig() that follows still means the last one, as under plain Agg.
+last_shown: list[object] = []
+
+
+def open_figures() -> list[object]:
+    managers = sys.modules["matplotlib._pylab_helpers"].Gcf.figs
+    return [managers[number].canvas.figure for number in sorted(managers)]
+
+
+def show_and_close(skipped: set[int]) -> None:
+    pyplot = sys.modules[PYPLOT]
+    if figures := open_figures():
+        last_shown[:] = [pyplot.gcf()]
+        try:
+            for figure in figures:
+                if id(figure) not in skipped:
+                    displays.display(figure)
+        finally:
+            pyplot.close("all")
+
+
+def show_those_left_open() -> None:
+    if PYPLOT in sys.modules:
+        show_and_close(displays.shown_figures)
+    displays.shown_figures.clear()
+
+
+def adapt(pyplot) -> None:  # type: ignore[no-untyped-def]
+    wraps = standard("functools").wraps
+    save_current = pyplot.savefig
+
+    def show(*arguments: object, **options: object) -> None:
+        show_and_close(set())
+
+    def savefig(*arguments: object, **options: object) -> object:
+        save = last_shown[0].savefig if last_shown and not open_figures() else save_current  # type: ignore[attr-defined]
+        return save(*arguments, **options)
+
+    pyplot.show, pyplot.savefig = wraps(pyplot.show)(show), wraps(save_current)(savefig)
+    pyplot.FigureManagerBase.show = lambda manager: displays.display(manager.canvas.figure)

@@ -1,0 +1,72 @@
+"""Loads what most jobs never use, at the moment when one does."""
+
+import builtins
+import sys
+from _frozen_importlib_external import PathFinder
+
+PYPLOT = "matplotlib.pyplot"
+
+own_modules: dict[str, object] = {}
+
+
+def remember_runner() -> None:
+    own_modules.update((name, module) for name, module in sys.modules.items() if name.startswith("sandboxd_runner"))
+
+
+def standard(name: str):  # type: ignore[no-untyped-def]
+    """Imports a module for our own use, which no file in /workspace can stand in for."""
+    if module := sys.modules.get(name):
+        return module
+    path = sys.path
+    sys.path = [folder for folder in path if folder not in ("", ".", "/workspace")]
+    try:
+        __import__(name)
+    finally:
+        sys.path = path
+    return sys.modules[name]
+
+
+def load(name: str):  # type: ignore[no-untyped-def]
+    """Gives one of the runner's modules. They are in sys.modules only meanwhile."""
+    name = f"sandboxd_runner.{name}"
+    if name not in own_modules:
+        sys.modules.update(own_modules)  # type: ignore[arg-type]
+        try:
+            __import__(name)
+            remember_runner()
+        finally:
+            for own in own_modules:
+                sys.modules.pop(own, None)
+            sys.path_importer_cache.pop("/.sandboxd/sandboxd_runner", None)
+    return own_modules[name]
+
+
+def display(*objects: object, raw: bool = False) -> None:
+    """Add each object to the result's `displays`. With `raw`, each is a dict of MIME types already."""
+    for shown in objects:
+        load("displays").display(shown, raw)
+
+
+class PyplotFinder:
+    """Adapts pyplot as it is imported. A backend of ours would be undone by the common matplotlib.use("Agg")."""
+
+    @classmethod
+    def find_spec(cls, name: str, path: list[str] | None = None, target: object = None) -> object:
+        spec = PathFinder.find_spec(name, path) if name == PYPLOT else None
+        if spec and (loader := spec.loader):
+            execute = loader.exec_module
+
+            def execute_and_adapt(module: object) -> None:
+                del loader.exec_module
+                execute(module)  # type: ignore[arg-type]
+                sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not cls]  # type: ignore[comparison-overlap]
+                load("figures").adapt(module)
+
+            loader.exec_module = execute_and_adapt  # type: ignore[method-assign]
+        return spec
+
+
+def offer_displays() -> None:
+    vars(builtins)["display"] = display
+    if PathFinder.find_spec("matplotlib", sys.path[1:]):
+        sys.meta_path.insert(0, PyplotFinder)  # type: ignore[arg-type]

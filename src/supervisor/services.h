@@ -1,0 +1,26 @@
+#pragma once
+
+#include "audit/audit_log.h"
+#include "supervisor/admission.h"
+#include "supervisor/pools.h"
+#include "supervisor/store.h"
+
+namespace sandboxd {
+
+// The parts of the supervisor that jobs and sessions work with.
+struct Services {
+  EventLoop& loop;
+  const Catalog& catalog;
+  AuditLog& audit;
+  Admission& admission;
+  Pools& pools;
+  Store& store;
+};
+
+// Why a result is withheld, or a job refused, while the audit log fails.
+inline Refusal audit_refusal(const Error& error) {
+  return {Reason::unavailable,
+          "the audit log cannot be written (" + error.message + "), so no job starts and no result is given"};
+}
+
+}  // namespace sandboxd

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+// What the supervisor exchanges with the helpers in a session's cell.
+namespace sandboxd::wire {
+
+inline constexpr const char* kKeeperProgram = "/.sandboxd/keeper";
+
+// A packet to the keeper.
+struct KeeperOrder {
+  enum class Kind : std::uint32_t {
+    command,      // with the fds up to `errors`
+    terminal,     // with the fds up to `parts`; rows, columns
+    interpreter,  // with all the fds
+    interrupt,    // `group`'s leader, and those of its members newer than `newest_pid`; sent back when done
+    kill_group,
+  };
+  // `parts` is a file of frames: each `variable` and `argument`, and the working `folder`.
+  enum Fd : std::uint8_t { leash, parts, input, output, errors, runner };
+  Kind kind{};
+  std::int32_t group = 0, newest_pid = 0;
+  std::uint16_t rows = 0, columns = 0;
+};
+
+// A packet on a command's leash, from its shepherd.
+struct CommandReport {
+  enum class Kind : std::uint32_t {
+    started,      // with a terminal's master, if it has one
+    no_folder,    // errno
+    not_started,  // errno
+    exited,       // the wait status
+  };
+  Kind kind{};
+  std::int32_t value = 0;
+};
+
+// A packet to the shepherd. SIGKILL, like closing the leash, reaches every descendant, and any other signal
+// the command's process group.
+struct CommandSignal {
+  std::int32_t signal = 0;
+};
+
+// To the clerk, on a stream. The path follows, then `size` bytes of content or of a link's target.
+struct FileOrder {
+  enum class Kind : std::uint16_t { read, list, write, make_folder, make_link };
+  enum class RunBits : std::uint16_t { keep, set, clear };
+  Kind kind{};
+  RunBits run_bits{};
+  std::uint32_t path_size = 0;
+  std::uint64_t offset = 0;
+  std::uint64_t size = 0;  // for `read`, the most that is wanted; nothing follows
+};
+
+inline constexpr std::size_t kMaxListingBytes = std::size_t{8} << 20U;
+
+}  // namespace sandboxd::wire
