@@ -159,9 +159,15 @@ void allow_sockets(Filter& filter) {
 }
 
 void allow_socket_options(Filter& filter) {
-  for (const int level : {SOL_SOCKET, SOL_IP, SOL_IPV6, int{IPPROTO_UDP}, SOL_NETLINK}) {
+  for (const int level : {SOL_IP, SOL_IPV6, int{IPPROTO_UDP}, SOL_NETLINK}) {
     filter.allow("setsockopt", {is(1, static_cast<std::uint32_t>(level))});
   }
+  // A job can send the supervisor a socket, and closing one that lingers would block it.
+  constexpr std::array<std::uint32_t, 1> kIgnored{SO_LINGER};
+  for (const scmp_arg_cmp& option : all_but(lacks(2, ~0xffU), 8, kIgnored)) {
+    filter.allow("setsockopt", {is(1, SOL_SOCKET), option});
+  }
+  filter.answer(SCMP_ACT_ERRNO(0), "setsockopt", {is(1, SOL_SOCKET), is(2, SO_LINGER)});
   constexpr std::array<std::uint32_t, 1> kRefused{TCP_ULP};
   for (const scmp_arg_cmp& option : all_but(lacks(2, ~0x3fU), 6, kRefused)) {
     filter.allow("setsockopt", {is(1, IPPROTO_TCP), option});

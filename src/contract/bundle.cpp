@@ -7,7 +7,7 @@
 
 namespace sandboxd {
 
-Json Bundle::to_json() const {
+Json Bundle::to_json(std::size_t& json_room) const {
   constexpr std::size_t kMostParts = 32, kLongestType = 255;
   constexpr std::size_t kOuterLevels = 5;  // the message, its result, displays, this bundle, and its data
   Json data = Json::object();
@@ -19,7 +19,8 @@ Json Bundle::to_json() const {
     if (type.size() > kLongestType || !type.contains('/') || printable(type) != type) continue;
     if (part->kind == wire::Frame::text_part) data[type] = part->payload;
     if (part->kind == wire::Frame::binary_part) data[type] = to_base64(part->payload);
-    if (part->kind != wire::Frame::json_part) continue;
+    if (part->kind != wire::Frame::json_part || part->payload.size() > json_room) continue;
+    json_room -= part->payload.size();
     if (auto value = parse_json(part->payload, nullptr, kOuterLevels)) data[type] = std::move(*value);
   }
   return {{"data", std::move(data)}};

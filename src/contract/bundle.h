@@ -10,8 +10,9 @@ namespace sandboxd {
 struct Bundle {
   std::string parts;  // the payload of a `display` frame
 
-  // Parts that are malformed are left out.
-  [[nodiscard]] Json to_json() const;
+  // Parts that are malformed are left out. So is JSON past `json_room` bytes, which it counts down: parsed,
+  // that takes many times its size.
+  [[nodiscard]] Json to_json(std::size_t& json_room) const;
 };
 
 }  // namespace sandboxd

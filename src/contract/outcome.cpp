@@ -65,16 +65,17 @@ void add_files(Json& json, const Outcome& outcome) {
 }
 
 void add_displays(Json& json, const Outcome& outcome, bool has_room) {
+  std::size_t json_room = 4 * kMiB;
   for (std::size_t index = 0; index < outcome.displays.size(); ++index) {
     if (has_room) {
-      json["displays"].push_back(outcome.displays[index].to_json());
+      json["displays"].push_back(outcome.displays[index].to_json(json_room));
     } else {
       json["skipped"].push_back(
           {{"path", "display " + std::to_string(index + 1)}, {"reason", wire::kOverLimit}});
     }
   }
   if (!outcome.is_state_kept) return;
-  json["value"] = outcome.value && has_room ? outcome.value->to_json() : Json();
+  json["value"] = outcome.value && has_room ? outcome.value->to_json(json_room) : Json();
   json["state_kept"] = *outcome.is_state_kept;
 }
 

@@ -41,8 +41,7 @@ std::string ending(const Plan& plan, const Outcome& outcome) {
     case Status::error:
       if (plan.job.is_session()) return "could not start its interpreter: " + printable(outcome.cause);
       if (outcome.exec_errno) {
-        return "could not start " +
-               (plan.job.is_command ? in_quotes(plan.job.arguments.front()) : "an interpreter") + ": " +
+        return "could not start " + in_quotes(plan.job.arguments.front()) + ": " +
                errno_text(*outcome.exec_errno);
       }
       if (outcome.exception && outcome.is_state_kept) return "ended with an uncaught exception";

@@ -40,7 +40,7 @@ Result<> start_cell(const CellRecipe& recipe, Packet packet) {
   order.stopwatch.resume();
   if (packet.fds.empty()) return {};  // the launcher sees the cell's socket close
   if (order.is_restart != 0) {
-    const wire::ForkOrder fork{order.cell, order.slot, order.stopwatch};
+    const wire::ForkOrder fork{order.cell, order.slot, order.stopwatch, 1};
     return send_packet(recipe.forks, Packet::of(fork, {}, std::move(packet.fds)));
   }
   const int reports = packet.fds.front().get();

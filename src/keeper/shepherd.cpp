@@ -30,6 +30,7 @@ class Shepherd {
 
   Result<> run(const std::vector<std::string>& interpreter) {
     if (order_.kind == KeeperOrder::Kind::interpreter) arguments_ = interpreter;
+    TRY(report(leash(), {CommandReport::Kind::accepted}));
     if (const auto started = start(); !started) return report(leash(), {failure_, started.error().code});
     TRY(report(leash(), {CommandReport::Kind::started}, master_ ? fd_list(std::move(master_)) : fd_list()));
     // The command's streams end when the command has closed them.

@@ -146,6 +146,11 @@ void LaunchedCell::set_limits(const wire::CgroupLimits& limits) {
   notify_(NoticeKind::limits_set, {}, {});
 }
 
+void LaunchedCell::interrupt() const {
+  signal_process(job_, SIGINT);
+  notify_(NoticeKind::interrupted, {}, {});
+}
+
 void LaunchedCell::destroy() {
   // A cell that is being made goes on to its next report, so that init is known and can be ended.
   if (!std::exchange(is_dying_, true) && !reports_) end_processes();

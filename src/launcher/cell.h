@@ -1,6 +1,5 @@
 #pragma once
 
-#include <csignal>
 #include <memory>
 #include <optional>
 #include <string>
@@ -24,7 +23,7 @@ class LaunchedCell {
   void make(const std::shared_ptr<Realm>& realm, const wire::Request& request, const std::string& datasets);
   void set_limits(const wire::CgroupLimits& limits);
   void restart_job(std::uint64_t job);
-  void interrupt() const { signal_process(job_, SIGINT); }
+  void interrupt() const;
   void destroy();
 
  private:

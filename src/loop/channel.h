@@ -15,6 +15,7 @@ class Channel {
 
   // A packet for a peer that has gone is dropped: on_closed tells of that.
   void send(Packet packet);
+  [[nodiscard]] std::size_t unsent() const { return unsent_.size(); }
 
  private:
   void receive();

@@ -1,6 +1,5 @@
 #include "supervisor/cell.h"
 
-#include <poll.h>
 #include <sys/wait.h>
 
 #include <cmath>
@@ -22,11 +21,6 @@ constexpr auto kRefusalPause = std::chrono::milliseconds(5);
 template <class Handler, class... Arguments>
 void emit(Handler handler, const Arguments&... arguments) {  // NOLINT(performance-unnecessary-value-param)
   if (handler) handler(arguments...);
-}
-
-bool has_hung_up(int fd) {
-  pollfd peer{.fd = fd};
-  return ::poll(&peer, 1, 0) == 1 && (peer.revents & POLLHUP) != 0;
 }
 
 }  // namespace
@@ -101,6 +95,7 @@ void Cell::hear(wire::Notice::Kind kind, Packet packet) {
     state_ = State::ready;
     return emit(events_.not_restarted, packet.bytes);
   }
+  if (kind == Kind::interrupted) return emit(events_.interrupted);
   if (kind == Kind::limits_set && state_ == State::limiting) return become_ready();
   lose(kind == Kind::no_dataset ? Loss::no_dataset : Loss::fault, packet.bytes);
 }

@@ -40,6 +40,7 @@ class Cell {
     std::function<void(const wire::JobExit& exit)> exited;
     std::function<void(const std::string& call)> refused;  // the first time for each call
     std::function<void(const std::string& cause)> not_restarted;
+    std::function<void()> interrupted;  // after interrupt_job()
   };
 
   struct Parts {

@@ -162,6 +162,11 @@ void Call::notify(std::string_view method, Json params) {
   send(rpc::notification_line(method, params));
 }
 
+bool Call::is_abandoned() const {
+  const auto connection = connection_.lock();
+  return !connection || !connection->socket_ || connection->is_hung_up_;
+}
+
 std::size_t Call::unsent_bytes() const {
   const auto connection = connection_.lock();
   return connection ? connection->unsent_bytes() : 0;

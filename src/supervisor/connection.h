@@ -69,6 +69,7 @@ class Call {
 
   // The callback runs from the event loop, never inside another call to this object.
   void when_abandoned(std::function<void()> callback) { on_abandoned_ = std::move(callback); }
+  [[nodiscard]] bool is_abandoned() const;
   // Of the whole connection.
   [[nodiscard]] std::size_t unsent_bytes() const;
   // Runs `callback` once the client has taken all that was sent.

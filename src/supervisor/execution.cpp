@@ -31,13 +31,13 @@ Execution::Execution(Services services, const std::string& id, const Plan& plan,
 void Execution::claim() {
   cell_ = means_.pool->take(plan_);
   cell_->keep_until_gone(means_.grant.memory);
-  cell_->listen(
-      {.ready = [this] { deliver(); },
-       .lost = [this](Cell::Loss loss, const std::string& cause) { lose_cell(loss, cause); },
-       .exited = [this](const wire::JobExit& exit) { take_exit(exit); },
-       .refused = events_.refused,
-       .not_restarted =
-           [this](const std::string& cause) { session_->crew().take_first_exit({.fault = cause}); }});
+  cell_->listen({.ready = [this] { deliver(); },
+                 .lost = [this](Cell::Loss loss, const std::string& cause) { lose_cell(loss, cause); },
+                 .exited = [this](const wire::JobExit& exit) { take_exit(exit); },
+                 .refused = events_.refused,
+                 .not_restarted =
+                     [this](const std::string& cause) { session_->crew().take_first_exit({.fault = cause}); },
+                 .interrupted = [this] { session_->crew().take_receipt(); }});
   if (cell_->is_ready()) deliver();
   if (state_ == State::claiming && !is_stopped_) {
     timer_.after(kLongestClaim, [this] { stop(Status::sandbox_error, "no cell became ready in time"); });

@@ -11,12 +11,14 @@ void FrameStream::listen(Reader reader) {
 }
 
 void FrameStream::await() {
-  if (socket_ && reader_.take) socket_.when_readable([this] { catch_up(); });
+  if (socket_ && reader_.take) socket_.when_readable([this] { read(256 * kKiB); });
 }
 
-void FrameStream::catch_up() {
+void FrameStream::catch_up() { read(4 * kMiB); }
+
+void FrameStream::read(std::size_t most) {
   if (!socket_ || !reader_.take) return;
-  const bool is_open = read_available(socket_.fd(), unread_, 4 * kMiB);
+  const bool is_open = read_available(socket_.fd(), unread_, most);
   hand_over();
   if (is_open) return await();
   if (const auto closed = std::exchange(reader_, {}).closed) closed();

@@ -37,6 +37,7 @@ class FrameStream {
 
  private:
   void await();
+  void read(std::size_t most);
   void hand_over();
   void flush();
 

@@ -38,7 +38,7 @@ void JobStreams::take_frame(wire::Frame kind, std::optional<std::string> payload
   // From here on the job's code may be the sender, unless it is a command, which never holds the socket.
   if (plan_.job.is_command && kind == Frame::exec_failed) {
     outcome_.exec_errno = static_cast<int>(leading_number(payload.value_or("")).value_or(0));
-  } else if (kind == Frame::display || (payload && ++other_frames_ <= kExceptionFrames)) {
+  } else if ((kind == Frame::display && payload != "") || (payload && ++other_frames_ <= kExceptionFrames)) {
     testimony_.take(kind, std::move(payload));
   } else {  // more than a runner ever sends can only be the job's doing, and is not listened to
     runner_.listen({});

@@ -153,7 +153,10 @@ void Jobs::finish(const std::shared_ptr<Entry>& entry, Outcome outcome,
     opener->refuse(refusal.value_or(Refusal{Reason::unavailable, verdict(entry->plan, outcome)}));
   }
   std::optional<StoredJob> stored;
-  if (entry->stores_result || (!outcome.artifacts.empty() && !outcome.artifacts.front().content)) {
+  const auto closer = entry->closer.lock();
+  const bool is_handed_over = closer && !closer->is_abandoned();
+  if ((entry->stores_result && !is_handed_over) ||
+      (!outcome.artifacts.empty() && !outcome.artifacts.front().content)) {
     const auto expires =
         std::chrono::system_clock::now() + from_seconds(entry->plan.policy->rules.retention.count());
     stored = StoredJob{entry->caller.uid, std::chrono::ceil<std::chrono::milliseconds>(expires), 0,
@@ -161,9 +164,11 @@ void Jobs::finish(const std::shared_ptr<Entry>& entry, Outcome outcome,
     stored->summary["status"] = name_of(outcome.status);
     for (const Artifact& artifact : outcome.artifacts) stored->bytes += artifact.size + (4 * kKiB);
   }
-  const bool heavy = stored || outcome.is_heavy();
+  const bool has_spare_copy = is_handed_over && !stored && !outcome.artifacts.empty();
+  const bool heavy = stored || has_spare_copy || outcome.is_heavy();
   auto write_out = [&id = entry->id, &plan = entry->plan, folder = services_.store.folder_of(entry->id),
-                    outcome = std::move(outcome), stored]() mutable {
+                    outcome = std::move(outcome), stored, has_spare_copy]() mutable {
+    if (has_spare_copy) folder.remove();
     std::string result = result_text(id, plan, outcome);
     if (stored) {
       stored->bytes += result.size() + (12 * kKiB);

@@ -98,7 +98,7 @@ Checked<> SessionApi::interrupt(const Asked& asked) {
 Checked<> SessionApi::close(const Asked& asked) {
   JobEntry* entry = TRY(find(asked.call->caller(), TRY(asked.params["id"].text()), Right::oversee, "/id"));
   const bool is_own = entry->caller.uid == asked.call->caller().uid;
-  entry->stores_result = !is_own;
+  entry->closer = is_own ? asked.call : nullptr;
   jobs_.wait(asked.call, entry->id);
   entry->open_session()->close(is_own ? Status::ok : Status::cancelled, is_own ? "" : "by an admin");
   return {};
@@ -115,12 +115,12 @@ Checked<Session::Process> SessionApi::find_process(const Asked& asked) const {
 }
 
 Checked<> SessionApi::write_to_process(const Asked& asked) {
-  std::string bytes = TRY(asked.piece());
-  const bool is_last = TRY(asked.params["eof"].flag(false));
-  std::optional<std::uint64_t> offset;
-  if (asked.params["offset"]) offset = TRY(asked.params["offset"].whole(0, 9e15));
-  if (CommandStep* step = TRY(find_process(asked)).step)
-    return step->write(asked.call, std::move(bytes), is_last, offset);
+  CommandStep::Input input;
+  input.bytes = TRY(asked.piece());
+  input.is_last = TRY(asked.params["eof"].flag(false));
+  if (asked.params["offset"]) input.offset = TRY(asked.params["offset"].whole(0, 9e15));
+  input.queued_bytes = TRY(services_.admission.hold_bytes(asked.call->caller().uid, input.bytes.size()));
+  if (CommandStep* step = TRY(find_process(asked)).step) return step->write(asked.call, std::move(input));
   asked.call->answer({{"open", false}});
   return {};
 }

@@ -118,6 +118,11 @@ bool is_readable(int fd) {
   return ::poll(&waiting, 1, 0) == 1;
 }
 
+bool has_hung_up(int fd) {
+  pollfd peer{.fd = fd};
+  return ::poll(&peer, 1, 0) == 1 && (peer.revents & POLLHUP) != 0;
+}
+
 bool read_available(int fd, std::string& into, std::size_t limit) {
   while (limit > 0) {
     const ssize_t got = read_some(fd, into, limit);

@@ -42,6 +42,7 @@ Result<std::string> read_exactly(int fd, std::size_t size);
 Result<std::string> read_once(int fd, std::size_t limit);
 // Whether a read would not wait.
 bool is_readable(int fd);
+bool has_hung_up(int fd);
 // Appends what a non-blocking fd has now, up to `limit`. Returns false at the end of the stream.
 bool read_available(int fd, std::string& into, std::size_t limit);
 

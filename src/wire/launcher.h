@@ -56,7 +56,8 @@ struct Notice {
     cell_failed,  // could not be made or limited; cell_gone follows
     no_dataset,   // the same, where the job named a part that its dataset lacks
     limits_set,
-    restarted,      // as cell_ready, with the fds up to `refusals`
+    restarted,  // as cell_ready, with the fds up to `refusals`
+    interrupted,
     not_restarted,  // the cell lives on
     cell_gone,
   };

@@ -71,6 +71,7 @@ struct ForkOrder {
   std::uint64_t cell = 0;
   std::uint64_t slot = 0;
   Stopwatch stopwatch;
+  std::uint64_t is_restart = 0;
 };
 
 // Template to supervisor.

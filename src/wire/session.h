@@ -27,6 +27,7 @@ struct KeeperOrder {
 // A packet on a command's leash, from its shepherd.
 struct CommandReport {
   enum class Kind : std::uint32_t {
+    accepted,     // before anything of the command runs
     started,      // with a terminal's master, if it has one
     no_folder,    // errno
     not_started,  // errno

@@ -163,11 +163,13 @@ class Client:
 
     def await_notification(self, method, matches=lambda params: True):
         """Takes the first such notification out of those received, and gives its params."""
-        for index in itertools.count():
+        index = 0
+        while True:
             while index == len(self.notifications):
                 self.receive()
             if self.notifications[index]["method"] == method and matches(self.notifications[index]["params"]):
                 return self.notifications.pop(index)["params"]
+            index += 1
 
 
 class Session:

@@ -174,7 +174,7 @@ def test_a_wrong_job_is_told_its_field_and_cause(client, job, field, words):
         (b'{"id":1,"method":"daemon.info"}', "invalid_request", "/jsonrpc"),
         (b'{"jsonrpc":"2.0","id":1,"id":2}', "invalid_request", "twice"),
         (b'{"jsonrpc":"2.0","id":1,"method":"job.rn"}', "invalid_request", 'did you mean "job.run"'),
-        (b'{"jsonrpc":"2.0","id":1,"method":"session.open"}', "invalid_request", "not supported"),
+        (b'{"jsonrpc":"2.0","id":1,"method":"approval.list"}', "invalid_request", "not supported"),
         (b'{"jsonrpc":"2.0","id":1,"method":"job.run"}', "invalid_request", "/job is missing"),
         (b'{"jsonrpc":"2.0","id":1,"method":"job.run","params":[1]}', "invalid_request", "must be an object"),
         (b'{"jsonrpc":"2.0","id":1,"method":"job.run","params":{"envelope":{}}}', "invalid_request", "not supported"),

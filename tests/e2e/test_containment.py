@@ -13,7 +13,7 @@ from base64 import b64encode
 from pathlib import Path
 
 import pytest
-from harness import PATIENCE_S, SLEEP, children_of, eventually
+from harness import PATIENCE_S, SLEEP, children_of
 
 pytestmark = [pytest.mark.in_vm, pytest.mark.usefixtures("nothing_is_left")]
 

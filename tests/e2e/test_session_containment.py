@@ -1,6 +1,7 @@
 """Hostile programs in sessions, each bounded. Here the job is alive while commands start and files move."""
 
 import errno
+import time
 from pathlib import Path
 
 import pytest
@@ -127,6 +128,18 @@ def test_the_keeper_can_be_neither_read_nor_given_orders(session):
     assert session.shell("kill $PPID; exit 4")["exit_code"] == 4
 
 
+def test_the_call_after_a_kill_of_every_process_runs_once(session):
+    for round_number in range(20 // SLOWNESS):
+        session.run("import os; os.abort()")
+        session.run("1")
+        session.shell("kill -9 -1")
+        if round_number % 2:
+            assert session.shell("printf . >>log")["status"] == "ok"
+        else:
+            assert session.run("open('log', 'a').write('.')")["status"] == "ok"
+    assert session.call("session.read", path="log")["size"] == 20 // SLOWNESS
+
+
 def test_a_command_that_kills_its_shepherd_dies_with_it(session):
     result = session.shell("echo $$; kill -9 $PPID; exec sleep 25")
     assert result["signal"] == "SIGKILL"
@@ -175,6 +188,31 @@ def test_forged_frames_call_no_tool_that_was_not_offered(session, client, daemon
     code = f"import os, struct\nframe = b'{request}'\nos.write(255, struct.pack('II', 34, len(frame)) + frame)\n"
     assert "not one of the tools" in session.value_of(code + "os.read(255, 999)", tools=["other"])
     assert client.notifications == [] and "secret" not in str(daemon.events(session.id))
+
+
+def test_forged_calls_of_tools_do_not_stop_the_clock(session):
+    code = "import os, struct, time\nframe = b'1\\0[' + b'0,' * 500_000 + b'0]'\nend = time.time() + 25\n"
+    code += "while time.time() < end: os.write(255, struct.pack('II', 34, len(frame)) + frame)"
+    started = time.monotonic()
+    result = session.run(code, tools=["tool"], wall_s=0.5)
+    assert result["status"] == "timeout" and result["usage"]["wall_ms"] > 500 * (time.monotonic() - started)
+
+
+@pytest.mark.heavy
+def test_no_file_of_a_session_runs_before_its_new_keeper_has_started(open_session):
+    session = open_session(policy="default-fresh")
+    planted = HELPERS + "open('/workspace/seen', 'a').write(str(len(helpers)))"
+    folder = session.value_of("import site; site.getusersitepackages()").strip("'")
+    session.call("session.write", path=f"{folder}/usercustomize.py", content=planted)
+    session.shell("kill -9 -1")
+    session.run("1")
+    assert session.call("session.read", path="seen")["content"] == "1"
+
+
+def test_a_socket_cannot_be_made_to_linger(session):
+    code = "import socket, struct; s = socket.socket(); option = socket.SOL_SOCKET, socket.SO_LINGER\n"
+    code += "s.setsockopt(*option, struct.pack('ii', 1, 5)); struct.unpack('ii', s.getsockopt(*option, 8))[0]"
+    assert session.value_of(code) == "0"
 
 
 def test_a_forged_end_of_a_call_gains_no_time(session):

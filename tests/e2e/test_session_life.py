@@ -63,6 +63,16 @@ def test_closing_hands_over_the_outputs_and_the_total_usage(open_session, client
     ]
 
 
+def test_the_outputs_are_stored_if_the_caller_who_closes_goes_away(open_session, daemon):
+    session = open_session(outputs=["f"], files={"f": "kept"})
+    session.value_of("import atexit, time; atexit.register(time.sleep, 25);")
+    other = Session(daemon.connect(), session.id)
+    other.send("session.close")
+    other.client.close()
+    assert artifacts_of(session.call("job.wait")) == {"f": "kept"}
+    assert session.call("artifact.read", path="f")["content"] == "kept"
+
+
 def test_closing_answers_every_request_that_is_under_way(session, client):
     process = session.call("process.start", argv=["sleep", "25"])["process"]
     requests = [

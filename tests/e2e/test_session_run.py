@@ -240,7 +240,9 @@ def test_an_interrupt_ends_the_running_call_alone(session, client):
     assert client.answer(queued)["value"] == {"data": {"text/plain": "1"}}
 
 
-def test_an_interrupt_never_strikes_a_later_call(session, client):
+@pytest.mark.parametrize("policy", ["default", "judge"])
+def test_an_interrupt_never_strikes_a_later_call(open_session, client, policy):
+    session = open_session(policy=policy)
     for _ in range(100):
         raced = session.send("session.run", code="x = 1")
         session.send("session.interrupt")
@@ -254,6 +256,25 @@ def test_a_caller_that_hangs_up_loses_its_calls_but_not_the_session(session, dae
     other.send("session.run", code="x = 3")
     other.client.close()
     eventually(lambda: session.value_of("x") == "1")
+
+
+def test_a_loss_of_state_that_its_caller_never_heard_of_is_told_to_the_next(session, daemon):
+    other = type(session)(daemon.connect(), session.id)
+    other.start("session.run", code=STUBBORN.replace("time.sleep", "print('up'); time.sleep"))
+    other.client.close()
+    assert session.run("1")["state_kept"] is False
+
+
+def test_a_call_that_uses_up_its_files_keeps_the_state(session):
+    assert session.run("held = []\nwhile True: held.append(open('/dev/null'))")["exception"]["type"] == "OSError"
+    assert session.value_of("print(1); held.clear(); 2") == "2"
+
+
+def test_an_interpreter_is_replaced_even_if_others_have_taken_its_place(open_session):
+    session = open_session(limits={"processes": 6})
+    code = "import os, subprocess\nfor _ in range(4): subprocess.Popen(['sleep', '25'], start_new_session=True)\n"
+    assert session.run(code + "os.abort()")["signal"] == "SIGABRT"
+    assert session.value_of("1") == "1"
 
 
 @pytest.mark.parametrize(

@@ -96,7 +96,9 @@ def measure(service: Service, targets: Targets, rounds: int) -> None:
         ("A trivial `session.run`", time_calls(service, rounds), 5),
         ("Opening a `data` session, and a first call of pandas", time_openings(service), 50),
     ):
-        rows.append([work, *(f"{figure(percentile(ms, 0.5))} / {figure(percentile(ms, 0.99))}" for ms in (ours, theirs))])
+        rows.append(
+            [work, *(f"{figure(percentile(ms, 0.5))} / {figure(percentile(ms, 0.99))}" for ms in (ours, theirs))]
+        )
         targets.at_least(f"{work}, against ipykernel", percentile(theirs, 0.5) / percentile(ours, 0.5), must)
     print_table(["p50 / p99 in ms", "sandboxd", "ipykernel"], rows)
     targets.at_most(f"{IDLE_SESSIONS} idle `default` sessions", gib, 2.5, unit="GiB")

@@ -34,9 +34,9 @@ PyObject* serve(PyObject* /*module*/, PyObject* filter) {
   Py_ssize_t size = 0;
   if (PyBytes_AsStringAndSize(filter, &bytes, &size) < 0) return nullptr;
   std::fflush(nullptr);  // NOLINT(cert-err33-c): only so that no child prints it again
-  serve_cells({bytes, static_cast<std::size_t>(size)}, fork_interpreter);
+  const bool is_restart = serve_cells({bytes, static_cast<std::size_t>(size)}, fork_interpreter);
   PyOS_AfterFork_Child();
-  return none();
+  return PyBool_FromLong(is_restart ? 1 : 0);
 }
 
 // Gives the exception that ended the script, or None.

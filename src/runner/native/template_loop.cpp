@@ -86,7 +86,7 @@ pid_t fork_into(const Order& order, pid_t (*fork_interpreter)()) {
 
 }  // namespace
 
-void serve_cells(std::string_view filter, pid_t (*fork_interpreter)()) {
+bool serve_cells(std::string_view filter, pid_t (*fork_interpreter)()) {
   static constinit Children children;
   const Steps step(wire::kRealmFd);
   step("block SIGCHLD",
@@ -109,7 +109,7 @@ void serve_cells(std::string_view filter, pid_t (*fork_interpreter)()) {
       children.forget_all();
       confine(order, filter);
       ::syscall(SYS_rt_sigprocmask, SIG_UNBLOCK, &kChildSignal, nullptr, sizeof kChildSignal);
-      return;
+      return order.cell.is_restart != 0;
     }
     if (child > 0) children.add(child, order.cell.cell);
     for (std::size_t index = 0; index < order.fd_count; ++index) close_fd(order.fds[index]);

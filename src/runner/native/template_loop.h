@@ -7,7 +7,7 @@
 namespace sandboxd::runner {
 
 // Forks once for each cell, and tells the supervisor how each child ended. Returns only in a child, which is
-// then confined. The template itself ends with its realm.
-void serve_cells(std::string_view filter, pid_t (*fork_interpreter)());
+// then confined, and gives whether its cell has been used. The template itself ends with its realm.
+bool serve_cells(std::string_view filter, pid_t (*fork_interpreter)());
 
 }  // namespace sandboxd::runner

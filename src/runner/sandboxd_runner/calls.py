@@ -7,6 +7,10 @@ from . import definitions
 from .ending import traceback_of
 from .on_demand import standard
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import CodeType
+
 FILE_PREFIX = "<call-"
 CO_COROUTINE = 0x80
 CO_FUTURE_ANNOTATIONS = 0x1000000
@@ -24,7 +28,7 @@ class Interpreter:
         file = f"{FILE_PREFIX}{number}>"
         text = source.decode(errors="replace").removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
         self.linecache.cache[file] = (len(text), None, [line + "\n" for line in text.split("\n")], file)
-        tree: Module = compile(source, file, "exec", self.flags | PyCF_ONLY_AST, True)  # type: ignore[assignment]
+        tree: Module = compile(source, file, "exec", self.flags | PyCF_ONLY_AST, True)
         last = tree.body[-1] if tree.body else None
         if isinstance(last, Expr) and not text.rstrip().endswith(";"):
             pieces = [(Module(tree.body[:-1], []), "exec"), (Expression(last.value), "eval")]
@@ -39,7 +43,7 @@ class Interpreter:
             return self.run_in_loop(self.evaluate_awaiting(codes))
         return [eval(code, self.names) for code in codes][-1]
 
-    async def evaluate_awaiting(self, codes: list) -> tuple[object, BaseException | None]:  # type: ignore[type-arg]
+    async def evaluate_awaiting(self, codes: "list[CodeType]") -> tuple[object, BaseException | None]:
         try:
             for code in codes:
                 value = eval(code, self.names)
@@ -69,7 +73,7 @@ def without_our_frames(error: BaseException) -> None:
     kept = []
     entry = error.__traceback__
     while entry:
-        if not entry.tb_frame.f_code.co_filename.startswith("/.sandboxd/"):
+        if not entry.tb_frame.f_code.co_filename.startswith("/.sandboxd/sandboxd_runner/"):
             kept.append(entry)
         entry = entry.tb_next
     for entry, following in zip(kept, [*kept[1:], None], strict=False):

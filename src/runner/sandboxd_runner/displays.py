@@ -62,11 +62,12 @@ def part(mime_type: str, form: object) -> bytes:
 
 
 def send(kind: int, forms: dict[str, object]) -> bool:
-    return native.send(frames.frame(kind, b"".join(part(*each) for each in forms.items())))
+    parts = b"".join(part(*each) for each in forms.items())
+    return not parts or native.send(frames.frame(kind, parts))
 
 
 def display(shown: object, is_raw: bool = False) -> None:
-    forms = dict(shown) if is_raw else forms_of(shown)  # type: ignore[call-overload]
+    forms = {**shown} if is_raw else forms_of(shown)  # type: ignore[dict-item]
     if not (may_send() and send(frames.DISPLAY, forms)):
         print(forms.get("text/plain", ""))
 

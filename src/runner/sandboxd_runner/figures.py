@@ -5,8 +5,12 @@ import sys
 from . import displays
 from .on_demand import PYPLOT, standard
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 # As on a desktop, show() closes the figures. A savefig() that follows still means the last one, as under plain Agg.
-last_shown: list[object] = []
+last_shown: "list[Any]" = []
 
 
 def open_figures() -> list[object]:
@@ -32,7 +36,7 @@ def show_those_left_open() -> None:
     displays.shown_figures.clear()
 
 
-def adapt(pyplot) -> None:  # type: ignore[no-untyped-def]
+def adapt(pyplot: "Any") -> None:
     wraps = standard("functools").wraps
     save_current = pyplot.savefig
 
@@ -40,7 +44,7 @@ def adapt(pyplot) -> None:  # type: ignore[no-untyped-def]
         show_and_close(set())
 
     def savefig(*arguments: object, **options: object) -> object:
-        save = last_shown[0].savefig if last_shown and not open_figures() else save_current  # type: ignore[attr-defined]
+        save = last_shown[0].savefig if last_shown and not open_figures() else save_current
         return save(*arguments, **options)
 
     pyplot.show, pyplot.savefig = wraps(pyplot.show)(show), wraps(save_current)(savefig)

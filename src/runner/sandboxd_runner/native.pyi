@@ -1,7 +1,7 @@
 from types import TracebackType
 
-def serve(seccomp_filter: bytes, /) -> None:
-    """Fork for each cell. Returns only in a child, once it is confined."""
+def serve(seccomp_filter: bytes, /) -> bool:
+    """Fork for each cell. Returns only in a child, once it is confined: whether the cell is a session's, and used."""
 
 def hand_over(kind: type[BaseException], stages: BaseException, traceback: TracebackType | None, /) -> None:
     """As sys.excepthook: call stages.prepare(), main.py, stages.report(), each of stages.last_steps(), and exit."""

@@ -4,16 +4,20 @@ import builtins
 import sys
 from _frozen_importlib_external import PathFinder
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 PYPLOT = "matplotlib.pyplot"
 
-own_modules: dict[str, object] = {}
+own_modules: "dict[str, Any]" = {}
 
 
 def remember_runner() -> None:
     own_modules.update((name, module) for name, module in sys.modules.items() if name.startswith("sandboxd_runner"))
 
 
-def standard(name: str):  # type: ignore[no-untyped-def]
+def standard(name: str) -> "Any":
     """Imports a module for our own use, which no file in /workspace can stand in for."""
     if module := sys.modules.get(name):
         return module
@@ -26,11 +30,11 @@ def standard(name: str):  # type: ignore[no-untyped-def]
     return sys.modules[name]
 
 
-def load(name: str):  # type: ignore[no-untyped-def]
+def load(name: str) -> "Any":
     """Gives one of the runner's modules. They are in sys.modules only meanwhile."""
     name = f"sandboxd_runner.{name}"
     if name not in own_modules:
-        sys.modules.update(own_modules)  # type: ignore[arg-type]
+        sys.modules.update(own_modules)
         try:
             __import__(name)
             remember_runner()
@@ -51,15 +55,16 @@ class PyplotFinder:
     """Adapts pyplot as it is imported. A backend of ours would be undone by the common matplotlib.use("Agg")."""
 
     @classmethod
-    def find_spec(cls, name: str, path: list[str] | None = None, target: object = None) -> object:
+    def find_spec(cls, name: str, path: "Any" = None, target: object = None) -> "Any":
         spec = PathFinder.find_spec(name, path) if name == PYPLOT else None
         if spec and (loader := spec.loader):
             execute = loader.exec_module
 
-            def execute_and_adapt(module: object) -> None:
+            def execute_and_adapt(module: "Any") -> None:
                 del loader.exec_module
-                execute(module)  # type: ignore[arg-type]
-                sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not cls]  # type: ignore[comparison-overlap]
+                execute(module)
+                if cls in sys.meta_path:
+                    sys.meta_path.remove(cls)
                 load("figures").adapt(module)
 
             loader.exec_module = execute_and_adapt  # type: ignore[method-assign]
@@ -69,4 +74,4 @@ class PyplotFinder:
 def offer_displays() -> None:
     vars(builtins)["display"] = display
     if PathFinder.find_spec("matplotlib", sys.path[1:]):
-        sys.meta_path.insert(0, PyplotFinder)  # type: ignore[arg-type]
+        sys.meta_path.insert(0, PyplotFinder)

@@ -9,29 +9,29 @@ from .ending import Ending, exit_code_of, flush_streams, write_error
 from .streams import Streams
 from .tools import Tools
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+LOAD_AVERAGE_FD = 251  # that file ends with the cell's newest pid
+
 
 def let_pass(number: int, frame: object) -> None:
     """An interrupt can come just after its call has ended. SIG_IGN would be inherited by children."""
 
 
-def newest_pid() -> bytes:
-    fd = os.open("/proc/loadavg", os.O_RDONLY)
-    try:
-        return os.read(fd, 128).split()[-1]
-    finally:
-        os.close(fd)
-
-
 class Session:
     def __init__(self, ending: Ending) -> None:
         main = sys.modules["__main__"]
-        del main.__file__, main.__cached__  # type: ignore[attr-defined]
+        del main.__file__, main.__cached__
         main.__class__ = definitions.Main
         sys.argv[:] = [""]
         self.ending = ending
         self.interpreter = calls.Interpreter(vars(main))
         self.tools = Tools(vars(main))
         self.streams = Streams()
+        with open("/proc/loadavg", "rb") as file:
+            os.dup2(file.fileno(), LOAD_AVERAGE_FD, inheritable=False)
         self.on_interrupt = default_int_handler
         displays.may_send = self.streams.belongs_to_call
         signal(SIGINT, let_pass)
@@ -51,7 +51,8 @@ class Session:
         self.streams.note_threads()
         self.streams.enter(pipes)
         self.tools.offer(tools)
-        exit_code = self.attempt(lambda: self.run(int(number), source), frames.frame(frames.CALL_STARTED, newest_pid()))
+        started = frames.frame(frames.CALL_STARTED, os.pread(LOAD_AVERAGE_FD, 128, 0).split()[-1])
+        exit_code = self.attempt(lambda: self.run(int(number), source), started)
         if not native.has_socket():  # a fork has come to the end of the code
             flush_streams()
             os._exit(exit_code)
@@ -60,7 +61,7 @@ class Session:
         self.streams.leave()
         native.send(frames.frame(frames.CALL_ENDED, b"%d" % (exit_code or figures_code)))
 
-    def attempt(self, action, announcement: bytes = b"") -> int:  # type: ignore[no-untyped-def]
+    def attempt(self, action: "Callable[[], None]", announcement: bytes = b"") -> int:
         """Gives an exit code. Only meanwhile does an interrupt raise."""
         try:
             try:

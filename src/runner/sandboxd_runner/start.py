@@ -32,8 +32,8 @@ class Stages(BaseException):
     def prepare(self) -> dict[str, object]:
         on_demand.remember_runner()
         script.forget_runner()
-        if self.mode == "fresh":
-            template.fork_for_each_cell()
+        # In a used cell, a new interpreter could run the session's own files. That must wait until the keeper is up.
+        if self.mode == "fresh" and not template.fork_for_each_cell():
             restart("waiting", self.arguments)
         on_demand.offer_displays()
         if self.mode in ("warm", "waiting"):
@@ -68,7 +68,8 @@ class Stages(BaseException):
     def start_job(self, job: Delivery, how: int, is_session: bool, ending: Ending) -> None:
         if how == frames.RUN_COMMAND:
             run_command(job.arguments)
-        is_afresh = how in (frames.RUN_CODE_AFRESH, frames.OPEN_SESSION_AFRESH) or job.shadows(ending.preloaded)
+        is_asked_afresh = how in (frames.RUN_CODE_AFRESH, frames.OPEN_SESSION_AFRESH)
+        is_afresh = is_asked_afresh or self.mode == "fresh" or job.shadows(ending.preloaded)
         if job.has_variables:
             time.tzset()
         ending.exception_limit = job.exception_limit

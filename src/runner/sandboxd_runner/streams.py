@@ -9,6 +9,8 @@ from . import frames, native
 from .ending import encode, flush_streams
 
 BACKGROUND_FD = 254
+# Held during a call, so that one that opens all the files it can leaves room for the next one's pipes.
+RESERVED_FDS = (252, 253)
 # Their threads do the work of whichever call is running.
 POOLS = ("concurrent.futures.thread", "multiprocessing.pool")
 
@@ -24,6 +26,8 @@ class Streams:
         for pipe in pipes:
             os.close(pipe)
         self.is_in_call = True
+        for fd in RESERVED_FDS:
+            os.dup2(BACKGROUND_FD, fd, inheritable=False)
 
     def note_threads(self) -> None:
         """Before each call."""
@@ -43,6 +47,7 @@ class Streams:
     def leave(self) -> None:
         self.is_in_call = False
         self.switch(BACKGROUND_FD, BACKGROUND_FD)
+        os.closerange(RESERVED_FDS[0], RESERVED_FDS[-1] + 1)
 
     def switch(self, output: int, errors: int) -> None:
         flush_streams()

@@ -30,11 +30,11 @@ def warm_up(ending: Ending) -> None:
     gc.collect()
 
 
-def fork_for_each_cell() -> None:
-    """Returns in each child."""
+def fork_for_each_cell() -> bool:
+    """Returns in each child, whether its cell has been used."""
     with open("/.sandboxd/filter.bpf", "rb") as file:
         seccomp_filter = file.read()
-    native.serve(seccomp_filter)
+    return native.serve(seccomp_filter)
 
 
 def renew_secrets() -> None:

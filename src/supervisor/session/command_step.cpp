@@ -49,7 +49,7 @@ Result<> CommandStep::start() {
   leash_ = TRY(stage_.crew.start_command(order, parts, std::move(streams),
                                          {[this](Fd terminal) { take_start(std::move(terminal)); },
                                           [this](const ProcessEnd& end) { take_end(end); }}));
-  tell_start();
+  if (!has_retried_) tell_start();
   run_clock();
   if (plan_.job.uploads_input) call_->notify("job.upload", {{"id", process_id()}, {"path", nullptr}});
   if (lane() == Lane::process || plan_.job.uploads_input) return {};
@@ -80,6 +80,16 @@ void CommandStep::go_to_background() {
 }
 
 void CommandStep::take_end(const ProcessEnd& end) {
+  // Nothing of its input has been read, unless that was an upload.
+  if (end.is_order_lost && !is_stopped() && !plan_.job.uploads_input && !std::exchange(has_retried_, true)) {
+    leash_.reset();
+    input_.close();
+    unsent_ = {};
+    pause_clock();
+    stop_watching();
+    stage_.crew.clear();
+    return stage_.changed();
+  }
   if (end.folder_errno != 0) {
     judge_exit(126);
     return conclude(file_refusal("enter", folder_, end.folder_errno, "/cwd"));
@@ -97,14 +107,20 @@ OutputPipe::Events CommandStep::output_events() {
   if (lane() == Lane::exec) return MeteredStep::output_events();
   const auto tell = [this](const char* stream, std::string_view bytes) {
     go_to_background();  // output may overtake the shepherd's word
+    if (call_->is_abandoned()) return;
     call_->notify("process.output",
                   {{"process", process_id()}, {"stream", stream}, {"content", to_content(bytes)}});
   };
   return {.output = tell, .has_room = [this] { return has_room(); }};
 }
 
-// A process prints no faster than its caller reads.
+// A process prints no faster than its caller reads, and slowly if that has gone.
 bool CommandStep::has_room() {
+  if (call_->is_abandoned()) {
+    if (!unheard_pause_.pending())
+      unheard_pause_.after(std::chrono::milliseconds(10), [this] { go_on_printing(); });
+    return false;
+  }
   if (call_->unsent_bytes() == 0) return true;
   if (std::exchange(is_held_up_, true)) return false;
   call_->when_drained([weak = std::weak_ptr(self_)] {
@@ -118,8 +134,8 @@ void CommandStep::go_on_printing() {
   resume_output();
 }
 
-Checked<> CommandStep::write(const std::shared_ptr<Call>& call, std::string bytes, bool is_last,
-                             std::optional<std::uint64_t> offset) {
+Checked<> CommandStep::write(const std::shared_ptr<Call>& call, Input input) {
+  auto& [bytes, is_last, offset, held] = input;
   constexpr std::size_t kMostWriters = 1024;
   if (!input_ || is_input_over_) {
     call->answer({{"open", false}});
@@ -134,21 +150,23 @@ Checked<> CommandStep::write(const std::shared_ptr<Call>& call, std::string byte
   if (terminal_size_ && is_last) bytes += bytes.empty() || bytes.ends_with('\n') ? "\x04" : "\x04\x04";
   is_input_over_ = is_last && !terminal_size_;
   unsent_.add(std::move(bytes));
-  writers_.push_back(call);
+  writers_.emplace_back(call, std::move(held));
   feed();
   return {};
 }
 
 void CommandStep::feed() {
   const Outflow::Progress progress = unsent_.write_to(input_.fd());
-  if (progress == Outflow::Progress::blocked) return input_.when_writable([this] { feed(); });
-  if (progress == Outflow::Progress::broken || is_input_over_) input_.close();
+  // A terminal that nothing has open any more is always ready, and never has room.
+  if (progress == Outflow::Progress::blocked && !has_hung_up(input_.fd()))
+    return input_.when_writable([this] { feed(); });
+  if (progress != Outflow::Progress::drained || is_input_over_) input_.close();
   release_writers();
 }
 
 void CommandStep::release_writers() {
   unsent_ = {};
-  for (const auto& writer : std::exchange(writers_, {})) writer->answer({{"open", bool(input_)}});
+  for (const auto& [writer, held] : std::exchange(writers_, {})) writer->answer({{"open", bool(input_)}});
 }
 
 Checked<> CommandStep::resize(TerminalSize size) {
@@ -164,6 +182,7 @@ void CommandStep::signal(int number) {
   const bool is_key = number == SIGINT || number == SIGQUIT || number == SIGTSTP;
   if (is_key && terminal_size_ && ::ioctl(input_.fd(), TIOCSIG, number) == 0) return;
   if (leash_) leash_->signal(number);
+  if (number == SIGKILL && !timer_.pending()) halt();
 }
 
 bool CommandStep::halt() {

@@ -10,6 +10,13 @@ class CommandStep final : public MeteredStep {
   CommandStep(Stage& stage, const std::shared_ptr<Call>& call, std::uint64_t number, Plan plan,
               SessionCall details);
 
+  struct Input {
+    std::string bytes;
+    bool is_last = false;
+    std::optional<std::uint64_t> offset;
+    std::shared_ptr<void> queued_bytes;
+  };
+
   // A process in the background holds no share of the CPUs.
   [[nodiscard]] bool needs_turn() const override { return !is_in_background_; }
   void advance() override;
@@ -18,8 +25,7 @@ class CommandStep final : public MeteredStep {
   [[nodiscard]] std::string process_id() const { return stage_.id + "." + std::to_string(number_); }
   [[nodiscard]] bool is_in_background() const { return is_in_background_; }
   // `call` is answered once the bytes are taken.
-  Checked<> write(const std::shared_ptr<Call>& call, std::string bytes, bool is_last,
-                  std::optional<std::uint64_t> offset);
+  Checked<> write(const std::shared_ptr<Call>& call, Input input);
   Checked<> resize(TerminalSize size);
   void signal(int number);
   // The caller of process.start has caught up with the output, or has gone.
@@ -42,9 +48,11 @@ class CommandStep final : public MeteredStep {
   std::unique_ptr<Leash> leash_;
   Watch input_;  // a pipe, or the terminal's master
   Outflow unsent_;
+  Timer unheard_pause_{stage_.loop};
   std::uint64_t written_ = 0;
-  std::vector<std::shared_ptr<Call>> writers_;  // until `unsent_` has drained
-  bool is_input_over_ = false, is_in_background_ = false, is_held_up_ = false;
+  std::vector<std::pair<std::shared_ptr<Call>, std::shared_ptr<void>>>
+      writers_;  // until `unsent_` has drained
+  bool is_input_over_ = false, is_in_background_ = false, is_held_up_ = false, has_retried_ = false;
   std::shared_ptr<CommandStep*> self_ = std::make_shared<CommandStep*>(this);
 };
 

@@ -67,12 +67,8 @@ Result<> Crew::hand_over_keeper() {
   std::vector<Fd> fds;
   if (plan_.policy->rules.allow.subprocess) {
     SocketPair sockets = TRY(make_socket_pair(SOCK_SEQPACKET));
-    const auto take_receipt = [this](const Packet&) {
-      if (interrupts_under_way_ == 0 || --interrupts_under_way_ > 0) return;
-      receipt_deadline_.cancel();
-      events_.changed();
-    };
-    keeper_.emplace(loop_, std::move(sockets.ours), take_receipt, [this] { clear(); });
+    keeper_.emplace(
+        loop_, std::move(sockets.ours), [this](const Packet&) { take_receipt(); }, [this] { clear(); });
     fds.push_back(std::move(sockets.theirs));
   }
   return interpreter()->send_with_fds(wire::Frame::keeper, std::move(fds));
@@ -92,6 +88,8 @@ void Crew::revive() {
     if (is_cell_lost()) return;
     state_ = State::restarting;
     cell_.restart_job();
+    deadline_.after(kLongestInterpreterStart,
+                    [this] { events_.broken("no new interpreter became ready in time"); });
   } else if (state_ == State::up && !interpreter_) {
     if (const auto started = start_interpreter(); !started)
       end_interpreter({.fault = started.error().message});
@@ -125,10 +123,16 @@ Result<std::unique_ptr<Leash>> Crew::start_command(const wire::KeeperOrder& orde
 
 void Crew::interrupt(std::int32_t newest_spared_pid) {
   if (!interpreter_ || is_doomed()) return;
-  if (!keeper_) return cell_.interrupt_job();
   ++interrupts_under_way_;
+  if (!keeper_) return cell_.interrupt_job();
   keeper_->send(Packet::of(wire::KeeperOrder{OrderKind::interrupt, interpreter_->pid, newest_spared_pid}));
   receipt_deadline_.after(kHelperPatience, [this] { clear(); });
+}
+
+void Crew::take_receipt() {
+  if (interrupts_under_way_ == 0 || --interrupts_under_way_ > 0) return;
+  receipt_deadline_.cancel();
+  events_.changed();
 }
 
 void Crew::kill_interpreter() {
@@ -151,6 +155,11 @@ bool Crew::is_cell_lost() {
 
 void Crew::end_interpreter(const ProcessEnd& end) {
   if (is_cell_lost()) return;
+  // The keeper has died, or what is left running has used up the session's processes.
+  if (end.is_order_lost || end.exec_errno != 0) {
+    interpreter_.reset();
+    return clear();
+  }
   const std::int32_t pid = interpreter_ ? interpreter_->pid : 0;
   // Workers that it leaves would wait for it for ever.
   if (keeper_ && pid != 0) keeper_->send(Packet::of(wire::KeeperOrder{OrderKind::kill_group, pid}));

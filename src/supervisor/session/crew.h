@@ -34,6 +34,7 @@ class Crew {
 
   // From the cell.
   void greet_new_first_process();
+  void take_receipt();  // for an interrupt
   void take_first_exit(const ProcessEnd& end);
 
   [[nodiscard]] bool is_clearing() const { return state_ == State::clearing; }

@@ -106,7 +106,7 @@ void FileStep::take_frame(wire::Frame kind, std::optional<std::string> payload) 
       [order = details_.order, is_raw = details_.is_raw, bytes = std::move(*payload)]() mutable {
         return answer_to(order, is_raw, std::move(bytes));
       },
-      [call = call_](rpc::TextAndRaw answer) {
+      [call = call_, held = stage_.hold_up()](rpc::TextAndRaw answer) {
         call->answer_text(std::move(answer.text), std::move(answer.raw));
       });
 }

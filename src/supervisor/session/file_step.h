@@ -15,6 +15,9 @@ class FileStep final : public Step {
   // A write may take the session up to its limit on memory.
   [[nodiscard]] bool needs_turn() const override { return lane() == Lane::write; }
   void advance() override;
+  void cancel(const std::string& /*why*/) override {
+    if (lane() == Lane::read && !has_begun_) be_done();
+  }
   void take_session_end(Status status, const std::string& cause) override;
 
  private:

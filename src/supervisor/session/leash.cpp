@@ -8,15 +8,20 @@ namespace sandboxd {
 Leash::Leash(EventLoop& loop, Fd socket, Events events)
     : events_(std::move(events)),
       channel_(
-          loop, std::move(socket), [this](Packet packet) { hear(std::move(packet)); }, [this] { end({}); }) {}
+          loop, std::move(socket), [this](Packet packet) { hear(std::move(packet)); },
+          [this] { end({.is_order_lost = !is_accepted_}); }) {}
 
-void Leash::signal(int number) { channel_.send(Packet::of(wire::CommandSignal{number})); }
+void Leash::signal(int number) {
+  // Only a shepherd that has been stopped falls so far behind.
+  if (channel_.unsent() == 0) channel_.send(Packet::of(wire::CommandSignal{number}));
+}
 
 void Leash::hear(Packet packet) {
   using Kind = wire::CommandReport::Kind;
   const auto report = packet.take_header<wire::CommandReport>();
   if (!report) return end({.fault = report.error().message});
   switch (report->kind) {
+    case Kind::accepted: is_accepted_ = true; break;
     case Kind::no_folder: return end({.folder_errno = report->value});
     case Kind::not_started: return end({.exec_errno = report->value});
     case Kind::exited: return end({.wait_status = report->value});

@@ -12,7 +12,8 @@ namespace sandboxd {
 struct ProcessEnd {
   int wait_status = SIGKILL;
   int exec_errno = 0, folder_errno = 0;
-  std::string fault;  // of ours
+  std::string fault;           // of ours
+  bool is_order_lost = false;  // the keeper died with it, and nothing has run
 };
 
 // The supervisor's side of a command's shepherd. Destroying it kills the command and its descendants.
@@ -32,6 +33,7 @@ class Leash {
   void end(const ProcessEnd& how);
 
   Events events_;
+  bool is_accepted_ = false;
   Channel channel_;
 };
 

@@ -181,7 +181,8 @@ void MeteredStep::conclude(std::optional<Refusal> refusal) {
       [id = stage_.id, plan = std::move(plan_), outcome = std::move(outcome_)] {
         return result_text(id, plan, outcome);
       },
-      [&audit = stage_.audit, awaited = awaited_, refusal = std::move(refusal)](std::string text) mutable {
+      [&audit = stage_.audit, awaited = awaited_, held = stage_.hold_up(),
+       refusal = std::move(refusal)](std::string text) mutable {
         if (const auto audited = audit.catch_up(); !audited) refusal = audit_refusal(audited.error());
         for (const auto& waiter : std::exchange(awaited->waiters, {})) {
           if (refusal) waiter->refuse(*refusal);

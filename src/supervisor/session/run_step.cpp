@@ -9,6 +9,7 @@ namespace {
 
 constexpr auto kInterruptGrace = std::chrono::seconds(2);
 constexpr std::size_t kLongestToolCall = 16 * kMiB;
+constexpr std::size_t kMostUnsentToolCalls = 100;  // in a row; after those, the code waits for its timeout
 
 }  // namespace
 
@@ -61,6 +62,7 @@ void RunStep::take_frame(wire::Frame kind, std::optional<std::string> payload) {
     judge_exit(number() & 0xff);
     conclude();
   } else if (kind == wire::Frame::tool_call && state_ == State::running && payload) {
+    if (tools_.empty() || is_reading_tool_call_ || unsent_tool_calls_ == kMostUnsentToolCalls) return;
     read_tool_call(std::move(*payload));
   } else {
     testimony_.take(kind, std::move(payload));
@@ -71,9 +73,7 @@ void RunStep::read_tool_call(std::string payload) {
   constexpr std::size_t kLongestTag = 20;
   runner_tag_ = payload.substr(0, std::min(payload.find('\0'), kLongestTag));
   payload.erase(0, runner_tag_.size() + 1);
-  state_ = State::in_tool;
-  pause_clock();
-  stage_.changed();
+  is_reading_tool_call_ = true;
   const bool is_heavy = payload.size() > 64 * kKiB;
   stage_.loop.offload_if(
       is_heavy, call_->caller().uid, [text = std::move(payload)] { return parse_json(text, nullptr, 1); },
@@ -83,7 +83,8 @@ void RunStep::read_tool_call(std::string payload) {
 }
 
 void RunStep::call_tool(Result<Json> request) {
-  if (state_ != State::in_tool || tool_call_ != 0) return;
+  is_reading_tool_call_ = false;
+  ++unsent_tool_calls_;
   if (is_stopped()) return reply_with_error("the call is being stopped");
   if (!request) return reply_with_error("the arguments cannot be sent: " + request.error().message);
   Json& asked = *request;
@@ -99,6 +100,10 @@ void RunStep::call_tool(Result<Json> request) {
                                {{"step", number_}, {"call", number}, {"name", asked["name"]}}});
   if (!recorded) return reply_with_error("the audit log cannot be written");
   tool_call_ = number;
+  unsent_tool_calls_ = 0;
+  state_ = State::in_tool;
+  pause_clock();
+  stage_.changed();
   call_->notify("session.call", {{"id", stage_.id},
                                  {"call", number},
                                  {"name", std::move(asked["name"])},
@@ -107,7 +112,7 @@ void RunStep::call_tool(Result<Json> request) {
 }
 
 bool RunStep::take_reply(ToolReply& reply) {
-  if (state_ != State::in_tool || tool_call_ == 0 || reply.call != tool_call_) return false;
+  if (state_ != State::in_tool || reply.call != tool_call_) return false;
   state_ = State::answered;
   reply_ = std::move(reply.text);
   stage_.changed();
@@ -116,7 +121,6 @@ bool RunStep::take_reply(ToolReply& reply) {
 
 void RunStep::reply_with(const std::string& text) {
   state_ = State::running;
-  tool_call_ = 0;
   FrameStream* interpreter = stage_.crew.interpreter();
   if (interpreter == nullptr) return;
   // Code that asks and does not read must not fill our memory.
@@ -148,14 +152,14 @@ void RunStep::take_interpreter_end(const ProcessEnd& end, bool was_ready) {
   conclude();
 }
 
-void RunStep::wind_up(bool /*is_refused*/) {
+void RunStep::wind_up(bool is_refused) {
   self_.reset();
   if (FrameStream* interpreter = stage_.crew.interpreter();
       interpreter != nullptr && state_ != State::waiting) {
     interpreter->listen({});
   }
   outcome_.is_state_kept = !stage_.is_state_lost && !outcome_.is_session_over;
-  if (has_begun_) stage_.is_state_lost = false;
+  if (has_begun_ && !is_refused && !call_->is_abandoned()) stage_.is_state_lost = false;
 }
 
 }  // namespace sandboxd

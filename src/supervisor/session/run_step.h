@@ -37,10 +37,10 @@ class RunStep final : public MeteredStep {
   State state_ = State::waiting;
   std::vector<std::string> tools_;
   Testimony testimony_;
-  bool has_retried_ = false;
+  bool has_retried_ = false, is_reading_tool_call_ = false;
   std::int32_t newest_spared_pid_ = 0;
   std::string runner_tag_, reply_;  // of the tool call under way
-  std::uint64_t tool_call_ = 0;     // 0 until the client has been told of it
+  std::uint64_t tool_call_ = 0, unsent_tool_calls_ = 0;
   std::shared_ptr<RunStep*> self_ = std::make_shared<RunStep*>(this);  // for work that may outlast the step
 };
 

@@ -12,7 +12,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::size_t kMostSteps = 1024, kMostCommands = 64;
+constexpr std::size_t kMostSteps = 1024, kMostCommands = 64, kMostAnswersUnderWay = 4;
 constexpr std::size_t kMostEndedProcesses = 64, kMostEndedProcessBytes = 32 * kMiB;
 constexpr auto kLongestLeave = 2s;
 
@@ -34,7 +34,15 @@ Session::Session(Services services, const std::string& id, const Plan& plan, Cel
       crew_(services.loop, plan, cell, background_,
             {[this] { advance_soon(); }, std::bind_front(&Session::take_interpreter_end, this),
              [this](const std::string& cause) { events_.over(Status::sandbox_error, cause); }}),
-      stage_{services.loop, services.audit, id, plan, cell, background_, crew_, [this] { advance_soon(); }},
+      stage_{services.loop,
+             services.audit,
+             id,
+             plan,
+             cell,
+             background_,
+             crew_,
+             [this] { advance_soon(); },
+             [this] { return hold_up(); }},
       turn_(services.admission, std::move(demand), std::move(grant), [this] { advance_soon(); }),
       idle_(services.loop),
       lifetime_(services.loop) {
@@ -70,9 +78,12 @@ Checked<> Session::take(const std::shared_ptr<Call>& call, SessionWork work) {
 
 Checked<> Session::take_call(const std::shared_ptr<Call>& call, SessionCall details) {
   Plan plan = TRY(resolve_call(std::exchange(details.job, {}), stage_.plan));
-  const std::size_t bytes = plan.job.size_bytes();
+  const bool is_run = details.kind == SessionCall::Kind::run;
+  // Commands overlap, each with its output.
+  const std::size_t bytes =
+      plan.job.size_bytes() + (is_run ? 0 : 2 * plan.limits.whole(Limit::output_kib) * kKiB);
   const std::uint64_t number = calls_ + 1;
-  if (details.kind == SessionCall::Kind::run) {
+  if (is_run) {
     TRY(add(call, std::make_shared<RunStep>(stage_, call, number, std::move(plan), std::move(details)),
             bytes));
   } else if (std::cmp_less(std::ranges::count_if(steps_, is_command, &Step::lane), kMostCommands)) {
@@ -147,6 +158,16 @@ void Session::advance_soon() {
   });
 }
 
+std::shared_ptr<void> Session::hold_up() {
+  ++answers_under_way_;
+  return {nullptr, [weak = std::weak_ptr(self_)](void*) {
+            const auto self = weak.lock();
+            if (!self) return;
+            --(*self)->answers_under_way_;
+            (*self)->advance_soon();
+          }};
+}
+
 void Session::advance() {
   is_advance_due_ = false;
   if (state_ == State::opening && crew_.has_idle_interpreter()) {
@@ -168,6 +189,7 @@ void Session::advance() {
   }
   if (wants_turn) turn_.request();
   for (Step* step : in_front) {
+    if (!step->has_begun() && answers_under_way_ >= kMostAnswersUnderWay) continue;
     if (state_ == State::open && !step->is_done() && (turn_.is_granted() || !step->needs_turn()))
       step->advance();
   }
@@ -220,7 +242,9 @@ void Session::take_interpreter_end(const ProcessEnd& end, bool was_ready) {
 // Where only its own helpers are left, nothing in the session is expected to grow.
 void Session::rest() {
   const CgroupMeter& meter = stage_.cell.parts().meter;
-  const bool is_quiet = !is_busy() && meter.processes() <= crew_.own_processes() + (stage_.clerk ? 1 : 0);
+  const auto may_grow = [](const auto& step) { return step->lane() != Step::Lane::read; };
+  const bool is_quiet = std::ranges::none_of(steps_, may_grow) &&
+                        meter.processes() <= crew_.own_processes() + (stage_.clerk ? 1 : 0);
   turn_.rest(is_quiet ? (meter.memory_bytes() / kMiB) + 1 : UINT64_MAX);
 }
 

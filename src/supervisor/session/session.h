@@ -53,6 +53,7 @@ class Session {
   Checked<> take_reply(const std::shared_ptr<Call>& call, ToolReply& reply);
   Checked<> add(const std::shared_ptr<Call>& call, std::shared_ptr<Step> step, std::size_t bytes);
   void advance_soon();
+  std::shared_ptr<void> hold_up();
   void advance();
   bool drop_finished_steps();
   [[nodiscard]] std::vector<Step*> steps_in_front() const;
@@ -70,7 +71,7 @@ class Session {
   Turn turn_;
   std::list<std::shared_ptr<Step>> steps_;
   std::deque<std::pair<std::string, std::shared_ptr<Awaited>>> ended_processes_;
-  std::uint64_t calls_ = 0;
+  std::uint64_t calls_ = 0, answers_under_way_ = 0;
   bool is_advance_due_ = false;
   Clock::time_point last_active_ = Clock::now();
   std::function<void()> on_left_;

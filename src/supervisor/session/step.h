@@ -26,7 +26,9 @@ struct Stage {
   Background& background;
   Crew& crew;
   std::function<void()> changed;  // has the session advance its steps, from the event loop
-  std::optional<Clerk> clerk;     // once a file has moved
+  // Gives what stands for a long answer while a worker writes it out. No step begins while there are several.
+  std::function<std::shared_ptr<void>()> hold_up;
+  std::optional<Clerk> clerk;  // once a file has moved
   std::uint64_t tool_calls = 0;
   // Whether the interpreter has run a call, and whether one that had has ended with no result saying so yet.
   bool has_state = false, is_state_lost = false;
