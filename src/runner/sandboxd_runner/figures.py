@@ -7,6 +7,7 @@ from .on_demand import PYPLOT, standard
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from types import ModuleType
     from typing import Any
 
 # As on a desktop, show() closes the figures. A savefig() that follows still means the last one, as under plain Agg.
@@ -36,7 +37,7 @@ def show_those_left_open() -> None:
     displays.shown_figures.clear()
 
 
-def adapt(pyplot: "Any") -> None:
+def adapt(pyplot: "ModuleType") -> None:
     wraps = standard("functools").wraps
     save_current = pyplot.savefig
 
@@ -47,5 +48,5 @@ def adapt(pyplot: "Any") -> None:
         save = last_shown[0].savefig if last_shown and not open_figures() else save_current
         return save(*arguments, **options)
 
-    pyplot.show, pyplot.savefig = wraps(pyplot.show)(show), wraps(save_current)(savefig)
+    vars(pyplot).update(show=wraps(pyplot.show)(show), savefig=wraps(save_current)(savefig))
     pyplot.FigureManagerBase.show = lambda manager: displays.display(manager.canvas.figure)

@@ -6,18 +6,20 @@ from _frozen_importlib_external import PathFinder
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from collections.abc import Sequence
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
 
 PYPLOT = "matplotlib.pyplot"
 
-own_modules: "dict[str, Any]" = {}
+own_modules: "dict[str, ModuleType]" = {}
 
 
 def remember_runner() -> None:
     own_modules.update((name, module) for name, module in sys.modules.items() if name.startswith("sandboxd_runner"))
 
 
-def standard(name: str) -> "Any":
+def standard(name: str) -> "ModuleType":
     """Imports a module for our own use, which no file in /workspace can stand in for."""
     if module := sys.modules.get(name):
         return module
@@ -30,7 +32,7 @@ def standard(name: str) -> "Any":
     return sys.modules[name]
 
 
-def load(name: str) -> "Any":
+def load(name: str) -> "ModuleType":
     """Gives one of the runner's modules. They are in sys.modules only meanwhile."""
     name = f"sandboxd_runner.{name}"
     if name not in own_modules:
@@ -55,12 +57,12 @@ class PyplotFinder:
     """Adapts pyplot as it is imported. A backend of ours would be undone by the common matplotlib.use("Agg")."""
 
     @classmethod
-    def find_spec(cls, name: str, path: "Any" = None, target: object = None) -> "Any":
+    def find_spec(cls, name: str, path: "Sequence[str] | None" = None, target: object = None) -> "ModuleSpec | None":
         spec = PathFinder.find_spec(name, path) if name == PYPLOT else None
         if spec and (loader := spec.loader):
             execute = loader.exec_module
 
-            def execute_and_adapt(module: "Any") -> None:
+            def execute_and_adapt(module: "ModuleType") -> None:
                 del loader.exec_module
                 execute(module)
                 if cls in sys.meta_path:
