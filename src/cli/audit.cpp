@@ -13,7 +13,8 @@ std::string readable(const Json& event) {
   if (event.contains("job")) line += " " + event["job"].get<std::string>();
   for (const std::string pointer :
        {"/caller/uid", "/contract/policy", "/policy", "/start", "/status", "/exit_code", "/signal",
-        "/usage/wall_ms", "/step", "/tools", "/name", "/reason", "/field", "/labels"}) {
+        "/usage/wall_ms", "/step", "/tools", "/name", "/destination", "/sent_bytes", "/received_bytes",
+        "/reason", "/field", "/labels"}) {
     const Json value = event.value(Json::json_pointer(pointer), Json());
     if (value.empty()) continue;
     line += " " + pointer.substr(pointer.rfind('/') + 1) + "=" +

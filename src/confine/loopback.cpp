@@ -2,6 +2,7 @@
 
 #include <linux/if.h>
 #include <linux/rtnetlink.h>
+#include <netinet/in.h>
 #include <netlink/netlink.h>
 #include <netlink/socket.h>
 
@@ -19,6 +20,15 @@ Result<> bring_up_loopback() {
   if (status >= 0) status = ::nl_wait_for_ack(socket.get());
   if (status < 0) return fail(std::string("bring up loopback: ") + ::nl_geterror(status));
   return {};
+}
+
+Result<Fd> listen_on_loopback(std::uint16_t port) {
+  Fd listener = TRY(own(::socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "socket"));
+  const sockaddr_in place{
+      .sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  TRY(check(::bind(listener.get(), reinterpret_cast<const sockaddr*>(&place), sizeof place), "bind"));
+  TRY(check(::listen(listener.get(), 256), "listen"));
+  return listener;
 }
 
 }  // namespace sandboxd

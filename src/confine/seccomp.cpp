@@ -242,6 +242,23 @@ Result<std::string> compile_filter(SyscallGrants grants) {
   return filter.program();
 }
 
+Result<std::string> compile_proxy_filter() {
+  Filter filter;
+  for (const auto group : {kOpenSockets, kMemory, kTime}) filter.allow(group);
+  filter.allow(
+      "access close dup eventfd2 exit exit_group faccessat fcntl fstat futex getegid geteuid getgid getpid "
+      "getrandom "
+      "gettid getuid lseek newfstatat openat poll ppoll pread64 read restart_syscall rseq rt_sigaction "
+      "rt_sigprocmask rt_sigreturn sched_yield set_robust_list setsockopt statx tgkill uname write writev");
+  filter.allow("socketpair", {is(0, AF_UNIX)});
+  allow_sockets(filter);
+  allow_threads_and_processes(filter, false);
+  allow_mappings(filter, false);
+  filter.allow("memfd_create");
+  filter.allow("ioctl", {is(1, FIONREAD)});  // for the resolver
+  return filter.program();
+}
+
 Result<> apply_filter(std::string_view program) {
   std::vector<sock_filter> instructions(program.size() / sizeof(sock_filter));
   std::memcpy(instructions.data(), program.data(), instructions.size() * sizeof(sock_filter));

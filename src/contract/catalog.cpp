@@ -22,6 +22,7 @@ Checked<Catalog> Catalog::decode(std::string_view text) {
   Catalog catalog;
   catalog.config =
       TRY(parse_config(json.at("config").get<std::string>(), {json.at("cpus"), json.at("memory_mib")}));
+  std::shared_ptr<const ActivePolicy> installer;  // comes just ahead of its policy
   for (const Json& row : json.at("policies")) {
     const PolicyListing listing{row.at(0), row.at(1), row.at(2), row.at(3), row.at(4), row.at(5)};
     if (!listing.problem.empty()) {
@@ -29,8 +30,10 @@ Checked<Catalog> Catalog::decode(std::string_view text) {
       continue;
     }
     Policy rules = TRY(parse_policy(listing.text));
-    catalog.policies[listing.name] =
-        std::make_shared<ActivePolicy>(ActivePolicy{listing, sha256(listing.text), std::move(rules)});
+    auto policy = std::make_shared<ActivePolicy>(
+        ActivePolicy{listing, sha256(listing.text), std::move(rules), std::exchange(installer, nullptr)});
+    (listing.name.ends_with(kInstallerSuffix) ? installer : catalog.policies[listing.name]) =
+        std::move(policy);
   }
   return catalog;
 }

@@ -23,6 +23,7 @@ struct ActivePolicy {
   PolicyListing listing;
   std::string sha256;
   Policy rules;
+  std::shared_ptr<const ActivePolicy> installer;  // for the cells that install its packages, if it allows any
 };
 
 // The configuration and the policies in force. Only the launcher reads their files.

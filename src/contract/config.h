@@ -4,6 +4,7 @@
 #include <string>
 
 #include "contract/caller.h"
+#include "contract/destination.h"
 
 namespace sandboxd {
 
@@ -19,6 +20,9 @@ struct Config {
   Budget budget;
   std::uint64_t store_mib = 0;  // for each caller
   std::chrono::duration<double> drain_time{};
+  std::uint64_t package_cache_mib = 0;
+  std::optional<Url> upstream_proxy;
+  std::string ca_file;
 };
 
 // `host` is the budget where the file gives none.

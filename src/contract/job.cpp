@@ -145,9 +145,9 @@ Checked<Variables> parse_variables(const Field& field) {
 
 Checked<Job> parse_job(const Json& json, Job::Role role) {
   const Field root(json, "the job");
-  TRY(root.has_only(
-      {"code", "args", "argv", "stdin", "files", "outputs", "env", "policy", "limits", "datasets", "labels"},
-      {"packages", "network", "secrets", "classification", "deadline", "nonce"}));
+  TRY(root.has_only({"code", "args", "argv", "stdin", "files", "outputs", "env", "policy", "limits",
+                     "datasets", "packages", "network", "secrets", "labels"},
+                    {"classification", "deadline", "nonce"}));
   Job job{.role = role};
   job.files = TRY(parse_files(root["files"]));
   TRY(parse_program(root, job));
@@ -157,6 +157,9 @@ Checked<Job> parse_job(const Json& json, Job::Role role) {
   job.policy = root["policy"] ? TRY(root["policy"].text()) : "default";
   job.limits = TRY(Limits::parse(root["limits"]));
   job.datasets = TRY(parse_datasets(root["datasets"]));
+  job.packages = TRY(Requirement::parse_all(root["packages"]));
+  job.network = TRY(parse_destinations(root["network"]));
+  job.secrets = TRY(root["secrets"].texts(kMaxLabels, kLongestLabel));
   job.labels = TRY(parse_labels(root["labels"]));
   return job;
 }
@@ -167,7 +170,7 @@ bool Job::uploads_files() const {
 
 std::size_t Job::size_bytes() const {
   constexpr std::size_t kOverhead = 128;  // of each entry
-  std::size_t bytes = input.size();
+  std::size_t bytes = input.size() + ((packages.size() + network.size()) * 4 * kOverhead);
   for (const auto& [path, file] : files) bytes += path.size() + file.content.size() + kOverhead;
   for (const auto& [name, value] : variables) bytes += name.size() + value.size() + kOverhead;
   for (const auto* list : {&arguments, &outputs}) {

@@ -6,6 +6,7 @@
 
 #include "contract/job_files.h"
 #include "contract/limits.h"
+#include "contract/packages.h"
 
 namespace sandboxd {
 
@@ -26,7 +27,9 @@ struct Job {
   Variables variables;
   std::string policy;
   Limits limits;
-  std::vector<std::string> datasets;
+  std::vector<std::string> datasets, secrets;
+  std::vector<Requirement> packages;
+  Destinations network;
   std::map<std::string, std::string> labels;
   std::string code_sha256;
 

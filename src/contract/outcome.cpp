@@ -35,9 +35,7 @@ void add_obstacles(Json& json, const Outcome& outcome) {
   Json& names = json["limits_hit"] = Json::array();
   for (const Limit limit : outcome.limits_hit) names.push_back(name_of(limit));
   Json& denials = json["denials"] = Json::array();
-  for (const auto& [name, count] : outcome.refused_calls) {
-    denials.push_back({{"kind", "syscall"}, {"name", name}, {"count", count}});
-  }
+  for (const auto& [denial, count] : outcome.denials) denials.emplace_back(denial.to_json())["count"] = count;
 }
 
 void add_stream(Json& json, const std::string& name, const OutputBuffer& stream, std::size_t limit) {
@@ -99,6 +97,10 @@ Json result_json(const std::string& id, const Plan& plan, const Outcome& outcome
 }
 
 }  // namespace
+
+Json Denial::to_json() const {
+  return {{"kind", kind == Kind::syscall ? "syscall" : "network"}, {"name", name}};
+}
 
 std::string_view name_of(Status status) {
   constexpr std::array kNames{"ok",        "error",        "signaled",  "timeout",

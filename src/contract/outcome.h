@@ -43,6 +43,17 @@ struct Usage {
   std::uint64_t peak_memory_bytes = 0;
 };
 
+struct Denial {
+  enum class Kind : std::uint8_t { syscall, network };
+
+  Kind kind{};
+  std::string name;
+
+  [[nodiscard]] Json to_json() const;
+  auto operator<=>(const Denial&) const = default;
+};
+using Denials = std::map<Denial, std::uint64_t>;  // with the count of each
+
 struct UncaughtException {
   std::string type, message, traceback;
 };
@@ -57,7 +68,7 @@ struct Outcome {
   std::optional<UncaughtException> exception;
   std::vector<Bundle> displays;
   std::set<Limit> limits_hit;
-  std::map<std::string, std::uint64_t> refused_calls;
+  Denials denials;
   std::vector<Artifact> artifacts;
   std::vector<Skipped> skipped;
   Usage usage;

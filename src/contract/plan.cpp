@@ -124,6 +124,46 @@ Checked<> grant_datasets(const std::vector<std::string>& asked, const ActivePoli
   return {};
 }
 
+Checked<> grant_packages(const std::vector<Requirement>& asked, const ActivePolicy& policy) {
+  for (const Requirement& requirement : asked) {
+    if (policy.installer && matches_any(policy.rules.packages.allow, requirement.name)) continue;
+    return refuse(Reason::policy_denied,
+                  named(policy) + " does not list " + in_quotes(requirement.name) + " in its packages.allow",
+                  "/packages");
+  }
+  return {};
+}
+
+Checked<> grant_network(const Destinations& asked, const ActivePolicy& policy) {
+  for (std::size_t index = 0; index < asked.size(); ++index) {
+    const std::string field(policy.rules.network.missing_field(asked[index]));
+    if (field.empty()) continue;
+    return refuse(Reason::policy_denied,
+                  named(policy) + " does not list " + asked[index].text() + " in its " + field,
+                  "/network/" + std::to_string(index));
+  }
+  return {};
+}
+
+Checked<> grant_secrets(const Job& job, const ActivePolicy& policy) {
+  for (std::size_t index = 0; index < job.secrets.size(); ++index) {
+    const std::string& name = job.secrets[index];
+    const std::string field = "/secrets/" + std::to_string(index);
+    const auto secret = policy.rules.secrets.find(name);
+    if (secret == policy.rules.secrets.end()) {
+      return refuse(Reason::policy_denied,
+                    named(policy) + " has no secret " + in_quotes(name) + "; " +
+                        suggestion(name, keys_of(policy.rules.secrets)),
+                    field);
+    }
+    if (job.variables.contains(secret->second.variable)) {
+      return refuse(Reason::invalid_request, "the secret " + in_quotes(name) + " sets this variable",
+                    pointer_to("/env", secret->second.variable));
+    }
+  }
+  return {};
+}
+
 Checked<> check_files_fit(const JobFiles& files, std::uint64_t disk_mib) {
   constexpr std::size_t kLongestInlineLink = 127;
   const auto page = static_cast<std::uint64_t>(::getpagesize());
@@ -144,11 +184,18 @@ Checked<> check_files_fit(const JobFiles& files, std::uint64_t disk_mib) {
 }  // namespace
 
 Checked<Plan> resolve(Job job, const Caller& caller, const Catalog& catalog) {
-  Plan plan;
-  plan.policy = TRY(find_policy(job.policy, caller, catalog));
-  plan.limits = TRY(grant_limits(job.limits, *plan.policy, catalog.config.budget));
+  auto policy = TRY(find_policy(job.policy, caller, catalog));
+  return resolve_under(std::move(job), std::move(policy), catalog.config.budget);
+}
+
+Checked<Plan> resolve_under(Job job, std::shared_ptr<const ActivePolicy> policy, const Budget& budget) {
+  Plan plan{.policy = std::move(policy)};
+  plan.limits = TRY(grant_limits(job.limits, *plan.policy, budget));
   plan.needs_new_interpreter = TRY(grant_variables(job.variables, *plan.policy));
   TRY(grant_datasets(job.datasets, *plan.policy));
+  TRY(grant_packages(job.packages, *plan.policy));
+  TRY(grant_network(job.network, *plan.policy));
+  TRY(grant_secrets(job, *plan.policy));
   TRY(check_files_fit(job.files, plan.limits.whole(Limit::disk_mib)));
   if (job.is_session()) TRY(grant_session(plan.limits, *plan.policy));
   plan.job = std::move(job);
@@ -169,7 +216,9 @@ Checked<Plan> resolve_call(Job call, const Plan& session) {
   }
   call.labels = session.job.labels;
   call.datasets = session.job.datasets;
-  return Plan{std::move(call), session.policy, limits};
+  call.network = session.job.network;
+  call.secrets = session.job.secrets;
+  return Plan{.job = std::move(call), .policy = session.policy, .limits = limits, .layer = session.layer};
 }
 
 Json Plan::contract(bool fresh) const {
@@ -181,6 +230,9 @@ Json Plan::contract(bool fresh) const {
             {"start", fresh ? "fresh" : "warm"},
             {"limits", limits.to_json()},
             {"datasets", job.datasets}};
+  if (layer || !job.packages.empty()) json["packages"] = layer ? layer->packages : texts_of(job.packages);
+  if (!job.network.empty()) json["network"] = texts_of(job.network);
+  if (!job.secrets.empty()) json["secrets"] = job.secrets;
   if (job.is_session()) {
     json["code_sha256"] = nullptr;
     json["session"] = {{"idle_s", json_number(policy->rules.session_idle_time.count())},

@@ -6,22 +6,32 @@
 
 namespace sandboxd {
 
+// Packages, installed.
+struct Layer {
+  std::string key;
+  std::vector<std::string> packages;  // each NAME==VERSION
+  std::uint64_t bytes = 0;
+};
+
 // A job with what its policy grants it.
 struct Plan {
   Job job;
   std::shared_ptr<const ActivePolicy> policy;
   Limits limits;
   bool needs_new_interpreter = false;  // it sets a variable that only a starting interpreter reads
+  std::shared_ptr<const Layer> layer;  // once its packages are installed
 
   [[nodiscard]] bool starts_fresh() const {
     return job.is_command || needs_new_interpreter || policy->rules.starts_fresh;
   }
+  [[nodiscard]] bool has_gate() const { return !job.network.empty() || !job.secrets.empty(); }
   // The `contract` of a result.
   [[nodiscard]] Json contract(bool fresh) const;
 };
 
 // The only places that grant anything.
 Checked<Plan> resolve(Job job, const Caller& caller, const Catalog& catalog);
+Checked<Plan> resolve_under(Job job, std::shared_ptr<const ActivePolicy> policy, const Budget& budget);
 // A call has its session's limits, but for wall_s.
 Checked<Plan> resolve_call(Job call, const Plan& session);
 

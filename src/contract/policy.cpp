@@ -9,7 +9,7 @@ namespace sandboxd {
 namespace {
 
 Variables usual_variables() {
-  return {{"PATH", "/usr/local/bin:/usr/bin:/bin"},
+  return {{"PATH", kUsualPath},
           {"HOME", "/home/sandbox"},
           {"USER", "sandbox"},
           {"LANG", "C.UTF-8"},
@@ -97,8 +97,8 @@ Checked<Policy> parse_policy(std::string_view text) {
   TRY(root["version"].is_version_1());
   TRY(root.has_only(
       {"version", "owner", "image", "start", "preload", "callers", "limits", "max_limits", "allow", "env",
-       "datasets", "per_caller", "session", "retain_s"},
-      {"packages", "network", "secrets", "max_classification", "require_signature", "approve"}));
+       "datasets", "packages", "network", "secrets", "per_caller", "session", "retain_s"},
+      {"max_classification", "require_signature", "approve"}));
   Policy policy;
   if (root["owner"]) TRY(root["owner"].text());
   const auto image = ImageReference::parse(TRY(root["image"].text()));
@@ -113,6 +113,12 @@ Checked<Policy> parse_policy(std::string_view text) {
   policy.allow = TRY(parse_allow(root["allow"]));
   TRY(parse_environment(root["env"], policy));
   TRY(parse_datasets(root["datasets"], policy));
+  policy.packages = TRY(PackageRules::parse(root["packages"]));
+  policy.network = TRY(NetworkRules::parse(root["network"]));
+  policy.secrets = TRY(parse_secrets(root["secrets"]));
+  if (!policy.allow.sockets && (!policy.network.allow.empty() || !policy.network.allow_private.empty())) {
+    return root["network"].wrong("is of no use while allow.sockets is false");
+  }
   const Field per_caller = root["per_caller"];
   TRY(per_caller.has_only({"running", "queued", "sessions"}));
   policy.most_running = TRY(per_caller["running"].whole(1, 1e6, 16));

@@ -33,9 +33,14 @@ struct Policy {
   Variables variables;                          // every job's environment: ours, then the policy's
   std::vector<std::string> allowed_variables;   // globs
   std::map<std::string, std::string> datasets;  // the host path of each
+  PackageRules packages;
+  NetworkRules network;
+  std::map<std::string, SecretRules> secrets;
   std::size_t most_running = 0, most_queued = 0, most_sessions = 0;  // for each caller
   std::chrono::duration<double> retention{}, session_idle_time{}, session_lifetime{};
 };
+
+inline constexpr const char* kUsualPath = "/usr/local/bin:/usr/bin:/bin";
 
 Checked<Policy> parse_policy(std::string_view text);
 

@@ -70,9 +70,15 @@ std::string verdict(const Plan& plan, const Outcome& outcome) {
        {Limit::cpus, Limit::processes, Limit::disk_mib, Limit::output_kib, Limit::artifacts_mib}) {
     if (outcome.limits_hit.contains(limit)) more += "; it " + reached(plan, limit);
   }
-  std::string calls;
-  for (const auto& [name, count] : outcome.refused_calls) calls += (calls.empty() ? "" : ", ") + name;
-  if (!calls.empty()) more += "; it made system calls that the sandbox refuses (" + calls + ")";
+  for (const auto& [kind, words] :
+       {std::pair{Denial::Kind::syscall, "; it made system calls that the sandbox refuses ("},
+        {Denial::Kind::network, "; it was refused connections ("}}) {
+    std::string names;
+    for (const auto& [denial, count] : outcome.denials) {
+      if (denial.kind == kind) names += (names.empty() ? "" : ", ") + denial.name;
+    }
+    if (!names.empty()) more += words + names + ")";
+  }
   if (outcome.is_state_kept == false && !outcome.is_session_over) {
     more += "; the session's interpreter was replaced, so its variables are gone, but its files are kept";
   }

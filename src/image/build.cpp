@@ -19,10 +19,15 @@ constexpr uid_t kNobody = 65534;
 
 // What ordinary Python programs take for granted: time zones, certificates, a locale, a shell and its usual
 // tools.
-constexpr std::array kBaseDebs{
-    "python3", "tzdata",    "ca-certificates", "netbase",   "libc-bin", "libstdc++6", "base-files", "dash",
-    "bash",    "coreutils", "debianutils",     "findutils", "grep",     "sed",        "mawk",       "gzip",
-    "tar"};
+constexpr std::array kBaseDebs{"python3",    "python3-pip-whl",
+                               "tzdata",     "ca-certificates",
+                               "netbase",    "libc-bin",
+                               "libstdc++6", "base-files",
+                               "dash",       "bash",
+                               "coreutils",  "debianutils",
+                               "findutils",  "grep",
+                               "sed",        "mawk",
+                               "gzip",       "tar"};
 
 Result<> add_debs(const Recipe& recipe, const std::string& folder, Manifest& manifest,
                   const Announce& announce) {

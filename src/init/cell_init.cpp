@@ -14,6 +14,7 @@
 #include "sys/files.h"
 #include "sys/process.h"
 #include "wire/frames.h"
+#include "wire/gate.h"
 #include "wire/report.h"
 
 namespace sandboxd {
@@ -97,6 +98,15 @@ Result<> start_clerk(int socket, int last_entrance, std::string_view filter) {
   return {};
 }
 
+Result<> send_listener(int socket) {
+  const Packet order = TRY(receive_packet(socket));
+  auto listener = listen_on_loopback(wire::kGatePort);
+  // If there is none, the proxy sees its socket close.
+  if (listener && !order.fds.empty())
+    std::ignore = send_packet(order.fds.front().get(), {"0", fd_list(std::move(*listener))});
+  return {};
+}
+
 // Nothing that the job made is looked at before the filter is on. Most cells never get that far.
 Result<> serve_supervisor(int socket, int last_entrance, std::string_view filter) {
   std::vector<std::string> globs;
@@ -105,6 +115,8 @@ Result<> serve_supervisor(int socket, int last_entrance, std::string_view filter
     std::string payload = TRY(read_exactly(socket, header.size));
     if (header.kind == wire::Frame::glob) {
       globs.push_back(std::move(payload));
+    } else if (header.kind == wire::Frame::listen) {
+      TRY(send_listener(socket));
     } else if (header.kind == wire::Frame::start_clerk) {
       TRY(start_clerk(socket, last_entrance, filter));
     } else {

@@ -7,6 +7,7 @@
 #include <array>
 #include <csignal>
 
+#include "confine/mounts.h"
 #include "init/cell_init.h"
 #include "sys/files.h"
 #include "sys/process.h"
@@ -35,11 +36,27 @@ Result<> name_realm() {
   return {};
 }
 
+// To a waiting cell, so that a job with packages starts as soon as any other. Fails only if we cannot come
+// back.
+Result<> attach_layer(const std::vector<Fd>& fds) {
+  if (fds.size() != 3) return {};
+  const Fd own_mounts = TRY(open_at(AT_FDCWD, "/proc/self/ns/mnt", O_RDONLY));
+  const bool has_entered = ::setns(fds[1].get(), CLONE_NEWNS) == 0;
+  const Result<> attached =
+      has_entered ? attach_mount(fds[2], wire::kLayerFolder) : fail_errno("enter the cell");
+  TRY(check(::setns(own_mounts.get(), CLONE_NEWNS), "leave a cell"));
+  if (!attached) wire::report_failure(fds[0].get(), attached.error());
+  if (attached)
+    std::ignore = send_packet(fds[0].get(), Packet::of(wire::Report{wire::Report::Kind::layer_attached}));
+  return {};
+}
+
 Result<> start_cell(const CellRecipe& recipe, Packet packet) {
   auto order = TRY(packet.take_header<wire::CellOrder>());
   order.stopwatch.resume();
   if (packet.fds.empty()) return {};  // the launcher sees the cell's socket close
-  if (order.is_restart != 0) {
+  if (order.kind == wire::CellOrder::Kind::attach_layer) return attach_layer(packet.fds);
+  if (order.kind == wire::CellOrder::Kind::restart) {
     const wire::ForkOrder fork{order.cell, order.slot, order.stopwatch, 1};
     return send_packet(recipe.forks, Packet::of(fork, {}, std::move(packet.fds)));
   }

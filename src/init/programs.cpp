@@ -15,7 +15,8 @@ namespace {
 
 constexpr std::array<std::string_view, 6> kProgramFolders{
     "/usr/local/bin", "/usr/local/sbin", "/usr/bin", "/usr/sbin", "/bin", "/sbin"};
-constexpr std::array kLoaders{"/lib64/ld-linux-x86-64.so.2", "/lib/ld-linux-aarch64.so.1"};
+constexpr std::array kLoaders{"/lib64/ld-linux-x86-64.so.2", "/lib/ld-linux-aarch64.so.1",
+                              "/lib/ld-musl-x86_64.so.1", "/lib/ld-musl-aarch64.so.1"};
 
 // Follows links as a cell would.
 bool image_has_file(const std::string& path) {

@@ -60,6 +60,23 @@ Result<> LaunchedCell::order(Realm& realm, const wire::Request& request, const s
   return {};
 }
 
+void LaunchedCell::attach_layer(const Fd& cache, const std::string& key) {
+  if (is_dying_ || reports_) return;
+  if (const auto ordered = order_layer(cache, key); !ordered) give_up(ordered.error());
+}
+
+Result<> LaunchedCell::order_layer(const Fd& cache, const std::string& key) {
+  const auto realm = realm_.lock();
+  if (!realm) return fail("the template ended");
+  Fd mount = TRY(mount_layer(realm->rules(), cache, key));
+  Fd init = TRY(duplicate(init_.pidfd.get()));
+  SocketPair reports = TRY(make_identifying_pair());
+  realm->order_cell(Packet::of(wire::CellOrder{.kind = wire::CellOrder::Kind::attach_layer}, {},
+                               fd_list(std::move(reports.theirs), std::move(init), std::move(mount))));
+  await_reports(std::move(reports.ours));
+  return {};
+}
+
 void LaunchedCell::restart_job(std::uint64_t job) {
   if (is_dying_ || reports_) return;
   is_restarting_ = true;
@@ -84,7 +101,8 @@ Result<> LaunchedCell::order_restart(std::uint64_t job) {
   streams_ =
       fd_list(std::move(input.write), std::move(output.read), std::move(errors.read), std::move(runner.ours));
   realm->order_cell(
-      Packet::of(wire::CellOrder{.cell = job, .slot = *slot_, .is_restart = 1}, {}, std::move(fds)));
+      Packet::of(wire::CellOrder{.cell = job, .slot = *slot_, .kind = wire::CellOrder::Kind::restart}, {},
+                 std::move(fds)));
   await_reports(std::move(reports.ours));
   return {};
 }
@@ -102,6 +120,11 @@ Result<> LaunchedCell::hear(Packet packet) {
   using Kind = wire::Report::Kind;
   const auto report = TRY(packet.take_header<wire::Report>());
   if (report.kind == Kind::failed) return fail(failure_text(packet, report.error));
+  if (report.kind == Kind::layer_attached && job_ && !is_dying_) {
+    reports_.reset();
+    notify_(NoticeKind::limits_set, {}, {});
+    return {};
+  }
   if (report.kind == Kind::job_ready && init_.pidfd && packet.fds.size() == 1) {
     return check_and_hand_over(std::move(packet), report.stopwatch);
   }

@@ -22,12 +22,14 @@ class LaunchedCell {
   // `realm` is null if the supervisor named one that is gone.
   void make(const std::shared_ptr<Realm>& realm, const wire::Request& request, const std::string& datasets);
   void set_limits(const wire::CgroupLimits& limits);
+  void attach_layer(const Fd& cache, const std::string& key);
   void restart_job(std::uint64_t job);
   void interrupt() const;
   void destroy();
 
  private:
   Result<> order(Realm& realm, const wire::Request& request, const std::string& datasets);
+  Result<> order_layer(const Fd& cache, const std::string& key);
   Result<> order_restart(std::uint64_t job);
   void await_reports(Fd socket);
   Result<> hear(Packet packet);

@@ -36,9 +36,8 @@ Result<std::string> read_trusted(const std::string& path) {
 Result<> Configuration::read_files() {
   const std::string& path = options_.config_file;
   std::string config_text = path == kDefaultConfigFile && !exists(path) ? "{}" : TRY(read_trusted(path));
-  if (const auto config = parse_config(config_text, host_); !config) {
-    return fail(path + ": " + config.error().message);
-  }
+  auto config = parse_config(config_text, host_);
+  if (!config) return fail(path + ": " + config.error().message);
 
   constexpr const char* kOperatorsFolder = "/etc/sandboxd/policies";
   std::string folder = options_.policy_folder;
@@ -50,6 +49,7 @@ Result<> Configuration::read_files() {
     if (file.starts_with('.') || !file.ends_with(kSuffix)) continue;
     texts[file.substr(0, file.size() - kSuffix.size())] = read_trusted(folder + "/" + file);
   }
+  config_ = std::move(*config);
   config_text_ = std::move(config_text);
   policy_folder_ = std::move(folder);
   policy_texts_ = std::move(texts);
@@ -82,6 +82,14 @@ std::string Configuration::list() {
   for (const auto& [name, text] : policy_texts_) {
     const auto listing = during("policy " + in_quotes(name), activate(name, text));
     log::if_failed(listing);
+    // Ahead of its policy, where Catalog::decode looks for it.
+    if (const auto revision = listing ? find(listing->revision) : nullptr;
+        revision && !revision->rules.packages.allow.empty()) {
+      const auto installer = activate(name + std::string(kInstallerSuffix),
+                                      revision->rules.packages.installer_policy(listing->image_digest));
+      log::if_failed(installer);
+      if (installer) listings.push_back(*installer);
+    }
     listings.push_back(listing ? *listing : PolicyListing{.name = name, .problem = listing.error().message});
   }
   std::erase_if(revisions_, [&](const auto& entry) {

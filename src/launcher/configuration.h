@@ -28,12 +28,15 @@ class Configuration {
   std::string list();
   // Recent revisions stay, for jobs that were accepted before a reload.
   [[nodiscard]] std::shared_ptr<const Revision> find(std::uint64_t revision) const;
+  [[nodiscard]] const Config& config() const { return config_; }
+  [[nodiscard]] const std::string& config_text() const { return config_text_; }
 
  private:
   Result<PolicyListing> activate(const std::string& name, const Result<std::string>& text);
 
   Options options_;
   Budget host_;
+  Config config_;
   std::string config_text_, policy_folder_;
   std::map<std::string, Result<std::string>> policy_texts_;
   std::map<std::uint64_t, std::shared_ptr<const Revision>> revisions_;

@@ -52,4 +52,20 @@ Result<Fd> mount_dataset(const Policy& policy, const std::string& name, uid_t re
   return during(context, copy_mount_for(source->get(), whole.st_uid, reader));
 }
 
+Result<Fd> mount_layer(const Policy& policy, const Fd& cache, const std::string& key) {
+  const std::vector<std::string>& allowed = policy.packages.allow;
+  if (allowed.empty() || key.size() != 64 || key.find_first_not_of("0123456789abcdef") != std::string::npos) {
+    return fail("the policy has no such layer");
+  }
+  const open_how how{.flags = O_PATH | O_DIRECTORY | O_CLOEXEC,
+                     .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV};
+  const Fd root = TRY(
+      own(::syscall(SYS_openat2, cache.get(), (key + "/root").c_str(), &how, sizeof how), "open a layer"));
+  // Where any name will do, a package is as good as the job's own.
+  const bool is_open =
+      std::ranges::any_of(allowed, [](const std::string& glob) { return glob.contains('*'); });
+  return copy_mount(root.get(),
+                    kReadOnlyMount | (is_open && !policy.allow.native_code ? MOUNT_ATTR_NOEXEC : 0));
+}
+
 }  // namespace sandboxd

@@ -13,4 +13,7 @@ namespace sandboxd {
 // Fails with ENOENT only where the dataset lacks the part.
 Result<Fd> mount_dataset(const Policy& policy, const std::string& name, uid_t reader);
 
+// The same for a layer of packages, which the supervisor has written in `cache`.
+Result<Fd> mount_layer(const Policy& policy, const Fd& cache, const std::string& key);
+
 }  // namespace sandboxd

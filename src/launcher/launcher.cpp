@@ -13,11 +13,13 @@ namespace sandboxd {
 using NoticeKind = wire::Notice::Kind;
 
 Launcher::Launcher(EventLoop& loop, const Options& options, Configuration& configuration,
-                   const CgroupTree& cgroups, Fd supervisor, Fd signals)
+                   const CgroupTree& cgroups, Fd layers, Fd supervisor, Fd signals)
     : loop_(loop),
       options_(options),
       configuration_(configuration),
       cgroups_(cgroups),
+      layers_(std::move(layers)),
+      proxy_(loop, options, configuration),
       supervisor_(
           loop, std::move(supervisor), [this](Packet packet) { log::if_failed(serve(std::move(packet))); },
           [this] { loop_.stop(); }),
@@ -81,6 +83,10 @@ Result<> Launcher::serve(Packet packet) {
     case Kind::interrupt:
       if (cell != cells_.end()) cell->second->interrupt();
       return {};
+    case Kind::attach_layer:
+      if (cell != cells_.end()) cell->second->attach_layer(layers_, packet.bytes);
+      return {};
+    case Kind::open_gate: proxy_.open_gate(request.revision, std::move(packet.fds)); return {};
   }
   return fail("the supervisor sent an unknown request");
 }

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "launcher/cell.h"
+#include "launcher/proxy.h"
 
 namespace sandboxd {
 
@@ -11,7 +12,7 @@ namespace sandboxd {
 class Launcher {
  public:
   Launcher(EventLoop& loop, const Options& options, Configuration& configuration, const CgroupTree& cgroups,
-           Fd supervisor, Fd signals);
+           Fd layers, Fd supervisor, Fd signals);
 
   // Until the supervisor has gone.
   void run();
@@ -30,6 +31,8 @@ class Launcher {
   const Options& options_;
   Configuration& configuration_;
   const CgroupTree& cgroups_;
+  Fd layers_;
+  Proxy proxy_;
   Channel supervisor_;
   Watch signals_, image_changes_;
   Timer images_settled_, next_ping_;

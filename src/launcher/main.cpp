@@ -82,7 +82,8 @@ Result<> run_daemon(Options options) {
   const Process supervisor = TRY(start_supervisor(options, std::move(link.theirs), std::move(api), state));
 
   EventLoop loop;
-  Launcher launcher(loop, options, configuration, *cgroups, std::move(link.ours), std::move(signals));
+  Launcher launcher(loop, options, configuration, *cgroups, TRY(open_folder("layers", state.get())),
+                    std::move(link.ours), std::move(signals));
   launcher.run();
   const int code = TRY(wait_for(supervisor));
   if (code != 0) return fail("the supervisor ended with code " + std::to_string(code));

@@ -1,6 +1,7 @@
 #include "launcher/supervisor_process.h"
 
 #include <pwd.h>
+#include <sched.h>
 #include <sys/file.h>
 #include <sys/prctl.h>
 
@@ -55,7 +56,7 @@ Result<Fd> open_state_folder(const std::string& path) {
     }
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
   }
-  for (const char* name : {"audit", "store"}) {
+  for (const char* name : {"audit", "store", "layers"}) {
     TRY(make_folders(path + "/" + name, 0700));
     TRY(during(path, hand_over(folder.get(), name, supervisor_account())));
   }
@@ -86,6 +87,7 @@ Result<Process> start_supervisor(const Options& options, Fd launcher, Fd api, co
   const Fd program = TRY(open_at(AT_FDCWD, options.part("supervisor"), O_RDONLY));
   const Fd audit = TRY(open_folder("audit", state_folder.get()));
   const Fd store = TRY(open_folder("store", state_folder.get()));
+  const Fd layers = TRY(open_folder("layers", state_folder.get()));
   const Fd nothing = TRY(open_at(AT_FDCWD, "/dev/null", O_RDWR));
 
   const auto become_supervisor = [&]() -> Result<> {
@@ -97,14 +99,14 @@ Result<Process> start_supervisor(const Options& options, Fd launcher, Fd api, co
     TRY(check(::setsid(), "setsid"));
     TRY(check(::chdir("/"), "enter", "/"));
     TRY(keep_only_fds({nothing.get(), nothing.get(), STDERR_FILENO, launcher.get(), api.get(), audit.get(),
-                       store.get(), state_folder.get(), program.get()}));
+                       store.get(), state_folder.get(), layers.get(), program.get()}));
     TRY(take_identity(account.user, account.group));
     TRY(drop_capabilities());
     TRY(check(::prctl(PR_SET_PDEATHSIG, SIGKILL), "ask to end with the launcher"));
     return std::unexpected(execute_file(
-        wire::kStateLockFd + 1, {"sandboxd-supervisor", options.is_private() ? "private" : "shared"}, {}));
+        wire::kLayerFolderFd + 1, {"sandboxd-supervisor", options.is_private() ? "private" : "shared"}, {}));
   };
-  return start_process(0, [&] {
+  return start_process(CLONE_NEWNET, [&] {
     log::error("start the supervisor: " + become_supervisor().error().message);
     return 1;
   });

@@ -25,6 +25,14 @@ void Channel::receive() {
   }
 }
 
+void Channel::take_waiting() {
+  for (int left = 1024; left > 0; --left) {
+    auto packet = receive_packet(socket_.fd());
+    if (!packet && packet.error().code != ECONNRESET) return;
+    if (packet) on_packet_(std::move(*packet));
+  }
+}
+
 void Channel::send(Packet packet) {
   unsent_.push_back(std::move(packet));
   if (unsent_.size() == 1) flush();

@@ -15,6 +15,8 @@ class Channel {
 
   // A packet for a peer that has gone is dropped: on_closed tells of that.
   void send(Packet packet);
+  // Hands over the packets that wait now, up to a bound. The handler must not destroy the channel.
+  void take_waiting();
   [[nodiscard]] std::size_t unsent() const { return unsent_.size(); }
 
  private:

@@ -9,9 +9,9 @@ file(CONFIGURE OUTPUT generated/schemas.inc CONTENT "@schemas@" @ONLY)
 
 sandboxd_library(supervision
   SOURCES admission.cpp api.cpp artifacts.cpp audit_feed.cpp cell.cpp connection.cpp discovery.cpp execution.cpp
-          frame_stream.cpp gauge.cpp job_entry.cpp job_input.cpp job_streams.cpp jobs.cpp launcher_link.cpp
-          output_pipe.cpp pools.cpp rpc.cpp server.cpp session_api.cpp step_stats.cpp store.cpp supervisor.cpp
-          template.cpp testimony.cpp
+          frame_stream.cpp gate.cpp gauge.cpp job_entry.cpp job_input.cpp job_packages.cpp job_streams.cpp jobs.cpp
+          launcher_link.cpp layer_files.cpp layers.cpp output_pipe.cpp pools.cpp rpc.cpp server.cpp session_api.cpp
+          step_stats.cpp store.cpp supervisor.cpp template.cpp testimony.cpp
           session/background.cpp session/command_step.cpp session/crew.cpp session/file_step.cpp session/leash.cpp
           session/metered_step.cpp session/run_step.cpp session/session.cpp session/turn.cpp
   USES audit confine contract loop)

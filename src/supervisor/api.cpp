@@ -15,6 +15,11 @@ Json policy_info(const ActivePolicy& policy) {
   const Policy& rules = policy.rules;
   Json datasets = Json::array();
   for (const auto& [name, path] : rules.datasets) datasets.push_back(name);
+  std::vector<std::string> network = texts_of(rules.network.allow);
+  std::ranges::copy(texts_of(rules.network.allow_private), std::back_inserter(network));
+  Json secrets = Json::object();
+  for (const auto& [name, secret] : rules.secrets)
+    secrets[name] = {{"env", secret.variable}, {"hosts", texts_of(secret.hosts)}};
   return {{"name", policy.listing.name},
           {"problem", nullptr},
           {"policy_sha256", policy.sha256},
@@ -26,7 +31,10 @@ Json policy_info(const ActivePolicy& policy) {
           {"session",
            {{"idle_s", json_number(rules.session_idle_time.count())},
             {"lifetime_s", json_number(rules.session_lifetime.count())}}},
-          {"datasets", datasets}};
+          {"datasets", datasets},
+          {"packages", rules.packages.allow},
+          {"network", network},
+          {"secrets", secrets}};
 }
 
 }  // namespace
@@ -238,6 +246,7 @@ Checked<> Api::give_stats(const Asked& asked) {
   stats.update(jobs_.stats());
   stats["pools"] = services_.pools.stats();
   stats["store"] = {{"jobs", services_.store.jobs().size()}, {"bytes", services_.store.bytes()}};
+  stats["packages"] = services_.layers.stats();
   asked.call->answer(stats);
   return {};
 }

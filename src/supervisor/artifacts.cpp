@@ -15,13 +15,6 @@ namespace {
 constexpr std::uint64_t kInlineBytes = kMiB;
 constexpr timeval kLongestSilence{.tv_sec = 60};
 
-// Safe for a client to use as a relative path, and to show.
-bool is_plain_path(const std::string& path) {
-  const std::string framed = "/" + path + "/";
-  return printable(path) == path && !framed.contains("//") && !framed.contains("/./") &&
-         !framed.contains("/../");
-}
-
 class Receiver {
  public:
   Receiver(const ArtifactOrder& order, const JobFolder& folder) : order_(order), folder_(folder) {}
@@ -132,6 +125,12 @@ Result<Collected> ask_and_receive(int init, const ArtifactOrder& order, const Jo
 }
 
 }  // namespace
+
+bool is_plain_path(const std::string& path) {
+  const std::string framed = "/" + path + "/";
+  return printable(path) == path && !framed.contains("//") && !framed.contains("/./") &&
+         !framed.contains("/../");
+}
 
 Result<Collected> collect_artifacts(int init, const ArtifactOrder& order, const JobFolder& folder) {
   auto collected = during("collect the outputs", ask_and_receive(init, order, folder));

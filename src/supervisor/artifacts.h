@@ -21,6 +21,9 @@ struct Collected {
   bool is_over_limit = false;
 };
 
+// Safe to use as a relative path, and to show.
+bool is_plain_path(const std::string& path);
+
 // Asks a cell's init for the job's outputs, and trusts nothing in its answer. They stay in memory while all
 // fit inline, and otherwise go to `folder` a piece at a time. It blocks, so it belongs on a worker thread.
 Result<Collected> collect_artifacts(int init, const ArtifactOrder& order, const JobFolder& folder);

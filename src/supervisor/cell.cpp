@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "codec/json.h"
 #include "codec/text.h"
 #include "sys/files.h"
 #include "wire/frames.h"
@@ -139,7 +140,7 @@ void Cell::await_runner() {
   if (header != wire::frame(wire::Frame::waiting)) return;
   if (is_restarted()) return become_ready();
   parts_->cpu_before_job = parts_->meter.cpu_time();
-  refused_calls_.clear();
+  denials_.clear();
   steps_->add(has_rehearsed_ ? "rehearsal" : "interpreter", Clock::now() - warming_since_);
   become_ready();
 }
@@ -162,6 +163,28 @@ void Cell::set_limits(const wire::CgroupLimits& limits) {
   state_ = State::limiting;
   limits_ = limits;
   link_.send({.kind = RequestKind::set_limits, .cell = id_, .limits = limits});
+}
+
+void Cell::attach_layer(const Layer& layer) {
+  state_ = State::limiting;
+  has_layer_ = true;
+  link_.send({.kind = RequestKind::attach_layer, .cell = id_}, layer.key);
+}
+
+void Cell::open_gate(const Plan& plan) {
+  state_ = State::limiting;
+  auto gate =
+      Gate::order(loop_, link_, plan, parts_->init.get(),
+                  {[this] {
+                     if (state_ == State::limiting) become_ready();
+                   },
+                   [this](const std::string& cause) { lose(Loss::fault, cause); },
+                   [this](const std::string& name, const std::string& reason) {
+                     note_denial({Denial::Kind::network, name}, reason);
+                   },
+                   [this](const char* type, const Json& facts) { emit(events_.audit, type, facts); }});
+  if (gate) gate_ = std::move(*gate);
+  if (!gate) pause_.after({}, [this, cause = gate.error().message] { lose(Loss::fault, cause); });
 }
 
 void Cell::restart_job() {
@@ -190,7 +213,21 @@ void Cell::serve_refusals() {
   } else {
     wait();
   }
-  if (call && !call->name.empty() && refused_calls_[call->name]++ == 0) emit(events_.refused, call->name);
+  if (call && !call->name.empty()) note_denial({Denial::Kind::syscall, call->name}, {});
+}
+
+// The log has the first of each. A job chooses the names of destinations, so only so many are told apart.
+void Cell::note_denial(Denial denial, const std::string& reason) {
+  constexpr std::size_t kMostDestinations = 64;
+  const auto is_of_network = [](const auto& entry) { return entry.first.kind == Denial::Kind::network; };
+  if (denial.kind == Denial::Kind::network && !denials_.contains(denial) &&
+      std::cmp_greater_equal(std::ranges::count_if(denials_, is_of_network), kMostDestinations)) {
+    denial.name = "(others)";
+  }
+  if (denials_[denial]++ > 0) return;
+  Json facts = denial.to_json();
+  if (!reason.empty()) facts["reason"] = reason;
+  emit(events_.audit, "job.denial", facts);
 }
 
 // The job's first process is exiting and is all that is left. It waits in the kernel until it is killed.

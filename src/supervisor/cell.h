@@ -7,7 +7,8 @@
 
 #include "confine/cgroup_meter.h"
 #include "confine/refusals.h"
-#include "contract/limits.h"
+#include "contract/outcome.h"
+#include "supervisor/gate.h"
 #include "supervisor/step_stats.h"
 #include "supervisor/template.h"
 #include "wire/realm.h"
@@ -35,10 +36,10 @@ class Cell {
 
   // Any of these may destroy the cell.
   struct Events {
-    std::function<void()> ready;  // also after rehearse(), set_limits() and restart_job()
+    std::function<void()> ready;  // also after each change that is asked for
     std::function<void(Loss loss, const std::string& cause)> lost;
     std::function<void(const wire::JobExit& exit)> exited;
-    std::function<void(const std::string& call)> refused;  // the first time for each call
+    std::function<void(const char* type, Json facts)> audit;
     std::function<void(const std::string& cause)> not_restarted;
     std::function<void()> interrupted;  // after interrupt_job()
   };
@@ -62,6 +63,8 @@ class Cell {
   // Spends CPU time now to save the job some. The cell is not ready meanwhile.
   void rehearse();
   void set_limits(const wire::CgroupLimits& limits);
+  void attach_layer(const Layer& layer);
+  void open_gate(const Plan& plan);
   // For a session, whose cell is empty: a new first process, with new streams. If it dies before it is ready,
   // that is told as its exit.
   void restart_job();
@@ -76,7 +79,10 @@ class Cell {
   StepStats& steps() { return *steps_; }
   // Only once it has been ready.
   Parts& parts() { return *parts_; }
-  [[nodiscard]] const std::map<std::string, std::uint64_t>& refused_calls() const { return refused_calls_; }
+  [[nodiscard]] const Denials& denials() const { return denials_; }
+  [[nodiscard]] bool has_layer() const { return has_layer_; }
+  // Null unless one has been opened.
+  Gate* gate() { return gate_.get(); }
 
   // For the template.
   void follow_template();
@@ -89,6 +95,7 @@ class Cell {
   void adopt(Packet cell_ready);
   void await_runner();
   void serve_refusals();
+  void note_denial(Denial denial, const std::string& reason);
   [[nodiscard]] bool is_restarted() const { return job_id_ != id_; }
   [[nodiscard]] bool ends_job(const WaitingCall& call) const;
   void become_ready();
@@ -102,7 +109,7 @@ class Cell {
   wire::CgroupLimits limits_;
   std::uint64_t id_, job_id_ = id_;  // the template knows the cell by the second
   State state_ = State::unordered;
-  bool is_ordered_ = false, is_exit_held_ = false, has_rehearsed_ = false;
+  bool is_ordered_ = false, is_exit_held_ = false, has_rehearsed_ = false, has_layer_ = false;
   std::int64_t job_pid_ = 0;
   std::optional<wire::JobExit> early_exit_;
   Clock::time_point warming_since_;
@@ -110,7 +117,8 @@ class Cell {
   std::unique_ptr<Parts> parts_;
   Watch refusals_;
   Timer pause_;
-  std::map<std::string, std::uint64_t> refused_calls_;
+  Denials denials_;
+  std::unique_ptr<Gate> gate_;
   std::uint64_t refusal_count_ = 0;
   std::shared_ptr<void> held_;
 };

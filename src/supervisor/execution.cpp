@@ -34,7 +34,7 @@ void Execution::claim() {
   cell_->listen({.ready = [this] { deliver(); },
                  .lost = [this](Cell::Loss loss, const std::string& cause) { lose_cell(loss, cause); },
                  .exited = [this](const wire::JobExit& exit) { take_exit(exit); },
-                 .refused = events_.refused,
+                 .audit = events_.audit,
                  .not_restarted =
                      [this](const std::string& cause) { session_->crew().take_first_exit({.fault = cause}); },
                  .interrupted = [this] { session_->crew().take_receipt(); }});
@@ -82,9 +82,11 @@ void Execution::deliver() {
     }
     return cell_->set_limits(wanted);
   }
+  if (plan_.layer && !cell_->has_layer()) return cell_->attach_layer(*plan_.layer);
+  if (plan_.has_gate() && cell_->gate() == nullptr) return cell_->open_gate(plan_);
   state_ = State::delivering;
   delivered_from_ = Clock::now();
-  input_ = std::make_unique<JobInput>(plan_, cell_->parts(), events_.wants_upload);
+  input_ = std::make_unique<JobInput>(plan_, cell_->parts(), cell_->gate(), events_.wants_upload);
   streams_ = std::make_unique<JobStreams>(
       services_.loop, plan_, cell_->parts(), outcome_,
       JobStreams::Events{[this](Clock::time_point when) { start(when); }, events_.output});
@@ -201,7 +203,8 @@ void Execution::judge(int wait_status) {
 void Execution::empty(Clock::time_point give_up_at) {
   state_ = State::emptying;
   const bool is_empty = cell_->is_still();
-  if (!is_empty && Clock::now() < give_up_at) {
+  const bool is_shut = is_empty && (cell_->gate() == nullptr || cell_->gate()->close());
+  if (!is_shut && Clock::now() < give_up_at) {
     std::ignore = cell_->parts().meter.kill();  // fails only where the cgroup is gone
     return timer_.after(1ms, [this, give_up_at] { empty(give_up_at); });
   }

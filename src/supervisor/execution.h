@@ -27,7 +27,7 @@ class Execution {
   struct Events {
     std::function<void(bool fresh)> started;
     std::function<void(const char* stream, std::string_view bytes)> output;  // optional
-    std::function<void(const std::string& call)> refused;
+    std::function<void(const char* type, Json facts)> audit;
     JobInput::Asker wants_upload;
     std::function<void()> opened;  // a session takes requests
     // Once, and never from the constructor. It may destroy the execution. `refusal` is set if the job could

@@ -21,7 +21,7 @@ Gauge Gauge::from_now(Cell& cell) {
   gauge.throttled_ = meter.throttled_time();
   gauge.memory_kills_ = meter.memory_kills();
   gauge.refused_processes_ = meter.refused_processes();
-  gauge.refused_calls_ = cell.refused_calls();
+  gauge.denials_ = cell.denials();
   return gauge;
 }
 
@@ -55,9 +55,10 @@ void Gauge::finish(Outcome& outcome) const {
   Usage& usage = outcome.usage;
   usage.cpu = std::max(cpu_time(), {});
   usage.peak_memory_bytes = meter.peak_memory_bytes();
-  for (const auto& [name, count] : cell_->refused_calls()) {
-    const std::uint64_t before = refused_calls_.contains(name) ? refused_calls_.at(name) : 0;
-    if (count > before) outcome.refused_calls[name] = count - before;
+  if (Gate* gate = cell_->gate()) gate->catch_up();
+  for (const auto& [denial, count] : cell_->denials()) {
+    const std::uint64_t before = denials_.contains(denial) ? denials_.at(denial) : 0;
+    if (count > before) outcome.denials[denial] = count - before;
   }
   note_disk(outcome);
   if (outcome.output.is_cut() || outcome.errors.is_cut()) outcome.limits_hit.insert(Limit::output_kib);

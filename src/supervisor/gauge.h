@@ -30,7 +30,7 @@ class Gauge {
   Cell* cell_;
   std::chrono::microseconds cpu_{}, throttled_{};
   std::uint64_t memory_kills_ = 0, refused_processes_ = 0;
-  std::map<std::string, std::uint64_t> refused_calls_;
+  Denials denials_;
 };
 
 inline constexpr Clock::duration kWatchPeriod = std::chrono::milliseconds(20);

@@ -49,12 +49,13 @@ AuditEvent JobEntry::accepted_event() const {
   }
   const auto names = std::views::keys(job.variables);
   const char* kind = job.is_command ? "argv" : "code";
-  const Json asked{{"kind", job.is_session() ? "session" : kind},
-                   {"limits", limits},
-                   {"datasets", job.datasets},
-                   {"env", std::vector<std::string>(names.begin(), names.end())},
-                   {"files", job.files.size()},
-                   {"stdin_bytes", job.uploads_input ? Json() : Json(job.input.size())}};
+  Json asked{{"kind", job.is_session() ? "session" : kind},
+             {"limits", limits},
+             {"datasets", job.datasets},
+             {"env", std::vector<std::string>(names.begin(), names.end())},
+             {"files", job.files.size()},
+             {"stdin_bytes", job.uploads_input ? Json() : Json(job.input.size())}};
+  if (!job.packages.empty()) asked["packages"] = texts_of(job.packages);
   return {"job.accepted",
           id,
           caller.to_json(),

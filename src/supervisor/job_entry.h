@@ -30,6 +30,7 @@ struct JobEntry {
   bool stores_result = false, is_discarded = false, has_ended = false, started_fresh = false;
   std::vector<std::shared_ptr<Call>> waiters;
   std::shared_ptr<Call> streams_to, uploads_from, opener;  // the last until a session is open
+  std::string layer_to_build;                              // the key, if this is an installer
   std::weak_ptr<Call> closer;  // a session's result need not be stored if this gets it
   std::unique_ptr<Execution> execution;
 };

@@ -25,6 +25,11 @@ std::string variable_frames(const Variables& variables) {
   return frames;
 }
 
+std::string grant_frames(const Plan& plan, const Gate* gate) {
+  return (gate != nullptr ? variable_frames(gate->variables()) : "") + variable_frames(plan.job.variables) +
+         (plan.layer ? wire::frame(Frame::packages) : "");
+}
+
 std::string last_frame(const Plan& plan) {
   Frame kind = plan.needs_new_interpreter ? Frame::run_code_afresh : Frame::run_code;
   if (plan.job.is_session())
@@ -33,14 +38,16 @@ std::string last_frame(const Plan& plan) {
   return wire::frame(kind, std::to_string(plan.limits.whole(Limit::output_kib) * kKiB));
 }
 
-JobInput::JobInput(const Plan& plan, Cell::Parts& cell, Asker ask)
+JobInput::JobInput(const Plan& plan, Cell::Parts& cell, const Gate* gate, Asker ask)
     : plan_(plan),
       ask_(std::move(ask)),
       job_{cell.runner},
       stdin_{cell.input},
       next_file_(plan.job.files.begin()) {
   const Job& job = plan.job;
-  job_.unsent.add(variable_frames(job.variables));
+  job_.unsent.add(grant_frames(plan, gate));
+  if (gate != nullptr && !gate->authorities().empty())
+    job_.unsent.add(wire::frame(Frame::authorities, gate->authorities()));
   for (const std::string& argument : job.arguments) job_.unsent.add(wire::frame(Frame::argument, argument));
   pack_files();
   send(job_);

@@ -23,6 +23,8 @@ struct UploadPiece {
 std::unexpected<Refusal> wrong_offset(std::uint64_t expected);
 
 std::string variable_frames(const Variables& variables);
+// The variables, and all else that the runner must know of what the job has been granted.
+std::string grant_frames(const Plan& plan, const Gate* gate);
 // The one that has the runner begin.
 std::string last_frame(const Plan& plan);
 
@@ -32,7 +34,7 @@ class JobInput {
   // Asks the caller for a file, or for stdin.
   using Asker = std::function<void(const std::optional<std::string>& path)>;
 
-  JobInput(const Plan& plan, Cell::Parts& cell, Asker ask);
+  JobInput(const Plan& plan, Cell::Parts& cell, const Gate* gate, Asker ask);
 
   // The job has started.
   void ask_for_stdin();

@@ -15,8 +15,9 @@ std::uint64_t Jobs::store_room(uid_t caller) const {
   return capacity - std::min(capacity, services_.store.bytes_of(caller));
 }
 
-Checked<std::shared_ptr<Jobs::Entry>> Jobs::admit(const Caller& caller, Checked<Job> job, Delivery delivery) {
-  auto entry = std::make_shared<Entry>(caller, TRY(resolve(TRY(std::move(job)), caller, services_.catalog)));
+Checked<std::shared_ptr<Jobs::Entry>> Jobs::admit(const Caller& caller, Checked<Plan> plan,
+                                                  Delivery delivery) {
+  auto entry = std::make_shared<Entry>(caller, TRY(std::move(plan)));
   if (is_closed_) return refuse(Reason::unavailable, "the daemon is shutting down");
   entry->stores_result = delivery == Delivery::store;
   if (entry->stores_result && (entry->plan.job.uploads_input || entry->plan.job.uploads_files())) {
@@ -49,7 +50,10 @@ void Jobs::accept(const std::shared_ptr<Call>& call, Checked<Job> job, Delivery 
   Json facts = job ? Json{{"policy", is_plain_name(job->policy) ? Json(job->policy) : Json()},
                           {"code_sha256", job->is_session() ? Json() : Json(job->code_sha256)}}
                    : Json::object();
-  const auto admitted = admit(call->caller(), std::move(job), delivery);
+  const auto admitted =
+      admit(call->caller(),
+            job ? resolve(std::move(*job), call->caller(), services_.catalog) : std::unexpected(job.error()),
+            delivery);
   if (!admitted) {
     const Refusal& refusal = admitted.error();
     ++refused_[std::string(name_of(refusal.reason))];
@@ -77,6 +81,10 @@ void Jobs::accept(const std::shared_ptr<Call>& call, Checked<Job> job, Delivery 
       if (const auto abandoned = weak.lock()) stop(abandoned, "because its caller went away");
     });
   }
+  entry.plan.job.packages.empty() ? enqueue(entry) : await_packages(*admitted);
+}
+
+void Jobs::enqueue(Entry& entry) {
   services_.admission.enqueue(entry.ticket, entry.demand,
                               [this, &entry](Grant grant) { run(entry, std::move(grant)); });
 }
@@ -91,8 +99,9 @@ void Jobs::run(Entry& entry, Grant grant) {
   events.opened = [this, &entry] { announce_session(entry); };
   events.started = [this, &entry](bool fresh) {
     entry.started_fresh = fresh;
-    services_.audit.record(
-        {"job.started", entry.id, entry.caller.to_json(), {{"start", fresh ? "fresh" : "warm"}}});
+    Json facts{{"start", fresh ? "fresh" : "warm"}};
+    if (entry.plan.layer) facts["packages"] = entry.plan.layer->packages;
+    services_.audit.record({"job.started", entry.id, entry.caller.to_json(), std::move(facts)});
     if (entry.streams_to) entry.streams_to->notify("job.started", {{"id", entry.id}});
   };
   if (entry.streams_to) {
@@ -101,9 +110,8 @@ void Jobs::run(Entry& entry, Grant grant) {
                                {{"id", entry.id}, {"stream", stream}, {"content", to_content(bytes)}});
     };
   }
-  events.refused = [this, &entry](const std::string& call) {
-    services_.audit.record(
-        {"job.denial", entry.id, entry.caller.to_json(), {{"kind", "syscall"}, {"name", call}}});
+  events.audit = [this, &entry](const char* type, Json facts) {
+    services_.audit.record({type, entry.id, entry.caller.to_json(), std::move(facts)});
   };
   events.wants_upload = [&entry](const std::optional<std::string>& path) {
     entry.uploads_from->notify("job.upload", {{"id", entry.id}, {"path", path ? Json(*path) : Json()}});
@@ -111,12 +119,16 @@ void Jobs::run(Entry& entry, Grant grant) {
   events.ended = [this, &entry](Outcome outcome, const std::optional<Refusal>& refusal) {
     finish(std::shared_ptr(jobs_.at(entry.id)), std::move(outcome), refusal);
   };
-  const auto order_artifacts = [this, &entry] {
+  const bool is_installer = !entry.layer_to_build.empty();
+  const auto order_artifacts = [this, &entry, is_installer] {
     return ArtifactOrder{entry.plan.job.outputs, entry.plan.limits.whole(Limit::artifacts_mib) * kMiB,
-                         store_room(entry.caller.uid), entry.stores_result};
+                         is_installer ? UINT64_MAX : store_room(entry.caller.uid),
+                         is_installer || entry.stores_result};
   };
-  Execution::Means means{entry.pool, entry.demand, std::move(grant), services_.store.folder_of(entry.id),
-                         order_artifacts};
+  Execution::Means means{
+      entry.pool, entry.demand, std::move(grant),
+      is_installer ? services_.layers.draft_folder(entry.id) : services_.store.folder_of(entry.id),
+      order_artifacts};
   entry.execution =
       std::make_unique<Execution>(services_, entry.id, entry.plan, std::move(means), std::move(events));
 }
@@ -148,6 +160,10 @@ void Jobs::finish(const std::shared_ptr<Entry>& entry, Outcome outcome,
   ++finished_[std::string(name_of(outcome.status))];
   services_.audit.record({"job.finished", entry->id, entry->caller.to_json(), audit_facts(outcome)});
 
+  if (!entry->layer_to_build.empty()) {
+    services_.layers.finish(entry->layer_to_build, entry->id, entry->plan, outcome);
+    return forget(*entry, false);
+  }
   sessions_.erase(entry->id);
   if (const auto opener = std::exchange(entry->opener, nullptr)) {
     opener->refuse(refusal.value_or(Refusal{Reason::unavailable, verdict(entry->plan, outcome)}));
@@ -183,11 +199,15 @@ void Jobs::finish(const std::shared_ptr<Entry>& entry, Outcome outcome,
     if (entry->is_discarded) services_.store.remove(entry->id);
     answer(*entry, std::move(written.first), refusal);
     // Only now: the answer does not wait for the cell's end, and results cannot pile up ahead of the workers.
-    if (entry->execution) entry->pool->dispose(entry->execution->give_up_cell(), !is_closed_ && !refusal);
-    entry->execution.reset();
-    jobs_.erase(entry->id);
+    forget(*entry, !is_closed_ && !refusal);
   };
   services_.loop.offload_if(heavy, entry->caller.uid, std::move(write_out), deliver);
+}
+
+void Jobs::forget(Entry& entry, bool wants_refill) {
+  if (entry.execution) entry.pool->dispose(entry.execution->give_up_cell(), wants_refill);
+  entry.execution.reset();
+  jobs_.erase(entry.id);
 }
 
 void Jobs::answer(Entry& entry, std::string result, const std::optional<Refusal>& refusal) {
@@ -205,8 +225,8 @@ void Jobs::answer(Entry& entry, std::string result, const std::optional<Refusal>
 
 std::shared_ptr<Jobs::Entry> Jobs::find(const Caller& caller, const std::string& id) const {
   const auto found = jobs_.find(id);
-  const bool is_visible =
-      found != jobs_.end() && services_.catalog.may_see(caller, found->second->caller.uid);
+  const bool is_visible = found != jobs_.end() && found->second->layer_to_build.empty() &&
+                          services_.catalog.may_see(caller, found->second->caller.uid);
   return is_visible ? found->second : nullptr;
 }
 
@@ -254,7 +274,7 @@ std::map<std::string, Json> Jobs::list(const Caller& caller, const std::string& 
   std::map<std::string, Json> listed;
   for (auto next = jobs_.upper_bound(after); next != jobs_.end() && listed.size() < most; ++next) {
     const Entry& entry = *next->second;
-    if (!services_.catalog.may_see(caller, entry.caller.uid)) continue;
+    if (!entry.layer_to_build.empty() || !services_.catalog.may_see(caller, entry.caller.uid)) continue;
     listed[entry.id] = entry.summary(entry.execution || entry.has_ended ? "running" : "queued");
   }
   return listed;

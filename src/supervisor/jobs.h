@@ -41,14 +41,18 @@ class Jobs {
  private:
   using Entry = JobEntry;
 
-  Checked<std::shared_ptr<Entry>> admit(const Caller& caller, Checked<Job> job, Delivery delivery);
+  Checked<std::shared_ptr<Entry>> admit(const Caller& caller, Checked<Plan> plan, Delivery delivery);
   [[nodiscard]] std::shared_ptr<Entry> find(const Caller& caller, const std::string& id) const;
   [[nodiscard]] std::uint64_t store_room(uid_t caller) const;
   Checked<> check_room_for_session(const Demand& demand, const Policy& rules) const;
+  void await_packages(const std::shared_ptr<Entry>& entry);
+  Checked<> start_installer(const Entry& first, const std::string& key);
+  void enqueue(Entry& entry);
   void run(Entry& entry, Grant grant);
   void announce_session(Entry& entry);
   void stop(const std::shared_ptr<Entry>& entry, const std::string& why);
   void finish(const std::shared_ptr<Entry>& entry, Outcome outcome, const std::optional<Refusal>& refusal);
+  void forget(Entry& entry, bool wants_refill);
   void answer(Entry& entry, std::string result, const std::optional<Refusal>& refusal);
 
   Services services_;

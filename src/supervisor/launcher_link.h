@@ -22,8 +22,8 @@ class LauncherLink {
   // Does nothing if the realm or cell is gone.
   void replace_listener(std::uint64_t id, Listener listener);
   void forget(std::uint64_t id) { listeners_.erase(id); }
-  void send(const wire::Request& request, std::string_view text = {}) {
-    channel_.send(Packet::of(request, text));
+  void send(const wire::Request& request, std::string_view text = {}, std::vector<Fd> fds = {}) {
+    channel_.send(Packet::of(request, text, std::move(fds)));
   }
 
  private:

@@ -2,6 +2,7 @@
 
 #include "audit/audit_log.h"
 #include "supervisor/admission.h"
+#include "supervisor/layers.h"
 #include "supervisor/pools.h"
 #include "supervisor/store.h"
 
@@ -15,6 +16,7 @@ struct Services {
   Admission& admission;
   Pools& pools;
   Store& store;
+  Layers& layers;
 };
 
 // Why a result is withheld, or a job refused, while the audit log fails.

@@ -22,7 +22,8 @@ Supervisor::Supervisor(EventLoop& loop, std::unique_ptr<AuditLog> audit, bool is
           }),
       pools_(loop, link_),
       store_(loop, Fd(wire::kStoreFolderFd)),
-      services_{loop, catalog_, *audit_, admission_, pools_, store_},
+      layers_(loop, Fd(wire::kLayerFolderFd)),
+      services_{loop, catalog_, *audit_, admission_, pools_, store_, layers_},
       jobs_(services_),
       api_(services_, jobs_),
       server_(loop, [this](const std::shared_ptr<Call>& call,
@@ -55,6 +56,7 @@ Result<> Supervisor::follow_catalog(const Packet& packet) {
   if (!catalog) return fail(catalog.error().message);
   catalog_ = std::move(*catalog);
   admission_.set_budget(catalog_.config.budget);
+  layers_.set_capacity(catalog_.config.package_cache_mib * kMiB);
   pools_.follow(catalog_, !is_private_);
 
   Json policies = Json::object();

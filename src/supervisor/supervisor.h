@@ -35,6 +35,7 @@ class Supervisor {
   LauncherLink link_;
   Pools pools_;
   Store store_;
+  Layers layers_;
   Services services_;
   Jobs jobs_;
   Api api_;

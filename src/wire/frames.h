@@ -20,6 +20,7 @@ enum class Frame : std::uint32_t {
   folder = 3,
   file = 4,      // path NUL size, in decimal; the content follows the frame
   program = 5,   // the same, with run bits
+  packages = 6,  // a layer is mounted
   link = 7,      // path NUL target
   run_code = 8,  // the limit on an exception's texts, in decimal
   run_code_afresh = 9,
@@ -28,6 +29,8 @@ enum class Frame : std::uint32_t {
   rehearse = 11,
   open_session = 12,  // as run_code
   open_session_afresh = 13,
+
+  authorities = 19,  // certificates to trust, as PEM
 
   // To a session's interpreter.
   keeper = 14,  // after `started`; with the keeper's socket, where the session has one
@@ -57,6 +60,7 @@ enum class Frame : std::uint32_t {
   glob = 40,
   collect = 41,      // the limit on all artifacts, in decimal
   start_clerk = 42,  // a packet of one byte follows, with the clerk's socket
+  listen = 43,       // the same, with a socket on which to send the proxy a gate's listener
 
   // From init.
   artifact = 50,  // the path; any number of `content` follow

@@ -14,6 +14,7 @@ inline constexpr int kApiFd = 4;  // the listening socket, or a private daemon's
 inline constexpr int kAuditFolderFd = 5;
 inline constexpr int kStoreFolderFd = 6;
 inline constexpr int kStateLockFd = 7;  // only held, so that no second daemon writes the log
+inline constexpr int kLayerFolderFd = 8;
 
 struct CgroupLimits {
   std::uint64_t memory_mib = 0;
@@ -34,6 +35,8 @@ struct Request {
     destroy_cell,  // cell
     restart_job,   // cell, job: a session's cell, which is empty, gets a new first process
     interrupt,     // cell: SIGINT for a session's first process
+    attach_layer,  // cell; the text is the layer's key
+    open_gate,     // revision; with the first fds of a GateOrder
   };
   Kind kind{};
   std::uint64_t realm = 0;  // the supervisor numbers realms and cells
@@ -55,8 +58,8 @@ struct Notice {
     cell_ready,   // the fds of CellFd, and a ReadyCell for its text
     cell_failed,  // could not be made or limited; cell_gone follows
     no_dataset,   // the same, where the job named a part that its dataset lacks
-    limits_set,
-    restarted,  // as cell_ready, with the fds up to `refusals`
+    limits_set,   // or the layer is attached
+    restarted,    // as cell_ready, with the fds up to `refusals`
     interrupted,
     not_restarted,  // the cell lives on
     cell_gone,

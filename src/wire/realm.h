@@ -21,6 +21,7 @@ inline constexpr std::uint64_t kFilesPerMib = 256;
 inline constexpr const char* kImageFolder = "/image";
 inline constexpr const char* kStagingFolder = "/cell";
 inline constexpr const char* kRuntimeFolder = "/.sandboxd";  // at the same path in a cell
+inline constexpr const char* kLayerFolder = "/.sandboxd/packages";
 inline constexpr const char* kFilterFile = "/.sandboxd/filter.bpf";
 
 // The fds of the cell maker and of the template, after the standard three.
@@ -37,7 +38,14 @@ inline constexpr std::uint64_t kHeldExit = 0x7362'7865'7869'7421;
 
 // To the launcher, on the realm's socket or a cell's. The text of `failed` names the step.
 struct Report {
-  enum class Kind : std::uint32_t { failed, needs_uids, template_ready, init_ready, job_ready };
+  enum class Kind : std::uint32_t {
+    failed,
+    needs_uids,
+    template_ready,
+    init_ready,
+    job_ready,
+    layer_attached
+  };
   Kind kind{};
   std::int32_t error = 0;
   Stopwatch stopwatch;  // of job_ready
@@ -53,15 +61,17 @@ struct UidsMapped {
 };
 
 // Launcher to cell maker. Its fds: the cell's socket, the cgroup files, then a mount for each dataset.
-// Its text: the datasets' names, each ended by a NUL. For a restart, its fds are those of a ForkOrder.
+// Its text: the datasets' names, each ended by a NUL. For a restart, its fds are those of a ForkOrder. For
+// a layer, they are a socket for the report, init's pidfd, and the mount.
 struct CellOrder {
+  enum class Kind : std::uint64_t { make, restart, attach_layer };
   std::uint64_t cell = 0;
   std::uint64_t slot = 0;
   std::uint64_t disk_mib = 0;
   std::uint64_t cpu_count = 0;
   std::uint64_t cgroup_files = 0;
   Stopwatch stopwatch;
-  std::uint64_t is_restart = 0;
+  Kind kind{};
 };
 
 // Init, or for a restart the cell maker, to template.

@@ -154,7 +154,7 @@ def test_the_socket_is_for_root_and_its_group(daemon):
         ({"argv": "ls -l"}, "/argv", "must be a list"),
         *(
             ({"code": "", name: "x"}, f"/{name}", "not supported")
-            for name in ("packages", "network", "secrets", "classification", "deadline", "nonce")
+            for name in ("classification", "deadline", "nonce")
         ),
     ],
 )

@@ -2,7 +2,7 @@
 
 import os
 
-from . import frames
+from . import frames, grants
 
 CHUNK_BYTES = 1 << 18
 # Small enough for malloc to serve from the heap, where a larger read would map and unmap memory.
@@ -16,6 +16,7 @@ class Delivery:
         self.paths: list[bytes] = []
         self.exception_limit = 0
         self.has_variables = False
+        self.has_packages = False
 
     def take(self, size: int) -> bytes:
         while len(self.unread) < size:
@@ -44,6 +45,10 @@ class Delivery:
                 self.has_variables = True
             elif kind == frames.ARGUMENT:
                 self.arguments.append(os.fsdecode(payload))
+            elif kind == frames.PACKAGES:
+                self.has_packages = True
+            elif kind == frames.AUTHORITIES:
+                grants.trust(payload)
             else:
                 self.exception_limit = int(payload)
                 return kind

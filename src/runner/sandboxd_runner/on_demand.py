@@ -75,5 +75,5 @@ class PyplotFinder:
 
 def offer_displays() -> None:
     vars(builtins)["display"] = display
-    if PathFinder.find_spec("matplotlib", sys.path[1:]):
+    if PyplotFinder not in sys.meta_path and PathFinder.find_spec("matplotlib", sys.path[1:]):
         sys.meta_path.insert(0, PyplotFinder)

@@ -14,7 +14,7 @@ import time
 from _signal import SIG_DFL, SIGPIPE, SIGXFSZ, signal  # type: ignore[import-not-found]
 from errno import ENOENT
 
-from . import frames, native, on_demand, script, template
+from . import frames, grants, native, on_demand, script, template
 from .delivery import Delivery
 from .ending import Ending
 from .rehearsal import rehearse
@@ -66,10 +66,12 @@ class Stages(BaseException):
         return vars(sys.modules["__main__"])
 
     def start_job(self, job: Delivery, how: int, is_session: bool, ending: Ending) -> None:
+        packages = grants.announce_packages() if job.has_packages else []
         if how == frames.RUN_COMMAND:
             run_command(job.arguments)
         is_asked_afresh = how in (frames.RUN_CODE_AFRESH, frames.OPEN_SESSION_AFRESH)
         is_afresh = is_asked_afresh or self.mode == "fresh" or job.shadows(ending.preloaded)
+        is_afresh = is_afresh or any(name.partition(".")[0] in ending.preloaded for name in packages)
         if job.has_variables:
             time.tzset()
         ending.exception_limit = job.exception_limit
@@ -79,6 +81,8 @@ class Stages(BaseException):
             start_keeper(command_for("session", [str(job.exception_limit)]))
         if is_afresh:
             restart("session" if is_session else "job", [str(job.exception_limit), *job.arguments])
+        if packages:
+            grants.use_packages(packages)
 
 
 def wait_for(job: Delivery, ending: Ending) -> int:

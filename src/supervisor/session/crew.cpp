@@ -37,7 +37,7 @@ void Crew::greet_new_first_process() {
   if (state_ != State::restarting) return;
   adopt_first_process();
   cell_.parts().input.close();
-  interpreter()->send(variable_frames(plan_.job.variables) + last_frame(plan_));
+  interpreter()->send(grant_frames(plan_, cell_.gate()) + last_frame(plan_));
 }
 
 void Crew::adopt_interpreter(Fd socket) {

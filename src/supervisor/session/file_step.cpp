@@ -5,6 +5,7 @@
 #include "codec/crypto.h"
 #include "supervisor/services.h"
 #include "sys/files.h"
+#include "wire/init.h"
 
 namespace sandboxd {
 namespace {
@@ -62,8 +63,7 @@ void FileStep::advance() {
 Result<> FileStep::start_clerk() {
   const int init = stage_.cell.parts().init.get();
   SocketPair sockets = TRY(make_socket_pair(SOCK_STREAM));
-  TRY(send_packet(init, {wire::frame(wire::Frame::start_clerk)}, MSG_DONTWAIT));
-  TRY(send_packet(init, {"0", fd_list(std::move(sockets.theirs))}, MSG_DONTWAIT));
+  TRY(wire::give_init_socket(init, wire::Frame::start_clerk, std::move(sockets.theirs)));
   stage_.clerk.emplace(Watch(stage_.loop, std::move(sockets.ours)));
   return {};
 }

@@ -1,0 +1,165 @@
+#include "egress/dialer.h"
+
+#include <netdb.h>
+#include <netinet/in.h>
+#include <poll.h>
+
+#include <algorithm>
+#include <charconv>
+
+#include "codec/crypto.h"
+#include "egress/http.h"
+
+namespace sandboxd::egress {
+namespace {
+
+using AddressList = std::unique_ptr<addrinfo, Freer<::freeaddrinfo>>;
+
+Result<AddressList> ask_resolver(const std::string& host, std::uint16_t port, int flags) {
+  const addrinfo hints{.ai_flags = flags | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  const int status = ::getaddrinfo(host.c_str(), std::to_string(port).c_str(), &hints, &found);
+  if (status != 0) return fail("look up " + host + ": " + ::gai_strerror(status));
+  return AddressList(found);
+}
+
+Result<std::vector<Address>> look_up(const Destination& destination) {
+  if (const auto address = destination.address()) return std::vector{*address};
+  const AddressList found = TRY(ask_resolver(destination.host, destination.port, 0));
+  std::vector<Address> addresses;
+  for (const addrinfo* entry = found.get(); entry != nullptr; entry = entry->ai_next) {
+    std::array<char, NI_MAXHOST> text{};
+    ::getnameinfo(entry->ai_addr, entry->ai_addrlen, text.data(), text.size(), nullptr, 0, NI_NUMERICHOST);
+    if (const auto address = Address::parse(text.data())) addresses.push_back(*address);
+  }
+  return addresses;
+}
+
+// A public address of this host leads to its services from inside its firewall. Connecting a UDP socket sends
+// nothing, and picks as its source the address itself if that is the host's.
+bool is_of_this_host(const Address& address) {
+  const auto target = ask_resolver(address.text(), 9, AI_NUMERICHOST);
+  if (!target) return true;
+  const addrinfo& place = **target;
+  const Fd probe(::socket(place.ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  sockaddr_storage source{};
+  socklen_t size = sizeof source;
+  if (!probe) return true;
+  if (::connect(probe.get(), place.ai_addr, place.ai_addrlen) != 0) return false;
+  std::array<char, NI_MAXHOST> text{};
+  ::getsockname(probe.get(), reinterpret_cast<sockaddr*>(&source), &size);
+  ::getnameinfo(reinterpret_cast<sockaddr*>(&source), size, text.data(), text.size(), nullptr, 0,
+                NI_NUMERICHOST);
+  return text.data() == address.text();
+}
+
+std::unexpected<Rebuff> bad_gateway(const Destination& destination, const Error& error) {
+  return std::unexpected(Rebuff{502, "cannot reach " + destination.text() + ": " + error.message});
+}
+
+}  // namespace
+
+Passed<Route> Route::find(Gate& gate, const Destination& destination) {
+  const auto found = look_up(destination);
+  // Behind a proxy, a host often cannot look up outside names. One that only "*" allows is not taken on
+  // trust.
+  const auto names_it = [&](const Destination& pattern) {
+    return pattern.host != "*" && pattern.covers(destination);
+  };
+  if (!found && gate.upstream_proxy() && std::ranges::any_of(gate.rules().allow, names_it))
+    return Route{destination};
+  if (!found) return bad_gateway(destination, found.error());
+  Route route{destination};
+  bool is_private = false;
+  for (const Address& address : *found) {
+    const bool is_outside = address.is_public() && !is_of_this_host(address);
+    if (!is_outside && !gate.rules().allows_private(destination, address)) continue;
+    route.addresses.push_back(address);
+    is_private = is_private || !is_outside;
+  }
+  // The operator's proxy looks the name up again, and could pick any of its addresses.
+  const bool goes_through_proxy = gate.upstream_proxy() && !is_private;
+  if (route.addresses.empty() || (goes_through_proxy && route.addresses.size() < found->size())) {
+    return gate.deny(destination.text(), "private_address",
+                     destination.text() +
+                         " leads to an address that is private or this host's own, and is not in "
+                         "the policy's network.allow_private");
+  }
+  if (goes_through_proxy) route.addresses.clear();
+  return route;
+}
+
+Passed<std::unique_ptr<Outbound>> Outbound::dial(Gate& gate, const Route& route, bool is_tunnel) {
+  TRY(gate.begin_connection(route.destination));
+  auto outbound = std::make_unique<Outbound>(gate, route.destination);
+  const std::optional<Url>& proxy = gate.upstream_proxy();
+  const Result<> connected = route.addresses.empty() && proxy
+                                 ? during("the operator's proxy", outbound->go_through(*proxy, is_tunnel))
+                                 : outbound->connect(route.addresses, route.destination.port);
+  if (!connected) return bad_gateway(route.destination, connected.error());
+  outbound->link_->count_with([own = outbound.get()](std::size_t sent, std::size_t received) {
+    own->totals_.sent += sent;
+    own->totals_.received += received;
+    return own->gate_.count_bytes(own->destination_, sent + received);
+  });
+  return outbound;
+}
+
+Outbound::~Outbound() {
+  link_.reset();
+  gate_.end_connection(totals_, address_.empty() ? "" : destination_.text() + '\0' + address_);
+}
+
+Result<> Outbound::connect(const std::vector<Address>& addresses, std::uint16_t port) {
+  const auto try_one = [&](const Address& address, std::chrono::seconds patience) -> Result<> {
+    const AddressList place = TRY(ask_resolver(address.text(), port, AI_NUMERICHOST));
+    link_ = std::make_unique<Link>(
+        TRY(own(::socket(place->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "socket")),
+        gate_.stop_fd());
+    if (::connect(link_->fd(), place->ai_addr, place->ai_addrlen) != 0 && errno != EINPROGRESS)
+      return fail_errno("connect");
+    TRY(link_->await(POLLOUT, patience));
+    int error = 0;
+    socklen_t size = sizeof error;
+    ::getsockopt(link_->fd(), SOL_SOCKET, SO_ERROR, &error, &size);
+    if (error != 0) return fail("connect", error);
+    address_ = address.text();
+    return {};
+  };
+  Result<> connected = fail("it has no address");
+  for (const Address& address : addresses) {
+    connected = try_one(address, std::chrono::seconds(&address == &addresses.back() ? 30 : 3));
+    if (connected) break;
+  }
+  return connected;
+}
+
+Result<> Outbound::go_through(const Url& proxy, bool is_tunnel) {
+  TRY(connect(TRY(look_up(proxy.destination)), proxy.destination.port));
+  address_ = "proxy";
+  if (!is_tunnel) return {};
+  Head request{
+      .method = "CONNECT", .target = destination_.text(), .headers = {{"Host", destination_.text()}}};
+  if (const auto credentials = proxy_credentials(proxy))
+    request.headers.push_back({"Proxy-Authorization", *credentials});
+  TRY(link_->write(request.text()));
+  const int status = TRY(Incoming::read_head(*link_, Incoming::Kind::response_without_body))->head.status;
+  if (status / 100 != 2) return fail("it answered " + std::to_string(status));
+  return {};
+}
+
+std::optional<std::string> proxy_credentials(const Url& proxy) {
+  if (proxy.credentials.empty()) return std::nullopt;
+  std::string decoded;
+  for (std::string_view rest = proxy.credentials; !rest.empty();) {
+    unsigned char byte = 0;
+    const bool is_escape =
+        rest.size() >= 3 && rest.front() == '%' &&
+        std::from_chars(rest.begin() + 1, rest.begin() + 3, byte, 16).ptr == rest.begin() + 3;
+    decoded += is_escape ? static_cast<char>(byte) : rest.front();
+    rest.remove_prefix(is_escape ? 3 : 1);
+  }
+  return "Basic " + to_base64(decoded);
+}
+
+}  // namespace sandboxd::egress

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <mutex>
+#include <set>
+
+#include "contract/config.h"
+#include "contract/policy.h"
+#include "egress/tls.h"
+#include "sys/packet.h"
+#include "wire/gate.h"
+
+namespace sandboxd::egress {
+
+// Why a request gets an answer of ours.
+struct Rebuff {
+  int status = 0;
+  std::string message;
+};
+
+template <class T = void>
+using Passed = Result<T, Rebuff>;
+
+// What the connections of one job share: its grants, its allowances, and the reports to the supervisor. Any
+// thread may use it.
+class Gate {
+ public:
+  // On a thread of its own, until the job has ended.
+  static void keep(Packet order);
+
+  // Whether the job asked for it and the policy lists it. No name is looked up before this.
+  Passed<> admit(const Destination& destination);
+  // Reports a denial. `reason` is a word for the audit log.
+  std::unexpected<Rebuff> deny(const std::string& destination, const char* reason,
+                               const std::string& message);
+
+  // A connection to the outside is counted from begin_connection(), and reported by end_connection().
+  Passed<> begin_connection(const Destination& destination);
+  Result<> count_bytes(const Destination& destination, std::size_t bytes);
+  void end_connection(const wire::GateReport& totals, const std::string& text);
+
+  // The names of the job's secrets that may be sent there.
+  [[nodiscard]] std::vector<std::string> secrets_for(const Destination& destination) const;
+  [[nodiscard]] const std::string& placeholder_of(const std::string& secret) const {
+    return placeholders_.at(secret);
+  }
+  // Reads the file anew, and reports the use.
+  Result<std::string> use_secret(const std::string& secret, const Destination& destination);
+  // Every form in which a secret has left, so that an answer that repeats one can be masked.
+  // Gives false if there are too many.
+  bool note_sent(const std::string& form);
+  [[nodiscard]] std::vector<std::string> sent_forms() const;
+
+  [[nodiscard]] const NetworkRules& rules() const { return policy_.network; }
+  [[nodiscard]] const std::optional<Url>& upstream_proxy() const { return upstream_proxy_; }
+  [[nodiscard]] const std::string& operators_authorities() const { return authorities_; }
+  Result<Tls> pose_as(const std::string& host) const;
+  [[nodiscard]] int stop_fd() const { return stop_.get(); }
+
+ private:
+  Result<Fd> open(Packet& order);
+  Checked<> read_grants(const Json& asked);
+  static void welcome(const std::shared_ptr<Gate>& gate, Fd visitor);
+  void close();
+  void report(wire::GateReport what, const std::string& text = {}, std::vector<Fd> fds = {}) const;
+  std::unexpected<Rebuff> deny_bytes(const Destination& destination);
+
+  std::uint64_t revision_ = 0;
+  Fd reports_, stop_;
+  Policy policy_;
+  std::optional<Url> upstream_proxy_;
+  std::string authorities_;
+  Destinations asked_;
+  std::map<std::string, std::string> placeholders_;
+  std::optional<Authority> authority_;
+  std::atomic<std::uint64_t> visitors_ = 0, bytes_ = 0, denials_ = 0;
+
+  mutable std::mutex mutex_;  // for the rest
+  std::condition_variable on_connection_end_;
+  std::uint64_t connections_ = 0, open_connections_ = 0;
+  std::set<std::string> sent_forms_;
+  bool is_closed_ = false;
+};
+
+}  // namespace sandboxd::egress

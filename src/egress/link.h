@@ -1,0 +1,70 @@
+#pragma once
+
+#include <openssl/ssl.h>
+
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "sys/fd.h"
+
+namespace sandboxd::egress {
+
+template <auto Free>
+struct Freer {
+  void operator()(auto* object) const { Free(object); }
+};
+using Tls = std::unique_ptr<SSL, Freer<::SSL_free>>;
+
+// One TCP connection, with or without TLS, for one thread. Every wait ends when the fd `stop` is readable.
+class Link {
+ public:
+  // Is told of all bytes that pass, and may fail the transfer.
+  using Counter = std::function<Result<>(std::size_t sent, std::size_t received)>;
+
+  Link(Fd socket, int stop);
+
+  void count_with(Counter counter) { counter_ = std::move(counter); }
+  // `tls` is set to accept or to connect.
+  Result<> shake_hands(Tls tls);
+
+  // What has been read and not yet used.
+  std::string& unread() { return unread_; }
+  // Adds to that. Gives false at the end of the stream.
+  Result<bool> read_more();
+  Result<> write(std::string_view bytes);
+  Result<> await(short events, std::chrono::seconds patience = kLongestSilence) const;
+  // Ends the stream, and takes in what the peer is still sending, which would otherwise cost it the answer.
+  void take_leave();
+
+  // Gives whether the first of the two to send something is `one`.
+  static Result<bool> speaks_first(Link& one, Link& other);
+  // Copies both ways until both have ended.
+  static Result<> splice(Link& one, Link& other);
+
+  [[nodiscard]] int fd() const { return socket_.get(); }
+
+ private:
+  static constexpr std::chrono::seconds kLongestSilence = std::chrono::minutes(15);
+  static constexpr std::size_t kBlocked = SIZE_MAX;
+
+  // These give kBlocked, and add to `wanted_`, instead of waiting.
+  Result<std::size_t> try_read();
+  Result<std::size_t> try_write(std::string_view bytes);
+  Result<std::size_t> outcome_of(ssize_t returned, short usual_event);
+  // Gives whether anything moved.
+  Result<bool> pass_to(Link& other);
+  void end_stream();
+  static Result<> await_either(Link& one, Link& other);
+
+  Fd socket_;
+  int stop_;
+  Tls tls_;
+  Counter counter_;
+  std::string unread_;
+  short wanted_ = 0;
+  bool has_ended_ = false;
+};
+
+}  // namespace sandboxd::egress

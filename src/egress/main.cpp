@@ -1,0 +1,52 @@
+#include <malloc.h>
+#include <sys/prctl.h>
+
+#include <filesystem>
+#include <thread>
+
+#include "confine/landlock.h"
+#include "confine/seccomp.h"
+#include "egress/gate.h"
+#include "sys/files.h"
+
+namespace sandboxd::egress {
+namespace {
+
+// It can read what the resolver and OpenSSL need, and can write or run nothing.
+Result<> confine_proxy() {
+  TRY(check(::prctl(PR_SET_DUMPABLE, 0), "hide"));
+  std::error_code ignored;
+  const std::string resolver = std::filesystem::weakly_canonical("/etc/resolv.conf", ignored).parent_path();
+  std::vector<PathGrant> grants;
+  for (const std::string& folder : {resolver, {"/etc"}, {"/usr"}, {"/lib"}, {"/lib64"}}) {
+    if (open_at(AT_FDCWD, folder, O_PATH)) grants.push_back({folder, PathGrant::Use::read});
+  }
+  TRY(apply_landlock(TRY(make_landlock_ruleset(grants))));
+  return apply_filter(TRY(compile_proxy_filter()));
+}
+
+Result<> serve_gates() {
+  TRY(confine_proxy());
+  for (Result<Packet> order; (order = receive_packet(wire::kProxyLauncherFd));) {
+    try {
+      std::thread(Gate::keep, std::move(*order)).detach();
+    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the supervisor sees the gate's
+                                          // socket close
+    }
+  }
+  return {};
+}
+
+}  // namespace
+}  // namespace sandboxd::egress
+
+// The egress proxy. The launcher starts it when a job first asks for the network, under a uid of its own.
+int main() {
+  using namespace sandboxd;
+  ::prctl(PR_SET_NAME, "sandboxd-proxy");
+  ::mallopt(M_ARENA_MAX, 4);
+  const Result<> served = egress::serve_gates();
+  if (!served)
+    std::ignore = write_all(STDERR_FILENO, "sandboxd: the proxy: " + served.error().message + "\n");
+  std::_Exit(served ? 0 : 1);  // other threads still use what exit() would destroy
+}

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "egress/gate.h"
+#include "egress/http.h"
+
+namespace sandboxd::egress {
+
+// Puts the value of each secret of that destination in place of its placeholder, in the request's headers.
+Passed<> put_in_secrets(Gate& gate, const Destination& destination, Head& request);
+
+// Overwrites secrets in an answer with as many asterisks, also where they lie across two pieces.
+class Mask {
+ public:
+  explicit Mask(std::vector<std::string> forms) : forms_(std::move(forms)) {}
+
+  void apply(std::string& text) const;
+  // Holds back an end that could be the start of a secret.
+  std::string pass(std::string_view piece);
+  std::string finish() { return std::move(held_); }
+
+ private:
+  std::vector<std::string> forms_;
+  std::string held_;
+};
+
+}  // namespace sandboxd::egress

@@ -1,0 +1,97 @@
+#include "launcher/proxy.h"
+
+#include <sys/prctl.h>
+#include <sys/resource.h>
+
+#include <csignal>
+
+#include "confine/capabilities.h"
+#include "launcher/uid_range.h"
+#include "loop/log.h"
+#include "sys/files.h"
+#include "wire/gate.h"
+
+namespace sandboxd {
+namespace {
+
+// Never a FIFO or a device, which could make the launcher wait.
+Result<std::string> read_regular(const std::string& path, std::size_t limit) {
+  const Fd file = TRY(open_at(AT_FDCWD, path, O_RDONLY | O_NONBLOCK | O_NOCTTY));
+  struct stat status {};
+  TRY(check(::fstat(file.get(), &status), "stat", path));
+  if (!S_ISREG(status.st_mode)) return fail("read " + path, S_ISDIR(status.st_mode) ? EISDIR : EINVAL);
+  return during(path, read_all(file.get(), limit));
+}
+
+}  // namespace
+
+void Proxy::open_gate(std::uint64_t revision, std::vector<Fd> fds) {
+  if (fds.size() != wire::GateOrder::policy) return;
+  if (const auto passed = pass_on(revision, fds); !passed) {
+    const wire::GateReport failure{wire::GateReport::Kind::failed};
+    std::ignore = send_packet(fds.front().get(), Packet::of(failure, passed.error().message), MSG_DONTWAIT);
+  }
+}
+
+Result<> Proxy::pass_on(std::uint64_t revision, std::vector<Fd>& fds) {
+  const auto found = configuration_.find(revision);
+  if (!found) return fail("the policy has been replaced too often since the job was accepted");
+  const std::string& ca_file = configuration_.config().ca_file;
+  fds.push_back(TRY(memory_file("policy", found->text)));
+  fds.push_back(TRY(memory_file("config", configuration_.config_text())));
+  fds.push_back(TRY(memory_file(
+      "authorities", ca_file.empty() ? "" : TRY(during("egress.ca_file", read_regular(ca_file, kMiB))))));
+  if (!channel_) TRY(start());
+  if (channel_) channel_->send(Packet::of(wire::GateOrder{revision}, {}, std::move(fds)));
+  return {};
+}
+
+Result<> Proxy::start() {
+  const Fd program = TRY(open_at(AT_FDCWD, options_.part("proxy"), O_RDONLY));
+  const Fd nothing = TRY(open_at(AT_FDCWD, "/dev/null", O_RDWR));
+  SocketPair sockets = TRY(make_socket_pair(SOCK_SEQPACKET));
+  const auto become_proxy = [&]() -> Result<> {
+    reset_signals();
+    for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGPIPE}) std::ignore = std::signal(signal, SIG_IGN);
+    const rlimit no_core{1, 1};
+    TRY(check(::setrlimit(RLIMIT_CORE, &no_core), "turn core dumps off"));
+    TRY(check(::setsid(), "setsid"));
+    TRY(check(::chdir("/"), "enter", "/"));
+    TRY(keep_only_fds({nothing.get(), nothing.get(), STDERR_FILENO, sockets.theirs.get(), program.get()}));
+    TRY(take_identity(kProxyUid, kProxyUid));
+    TRY(drop_capabilities());
+    TRY(check(::prctl(PR_SET_PDEATHSIG, SIGKILL), "ask to end with the launcher"));
+    return std::unexpected(execute_file(wire::kProxyLauncherFd + 1, {"sandboxd-proxy"}, {}));
+  };
+  process_ = TRY(start_process(0, [&] {
+    log::error("start the proxy: " + become_proxy().error().message);
+    return 1;
+  }));
+  channel_.emplace(
+      loop_, std::move(sockets.ours), [this](Packet order) { send_secret(std::move(order)); },
+      [this] {
+        log::warning("the egress proxy has ended");
+        end();
+      });
+  return {};
+}
+
+void Proxy::end() {
+  channel_.reset();
+  if (!process_.pidfd) return;
+  signal_process(process_.pidfd, SIGKILL);
+  std::ignore = wait_for(std::exchange(process_, {}));
+}
+
+void Proxy::send_secret(Packet order) const {
+  constexpr std::size_t kLongestSecret = 8 * kKiB;
+  const auto header = order.take_header<wire::SecretOrder>();
+  const auto revision = header ? configuration_.find(header->revision) : nullptr;
+  if (!revision || order.fds.size() != 1 || !revision->rules.secrets.contains(order.bytes)) return;
+  const auto value = read_regular(revision->rules.secrets.at(order.bytes).file, kLongestSecret);
+  log::if_failed(value);
+  const wire::SecretValue answer{value ? 0 : value.error().code};
+  std::ignore = send_packet(order.fds.front().get(), Packet::of(answer, value.value_or("")), MSG_DONTWAIT);
+}
+
+}  // namespace sandboxd

@@ -1,0 +1,87 @@
+"""Installs a job's packages, in a cell of their own: install.py INDEX [REQUIREMENT...], where INDEX may be empty.
+
+It leaves the file `layer`, in the frames of src/wire/frames.h, and prints each package as NAME==VERSION.
+"""
+
+import compileall
+import glob
+import importlib.metadata
+import importlib.util
+import os
+import py_compile
+import re
+import shutil
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+BASE = Path("/workspace/base")
+MOUNTED_AT = "/.sandboxd/packages"
+WHEELS = "/data/wheels"
+FOLDER, FILE, PROGRAM = 3, 4, 5
+
+
+def pip_command() -> list[str]:
+    if importlib.util.find_spec("pip"):
+        return [sys.executable, "-m", "pip"]
+    standard_library = os.path.dirname(os.__file__)
+    for folder in (f"{standard_library}/ensurepip/_bundled", "/usr/share/python-wheels"):
+        for wheel in glob.glob(f"{folder}/pip-*.whl"):
+            return [sys.executable, f"{wheel}/pip"]
+    sys.exit("ERROR: the image has no pip; build it again, or import one that has")
+
+
+def install(index: str, requirements: list[str]) -> None:
+    """As a user's own, so that what the image has already counts, and what is newer goes ahead of it."""
+    sources = ["--index-url", index] if index else []
+    if os.path.exists(WHEELS):
+        sources += ["--find-links", WHEELS, *([] if index else ["--no-index"])]
+    options = ["--user", "--only-binary=:all:", "--no-compile", "--no-cache-dir", "--no-input", "--retries=1"]
+    options += ["--disable-pip-version-check", "--no-warn-script-location", "--progress-bar=off"]
+    # The operator has chosen it, so a plain http:// index is meant.
+    if plain := re.match(r"(?i)http://(?:.*@)?([^/]+)", index):
+        options += ["--trusted-host", plain[1]]
+    environment = {**os.environ, "PYTHONUSERBASE": str(BASE), "PIP_BREAK_SYSTEM_PACKAGES": "1"}
+    command = [*pip_command(), "install", *options, *sources, "--", *requirements]
+    if subprocess.run(command, env=environment, stdout=sys.stderr, check=False).returncode != 0:
+        sys.exit(1)
+
+
+def versions(site: Path, requirements: list[str]) -> list[str]:
+    found = list(importlib.metadata.distributions(path=[str(site)]))
+    for package in found:
+        if package.read_text("direct_url.json"):
+            sys.exit(f"ERROR: {package.metadata['Name']} was asked for by its URL, and not from the index")
+    names = {re.sub(r"[-_.]+", "-", package.metadata["Name"]).lower(): package.version for package in found}
+    for name in (re.split(r"[\[<>=!~]", requirement)[0] for requirement in requirements):
+        names[name] = names.get(name) or importlib.metadata.version(name)
+    return sorted(f"{name}=={version}" for name, version in names.items())
+
+
+def pack(layer: Path) -> None:
+    with layer.open("wb") as packed:
+        for path in sorted(BASE.rglob("*")):
+            name = os.fsencode(path.relative_to(BASE))
+            if path.is_dir():
+                packed.write(struct.pack("II", FOLDER, len(name)) + name)
+                continue
+            heading = b"%s\0%d" % (name, path.stat().st_size)
+            packed.write(struct.pack("II", PROGRAM if os.access(path, os.X_OK) else FILE, len(heading)) + heading)
+            with path.open("rb") as file:
+                shutil.copyfileobj(file, packed)
+            path.unlink()  # the cell has room for it only once
+
+
+def main(index: str, *requirements: str) -> None:
+    within = "lib/python{}.{}/site-packages".format(*sys.version_info)
+    (BASE / within).mkdir(parents=True)
+    install(index, list(requirements))
+    packages = versions(BASE / within, list(requirements))
+    unchecked = py_compile.PycInvalidationMode.UNCHECKED_HASH
+    compileall.compile_dir(BASE / within, ddir=f"{MOUNTED_AT}/{within}", quiet=2, invalidation_mode=unchecked)
+    pack(Path("layer"))
+    print(*packages, sep="\n")
+
+
+main(*sys.argv[1:])
