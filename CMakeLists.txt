@@ -7,11 +7,11 @@ option(SANDBOXD_SANITIZE "Build with ASan and UBSan" OFF)
 include(cmake/Targets.cmake)
 include(cmake/Dependencies.cmake)
 
-foreach(folder sys wire codec loop confine contract image audit egress init keeper runner launcher supervisor clients/cpp cli)
+foreach(folder sys wire codec loop confine contract image unpack audit egress init keeper runner launcher supervisor clients/cpp cli)
   add_subdirectory(src/${folder})
 endforeach()
 add_subdirectory(policies)
-add_custom_target(programs DEPENDS sandboxd sbx supervisor proxy init keeper runner)
+add_custom_target(programs DEPENDS sandboxd sbx supervisor proxy unpack init keeper runner)
 include(cmake/Package.cmake)
 
 if(SANDBOXD_TESTS)

@@ -14,5 +14,6 @@ pkg_check_modules(SECCOMP REQUIRED libseccomp)
 pkg_check_modules(CAP REQUIRED libcap)
 pkg_check_modules(NL REQUIRED libnl-3.0)
 pkg_check_modules(SYSTEMD REQUIRED IMPORTED_TARGET libsystemd)
+pkg_check_modules(ARCHIVE REQUIRED IMPORTED_TARGET libarchive)
 # Headers only: the runner uses the stable ABI of whichever CPython the image holds.
 pkg_check_modules(PYTHON REQUIRED python3>=3.10)

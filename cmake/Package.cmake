@@ -1,6 +1,6 @@
 # `cmake --install`, and the .deb that `cpack` makes. Programs find libexec/ and share/ beside their own bin/.
 install(TARGETS sandboxd sbx DESTINATION bin)
-install(TARGETS supervisor proxy init DESTINATION libexec/sandboxd)
+install(TARGETS supervisor proxy unpack init DESTINATION libexec/sandboxd)
 install(TARGETS keeper DESTINATION libexec/sandboxd/runner)
 install(DIRECTORY ${SANDBOXD_LIBEXEC}/runner DESTINATION libexec/sandboxd PATTERN keeper EXCLUDE)
 install(DIRECTORY ${SANDBOXD_SHARE}/policies DESTINATION share/sandboxd)
@@ -8,7 +8,8 @@ install(DIRECTORY ${SANDBOXD_SHARE}/policies DESTINATION share/sandboxd)
 set(service ${CMAKE_CURRENT_LIST_DIR}/service)
 install(FILES ${service}/sandboxd.service ${service}/sandboxd.socket DESTINATION lib/systemd/system)
 install(FILES ${service}/sysusers.conf DESTINATION lib/sysusers.d RENAME sandboxd.conf)
-install(FILES ${service}/apparmor ${SANDBOXD_SHARE}/probes.json DESTINATION share/sandboxd)
+install(FILES ${service}/apparmor ${SANDBOXD_SHARE}/probes.json ${SANDBOXD_SHARE}/examine_image.py
+        DESTINATION share/sandboxd)
 install(FILES ${service}/completion.bash DESTINATION share/bash-completion/completions RENAME sbx)
 install(FILES docs/man/sbx.1 DESTINATION share/man/man1)
 install(FILES docs/man/sandboxd.8 DESTINATION share/man/man8)

@@ -60,6 +60,17 @@ struct DoctorOptions {
 Result<int> doctor(DaemonOptions daemon, const DoctorOptions& options);
 
 Result<int> build_images(const std::string& folder, const std::vector<std::string>& recipes);
+struct ImportOptions {
+  std::string file, name;
+  std::uint64_t most_mib = 32'768;
+};
+Result<int> import_image(const std::string& folder, const ImportOptions& options);
+Result<int> export_image(const std::string& folder, const std::string& image, const std::string& file);
+Result<int> print_lock(const std::string& folder, const std::string& image);
+Result<int> print_bill(const std::string& folder, const std::string& image);
+// Gives the scanner's exit code. Without a `scanner`, it is the first of those known that is installed.
+Result<int> scan_image(const std::string& folder, const std::string& image, std::string scanner,
+                       const std::vector<std::string>& options);
 Result<int> list_images(const std::string& folder, bool json);
 Result<int> inspect_image(const std::string& folder, const std::string& image);
 Result<int> verify_images(const std::string& folder, const std::vector<std::string>& images);

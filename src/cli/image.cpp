@@ -1,8 +1,12 @@
+#include <filesystem>
+
 #include "cli/commands.h"
 #include "cli/terminal.h"
 #include "codec/text.h"
 #include "image/build.h"
 #include "image/digest.h"
+#include "image/sbom.h"
+#include "image/tool.h"
 #include "sys/files.h"
 
 namespace sandboxd::cli {
@@ -15,7 +19,7 @@ Result<ImageReference> reference_to(const std::string& image) {
 }
 
 Result<Recipe> find_recipe(const std::string& name) {
-  if (!is_plain_name(name) || name.ends_with(".json")) return load_recipe(name);
+  if (!is_plain_name(name) || name.ends_with(".json") || name.ends_with(".lock")) return load_recipe(name);
   std::vector<std::string> known;
   for (const std::string& folder : {std::string("/etc/sandboxd/policies/images"),
                                     TRY(install_prefix()) + "/share/sandboxd/policies/images"}) {
@@ -46,6 +50,8 @@ Result<int> build_images(const std::string& folder, const std::vector<std::strin
   for (const Recipe& recipe : found) {
     const Manifest built = TRY(build_image(
         recipe, ImageStore(folder), [&](const std::string& step) { complain(recipe.name + ": " + step); }));
+    complain(built.name + ": to keep its lock, run: sbx image lock " + built.name + " >" + built.name +
+             ".lock");
     TRY(print_line(built.name + "@" + built.digest));
   }
   return 0;
@@ -75,6 +81,60 @@ Result<int> inspect_image(const std::string& folder, const std::string& image) {
   json["root"] = found.root();
   TRY(print_line(to_text(json, 2)));
   return 0;
+}
+
+Result<int> export_image(const std::string& folder, const std::string& image, const std::string& file) {
+  const Image found = TRY(ImageStore(folder).find(TRY(reference_to(image))));
+  if (::geteuid() != 0) return fail("exporting an image needs root; run it with sudo");
+  const Fd lock = TRY(ImageStore::hold(found.folder));
+  // Beside its place, and with its ending, which says how to compress it.
+  const std::filesystem::path path = std::filesystem::absolute(file);
+  const std::string draft = path.parent_path() / (".unfinished-" + path.filename().string());
+  const Result<> written = run_tool({"tar", "--create", "--auto-compress", "--force-local", "--numeric-owner",
+                                     "--sort=name", "--file", draft, "--directory", found.folder, "."});
+  if (written && ::rename(draft.c_str(), path.c_str()) == 0) return 0;
+  const Error error = written ? fail_errno("write", file).error() : written.error();
+  ::unlink(draft.c_str());
+  return std::unexpected(error);
+}
+
+Result<int> print_lock(const std::string& folder, const std::string& image) {
+  const std::string path = TRY(ImageStore(folder).find(TRY(reference_to(image)))).folder + "/" + kLockFile;
+  if (!exists(path))
+    return fail("image " + in_quotes(image) + " has no lock; only a build from a recipe writes one");
+  TRY(print(STDOUT_FILENO, TRY(read_file(path))));
+  return 0;
+}
+
+Result<int> print_bill(const std::string& folder, const std::string& image) {
+  TRY(print_line(to_text(software_bill(TRY(ImageStore(folder).find(TRY(reference_to(image))))), 2)));
+  return 0;
+}
+
+Result<int> scan_image(const std::string& folder, const std::string& image, std::string scanner,
+                       const std::vector<std::string>& options) {
+  const Json bill = software_bill(TRY(ImageStore(folder).find(TRY(reference_to(image)))));
+  for (const char* known : {"grype", "trivy", "osv-scanner"}) {
+    if (scanner.empty() && is_installed(known)) scanner = known;
+  }
+  if (scanner.empty()) return fail("there is no scanner on the PATH; install grype, trivy or osv-scanner");
+  std::string scratch = std::filesystem::temp_directory_path() / "sbx-XXXXXX";
+  if (::mkdtemp(scratch.data()) == nullptr) return fail_errno("make the folder", scratch);
+  const std::string file = scratch + "/image.cdx.json";
+  Command command{scanner, "sbom:" + file};
+  if (scanner == "trivy") command = {scanner, "sbom", file};
+  if (scanner == "osv-scanner") command = {scanner, "scan", "source", "--lockfile", file};
+  command.insert(command.end(), options.begin(), options.end());
+  const auto scan = [&]() -> Result<int> {
+    TRY(write_file(file, to_text(bill)));
+    return wait_for(TRY(start_process(0, [&] {
+      complain(execute(command).message);
+      return 127;
+    })));
+  };
+  const Result<int> exit_code = scan();
+  TRY(remove_tree(scratch));
+  return exit_code;
 }
 
 Result<int> verify_images(const std::string& folder, const std::vector<std::string>& images) {

@@ -41,11 +41,13 @@ class CommandLine {
     const int failure = runs_code ? kDidNotRun : 1;
     // What follows "--" is the job's, whatever it looks like.
     const int own_count = static_cast<int>(std::find(argv, argv + argc, std::string_view("--")) - argv);
-    const bool takes_arguments = first == "run" || first == "check" || second == "exec";
+    const bool takes_arguments = first == "run" || first == "check" || second == "exec" ||
+                                 (argc > 2 && first == "image" && std::string_view(argv[2]) == "scan");
     try {
       app_.parse(takes_arguments ? own_count : argc, argv);
       if (takes_arguments && own_count < argc) {
-        std::vector<std::string>& words = (second.empty() ? run_.job : session_.job).words;
+        std::vector<std::string>& words =
+            first == "image" ? names_ : (second.empty() ? run_.job : session_.job).words;
         words.insert(words.end(), argv + own_count + 1, argv + argc);
       }
       const Result<int> done = action_();
@@ -261,6 +263,39 @@ class CommandLine {
         ->add_option("RECIPE", names_, "A recipe's name or file")
         ->type_name("")
         ->required();
+    CLI::App* import =
+        add(*image, "import", "Import an export, a docker save or OCI archive, or a root tarball",
+            {"docker save python:3.13-slim | sudo sbx image import - --name slim",
+             "sudo sbx image import data.tar"},
+            [=, this] { return import_image(folder(), import_); });
+    import->add_option("FILE", import_.file, "A tar archive, compressed or not, or - for stdin")
+        ->type_name("")
+        ->required();
+    import->add_option("--name", import_.name, "By default, that of an export, or else the file's")
+        ->type_name("NAME");
+    import->add_option("--max-mib", import_.most_mib, "The most that it may unpack to")
+        ->type_name("N")
+        ->check(CLI::Range(1, 1'000'000'000))
+        ->capture_default_str();
+    CLI::App* pack = add(*image, "export", "Write an archive from which another host gets the same digest",
+                         {"sudo sbx image export data data.tar.gz"},
+                         [=, this] { return export_image(folder(), image_, file_); });
+    CLI::App* lock = add(*image, "lock", "Print the recipe that gives an image's very packages again",
+                         {"sbx image lock mine >mine.lock", "sudo sbx image build mine.lock"},
+                         [=, this] { return print_lock(folder(), image_); });
+    CLI::App* bill =
+        add(*image, "sbom", "Print an image's packages as CycloneDX", {"sbx image sbom data >data.cdx.json"},
+            [=, this] { return print_bill(folder(), image_); });
+    CLI::App* scan =
+        add(*image, "scan", "Hand an image's packages to a vulnerability scanner, and exit as that does",
+            {"sbx image scan data", "sbx image scan data --scanner grype -- --fail-on high"},
+            [=, this] { return scan_image(folder(), image_, scanner_, names_); });
+    for (CLI::App* command : {pack, lock, bill, scan})
+      command->add_option("IMAGE", image_, "A name or digest")->type_name("")->required();
+    pack->add_option("FILE", file_, "Compressed if it ends in .gz, .xz or .zst")->type_name("")->required();
+    scan->add_option("OPTION", names_, "After --, for the scanner")->type_name("");
+    scan->add_option("--scanner", scanner_, "By default, the first that is installed")
+        ->check(CLI::IsMember({"grype", "trivy", "osv-scanner"}));
     add(*image, "list", "List the built images", {"sbx image list"}, [=, this] {
       return list_images(folder(), json_);
     })->add_flag("--json", json_, "One JSON object a line");
@@ -295,7 +330,9 @@ class CommandLine {
   SessionOptions session_;
   TailOptions tail_;
   DoctorOptions doctor_;
+  ImportOptions import_;
   std::vector<std::string> names_;
+  std::string image_, file_, scanner_;
   std::string image_folder_ = kDefaultImageFolder;
   bool all_ = false, json_ = false;
 };

@@ -10,18 +10,6 @@ namespace {
 
 constexpr std::string_view kInNames = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-";
 
-std::string normal_name(std::string_view name) {
-  std::string normal;
-  for (const char letter : name) {
-    if (!std::string_view("._-").contains(letter)) {
-      normal += static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-    } else if (!normal.ends_with('-')) {
-      normal += '-';
-    }
-  }
-  return normal;
-}
-
 std::optional<Requirement> parse_requirement(std::string text) {
   text.erase(0, text.find_first_not_of(" \t"));
   const std::size_t name_end = std::min(text.find_first_not_of(kInNames), text.size());
@@ -35,6 +23,18 @@ std::optional<Requirement> parse_requirement(std::string text) {
 }
 
 }  // namespace
+
+std::string normal_name(std::string_view name) {
+  std::string normal;
+  for (const char letter : name) {
+    if (!std::string_view("._-").contains(letter)) {
+      normal += static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+    } else if (!normal.ends_with('-')) {
+      normal += '-';
+    }
+  }
+  return normal;
+}
 
 Checked<std::vector<Requirement>> Requirement::parse_all(const Field& field) {
   constexpr std::size_t kMostRequirements = 256, kLongestRequirement = 256;

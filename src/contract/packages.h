@@ -7,9 +7,12 @@
 
 namespace sandboxd {
 
+// Of a Python package: lower case, with single dashes.
+std::string normal_name(std::string_view name);
+
 // A pip requirement that is only a name, extras and versions: no URL, path, marker or option.
 struct Requirement {
-  std::string name;  // in the normal form: lower case, with single dashes
+  std::string name;  // in the normal form
   std::string text;  // the same, and the rest without blanks
 
   // Sorted, without repeats.

@@ -1,2 +1,4 @@
-sandboxd_library(image SOURCES build.cpp digest.cpp manifest.cpp packages.cpp recipe.cpp store.cpp system_files.cpp tool.cpp
-                 USES contract confine)
+sandboxd_library(image
+  SOURCES build.cpp debs.cpp digest.cpp import.cpp manifest.cpp python_packages.cpp recipe.cpp sbom.cpp store.cpp
+          system_files.cpp tool.cpp
+  USES contract confine)

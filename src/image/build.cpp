@@ -1,10 +1,10 @@
 #include "image/build.h"
 
-#include <sys/utsname.h>
-
+#include "codec/json.h"
 #include "codec/text.h"
+#include "image/debs.h"
 #include "image/digest.h"
-#include "image/packages.h"
+#include "image/python_packages.h"
 #include "image/system_files.h"
 #include "image/tool.h"
 #include "sys/files.h"
@@ -14,75 +14,103 @@ namespace {
 
 using Announce = std::function<void(const std::string&)>;
 
-constexpr const char* kInterpreter = "/usr/bin/python3";
-constexpr uid_t kNobody = 65534;
-
 // What ordinary Python programs take for granted: time zones, certificates, a locale, a shell and its usual
 // tools.
-constexpr std::array kBaseDebs{"python3",    "python3-pip-whl",
-                               "tzdata",     "ca-certificates",
-                               "netbase",    "libc-bin",
-                               "libstdc++6", "base-files",
-                               "dash",       "bash",
-                               "coreutils",  "debianutils",
-                               "findutils",  "grep",
-                               "sed",        "mawk",
-                               "gzip",       "tar"};
+constexpr std::array kBaseDebs{
+    "tzdata",    "ca-certificates", "netbase",   "libc-bin", "libstdc++6", "base-files", "dash", "bash",
+    "coreutils", "debianutils",     "findutils", "grep",     "sed",        "mawk",       "gzip", "tar"};
 
-Result<> add_debs(const Recipe& recipe, const std::string& folder, Manifest& manifest,
-                  const Announce& announce) {
-  std::vector<std::string> names(kBaseDebs.begin(), kBaseDebs.end());
-  names.insert(names.end(), recipe.debs.begin(), recipe.debs.end());
-  announce("downloading packages with apt");
-  const std::vector<std::string> debs = TRY(download_debs(names, folder + "/apt"));
-  announce("unpacking " + std::to_string(debs.size()) + " packages");
-  for (const std::string& deb : debs) manifest.packages.push_back(TRY(unpack_deb(deb, folder + "/root")));
-  return remove_tree(folder + "/apt");
+Result<> add_packages(const Recipe& recipe, const char* kind, const std::vector<Package>& packages,
+                      Manifest& manifest) {
+  const std::vector<Package> locked = recipe.locked_of(kind);
+  if (recipe.is_lock() && !std::ranges::is_permutation(packages, locked)) {
+    const auto odd = std::ranges::find_if(
+        packages, [&](const Package& each) { return std::ranges::count(locked, each) == 0; });
+    return fail(odd != packages.end()
+                    ? odd->name + " " + odd->version + " is not in the lock with its hash, " + odd->sha256
+                    : std::string("a ") + kind + " package of the lock was not installed");
+  }
+  manifest.packages.insert(manifest.packages.end(), packages.begin(), packages.end());
+  return {};
 }
 
-Result<> compile_bytecode(const std::string& root) {
+Result<std::vector<Package>> install_debs(const Recipe& recipe, const std::string& root,
+                                          const std::string& scratch, const Announce& announce) {
+  std::vector<std::string> names = recipe.debs;
+  if (!recipe.is_lock()) names.insert(names.end(), kBaseDebs.begin(), kBaseDebs.end());
+  if (!recipe.is_lock() && recipe.python.empty()) names.insert(names.end(), {"python3", "python3-pip-whl"});
+  for (const Package& deb : recipe.locked_of("deb")) names.push_back(deb.name + "=" + deb.version);
+  announce("downloading packages with apt");
+  const std::vector<std::string> debs = TRY(download_debs(names, scratch));
+  announce("unpacking " + std::to_string(debs.size()) + " packages");
+  std::vector<Package> packages;
+  for (const std::string& deb : debs) packages.push_back(TRY(unpack_deb(deb, root)));
+  return packages;
+}
+
+// Debian's python3-pip would bring setuptools, whose hook slows every start of the interpreter. In a cell pip can
+// harm nothing of the system's, so it is not warned off.
+Result<> unpack_pip(const std::string& root, const std::string& interpreter) {
+  const std::string script =
+      "import glob, importlib.util, os, zipfile\n"
+      "for marker in glob.glob('/usr/lib/python3*/EXTERNALLY-MANAGED'): os.remove(marker)\n"
+      "for wheel in [] if importlib.util.find_spec('pip') else glob.glob('/usr/share/python-wheels/pip-*.whl'):\n"
+      "    zipfile.ZipFile(wheel).extractall('/usr/lib/python3/dist-packages')\n"
+      "    for path in '/usr/bin/pip', '/usr/bin/pip3':\n"
+      "        open(path, 'w').write('#!/bin/sh\\nexec /usr/bin/python3 -m pip \"$@\"\\n'); os.chmod(path, 0o755)";
+  TRY(run_in_image(root, {interpreter, "-B", "-c", script}));
+  return {};
+}
+
+Result<> compile_bytecode(const std::string& root, const std::string& interpreter) {
   // Unchecked, since the sources never change. Some packages ship files that do not compile, as test data.
   const std::string script =
       "import compileall, py_compile, sys\n"
       "for folder in filter(None, sys.path):\n"
       "    compileall.compile_dir(folder, force=True, quiet=2, "
       "invalidation_mode=py_compile.PycInvalidationMode.UNCHECKED_HASH)";
-  TRY(run_in_image(root, {kInterpreter, "-B", "-W", "ignore", "-c", script}));
+  TRY(run_in_image(root, {interpreter, "-B", "-W", "ignore", "-c", script}));
   return {};
 }
 
-Result<> fill_home(const std::string& root, const std::string& code) {
+Result<> fill_home(const std::string& root, const std::string& interpreter, const std::string& code) {
   TRY(settle_permissions(root + "/home/sandbox", kNobody));
-  TRY(during("the recipe's prepare", run_in_image(root, {kInterpreter, "-c", code}, kNobody)));
+  TRY(during("the recipe's prepare", run_in_image(root, {interpreter, "-c", code}, kNobody)));
   return settle_permissions(root + "/home/sandbox", 0);
 }
 
 Result<Manifest> build_draft(const Recipe& recipe, const std::string& folder, const Announce& announce) {
   const std::string root = folder + "/root";
-  utsname host{};
-  TRY(check(::uname(&host), "uname"));
-  Manifest manifest{.interpreter = kInterpreter, .architecture = host.machine, .name = recipe.name};
-
+  const std::string scratch = folder + "/scratch";
+  Manifest manifest{
+      .interpreter = "/usr/bin/python3", .architecture = host_architecture(), .name = recipe.name};
   TRY(make_skeleton(root));
-  TRY(add_debs(recipe, folder, manifest, announce));
-  TRY(write_system_files(root));
+  TRY(add_packages(recipe, "deb", TRY(install_debs(recipe, root, scratch + "/apt", announce)), manifest));
+  if (!recipe.python.empty()) {
+    announce("installing Python " + recipe.python + " with micromamba");
+    TRY(add_packages(recipe, "conda", TRY(install_conda_python(recipe, root, scratch + "/conda")), manifest));
+    manifest.interpreter = std::string(kCondaPrefix) + "/bin/python3";
+    manifest.path = std::string("/usr/local/bin:") + kCondaPrefix + "/bin:/usr/bin:/bin";
+  }
+  TRY(write_system_files(root, manifest.interpreter));
   TRY(settle_permissions(root, 0));
   TRY(run_in_image(root, {"/sbin/ldconfig"}));
   TRY(remove_tree(root + "/var/cache"));
   manifest.python = TRY(run_in_image(
-      root, {kInterpreter, "-B", "-c", "import platform; print(platform.python_version(), end='')"}));
-  if (!recipe.requirements.empty()) {
+      root, {manifest.interpreter, "-B", "-c", "import platform; print(platform.python_version(), end='')"}));
+  if (!recipe.requirements.empty() || !recipe.pip.empty() || !recipe.locked_of("wheel").empty()) {
     announce("installing wheels with pip");
-    for (Package& wheel : TRY(install_wheels(recipe.requirements, manifest.python, root))) {
-      manifest.packages.push_back(std::move(wheel));
-    }
+    TRY(add_packages(recipe, "wheel", TRY(install_wheels(recipe, manifest, root, scratch)), manifest));
   }
+  TRY(unpack_pip(root, manifest.interpreter));
+  TRY(remove_tree(scratch));
+  TRY(write_file(folder + "/" + kLockFile, to_text(recipe.lock(manifest.packages), 1) + "\n"));
   announce("compiling bytecode");
-  TRY(compile_bytecode(root));
+  TRY(compile_bytecode(root, manifest.interpreter));
   TRY(settle_permissions(root, 0));
   if (!recipe.prepare.empty()) {
     announce("preparing the home folder");
-    TRY(fill_home(root, recipe.prepare));
+    TRY(fill_home(root, manifest.interpreter, recipe.prepare));
   }
 
   announce("computing the digest");

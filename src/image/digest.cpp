@@ -18,7 +18,10 @@ class Measurer {
     TRY(check(::fstatat(parent, name.c_str(), &status, AT_SYMLINK_NOFOLLOW), "stat", path));
     std::string content;
     if (S_ISLNK(status.st_mode)) content = TRY(read_link(name, parent));
-    if (S_ISREG(status.st_mode)) content = TRY(hash_file(parent, name));
+    if (S_ISREG(status.st_mode)) {
+      content = TRY(sha256_of_file(TRY(open_at(parent, name, O_RDONLY | O_NOFOLLOW))));
+      size_bytes_ += static_cast<std::uint64_t>(status.st_size);
+    }
     add({path, std::to_string(status.st_mode), std::to_string(status.st_uid), std::to_string(status.st_gid),
          content});
     if (!S_ISDIR(status.st_mode)) return {};
@@ -32,23 +35,21 @@ class Measurer {
   Measure finish() { return {"sha256:" + hash_.finish(), size_bytes_}; }
 
  private:
-  Result<std::string> hash_file(int parent, const std::string& name) {
-    constexpr std::size_t kChunk = 128 * kKiB;
-    const Fd file = TRY(open_at(parent, name, O_RDONLY | O_NOFOLLOW));
-    Sha256 hash;
-    for (std::uint64_t offset = 0;; offset += kChunk) {
-      const std::string chunk = TRY(read_at(file.get(), offset, kChunk));
-      hash.add(chunk);
-      size_bytes_ += chunk.size();
-      if (chunk.size() < kChunk) return hash.finish();
-    }
-  }
-
   Sha256 hash_;
   std::uint64_t size_bytes_ = 0;
 };
 
 }  // namespace
+
+Result<std::string> sha256_of_file(const Fd& file) {
+  constexpr std::size_t kChunk = 128 * kKiB;
+  Sha256 hash;
+  for (std::uint64_t offset = 0;; offset += kChunk) {
+    const std::string chunk = TRY(read_at(file.get(), offset, kChunk));
+    hash.add(chunk);
+    if (chunk.size() < kChunk) return hash.finish();
+  }
+}
 
 Result<Measure> measure_image(const std::string& root, const Manifest& manifest) {
   Measurer measurer;
@@ -58,6 +59,7 @@ Result<Measure> measure_image(const std::string& root, const Manifest& manifest)
     measurer.add({package.kind, package.name, package.version});
   }
   TRY(measurer.add_tree(AT_FDCWD, root, "."));
+  if (!manifest.path.empty()) measurer.add({"PATH", manifest.path});
   return measurer.finish();
 }
 

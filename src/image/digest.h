@@ -4,6 +4,7 @@
 #include <string>
 
 #include "image/manifest.h"
+#include "sys/fd.h"
 
 namespace sandboxd {
 
@@ -14,5 +15,7 @@ struct Measure {
 
 // Covers the manifest's facts, and the path, type, mode, owner and content of every file. Not their times.
 Result<Measure> measure_image(const std::string& root, const Manifest& manifest);
+
+Result<std::string> sha256_of_file(const Fd& file);
 
 }  // namespace sandboxd

@@ -1,10 +1,15 @@
 #include "image/manifest.h"
 
+#include <sys/utsname.h>
+
 #include "codec/json.h"
-#include "contract/field.h"
 
 namespace sandboxd {
 namespace {
+
+constexpr std::array kOptionalFacts{std::pair{"sha256", &Package::sha256},
+                                    std::pair{"build", &Package::build},
+                                    std::pair{"source", &Package::source}};
 
 Checked<Manifest> read_manifest(const Field& root) {
   TRY(root["v"].is_version_1());
@@ -18,16 +23,44 @@ Checked<Manifest> read_manifest(const Field& root) {
     *value = TRY(root[key].text());
   }
   manifest.size_bytes = TRY(root["size_bytes"].whole(0, 1e15));
-  for (const Field& item : TRY(root["packages"].items())) {
-    Package& package = manifest.packages.emplace_back();
-    package.kind = TRY(item["kind"].text());
-    package.name = TRY(item["name"].text());
-    package.version = TRY(item["version"].text());
-  }
+  manifest.packages = TRY(parse_packages(root["packages"]));
+  if (root["path"]) manifest.path = TRY(root["path"].text());
   return manifest;
 }
 
 }  // namespace
+
+Checked<std::vector<Package>> parse_packages(const Field& field) {
+  std::vector<Package> packages;
+  for (const Field& item : TRY(field.items())) {
+    Package& package = packages.emplace_back();
+    package.kind = TRY(item["kind"].text());
+    package.name = TRY(item["name"].text());
+    package.version = TRY(item["version"].text());
+    for (const auto& [key, member] : kOptionalFacts) {
+      if (item[key]) package.*member = TRY(item[key].text());
+    }
+  }
+  return packages;
+}
+
+Json packages_json(const std::vector<Package>& packages) {
+  Json listed = Json::array();
+  for (const Package& package : packages) {
+    Json& entry = listed.emplace_back(
+        Json{{"kind", package.kind}, {"name", package.name}, {"version", package.version}});
+    for (const auto& [key, member] : kOptionalFacts) {
+      if (!(package.*member).empty()) entry[key] = package.*member;
+    }
+  }
+  return listed;
+}
+
+std::string host_architecture() {
+  utsname host{};
+  ::uname(&host);
+  return host.machine;
+}
 
 Result<Manifest> Manifest::parse(std::string_view text) {
   const Json json = TRY(parse_json(text));
@@ -37,19 +70,17 @@ Result<Manifest> Manifest::parse(std::string_view text) {
 }
 
 Json Manifest::to_json() const {
-  Json listed = Json::array();
-  for (const Package& package : packages) {
-    listed.push_back({{"kind", package.kind}, {"name", package.name}, {"version", package.version}});
-  }
-  return {{"v", 1},
-          {"name", name},
-          {"digest", digest},
-          {"created", created},
-          {"size_bytes", size_bytes},
-          {"python", python},
-          {"interpreter", interpreter},
-          {"architecture", architecture},
-          {"packages", listed}};
+  Json json{{"v", 1},
+            {"name", name},
+            {"digest", digest},
+            {"created", created},
+            {"size_bytes", size_bytes},
+            {"python", python},
+            {"interpreter", interpreter},
+            {"architecture", architecture},
+            {"packages", packages_json(packages)}};
+  if (!path.empty()) json["path"] = path;
+  return json;
 }
 
 }  // namespace sandboxd

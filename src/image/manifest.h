@@ -4,19 +4,31 @@
 #include <string>
 #include <vector>
 
-#include "codec/json_fwd.h"
-#include "sys/result.h"
+#include "contract/field.h"
 
 namespace sandboxd {
 
 struct Package {
-  std::string kind, name, version;  // the kind is "deb" or "wheel"
+  std::string kind, name, version;  // the kind is "deb", "wheel", "conda" or "apk"
+  // Where known, and not part of the digest: the hash of the package's file, conda's build, and a deb's
+  // source.
+  std::string sha256, build, source;
+
+  bool operator==(const Package&) const = default;
 };
+
+Checked<std::vector<Package>> parse_packages(const Field& field);
+Json packages_json(const std::vector<Package>& packages);
+std::string host_architecture();
+
+// Beside the manifest of an image that was built from a recipe.
+inline constexpr const char* kLockFile = "lock.json";
 
 struct Manifest {
   // Part of the digest.
   std::string python, interpreter, architecture;
   std::vector<Package> packages;
+  std::string path;  // PATH, where it is not the usual one
   // Not part of it.
   std::string name, digest, created;
   std::uint64_t size_bytes = 0;

@@ -31,11 +31,14 @@ Result<> make_skeleton(const std::string& root) {
     TRY(make_folders(root + "/usr/" + name));
     TRY(link_if_absent(root + "/" + name, "usr/" + name));
   }
-  for (const char* path : {"/etc", "/home/sandbox", "/usr/local/bin"}) TRY(make_folders(root + path));
+  for (const char* path : {"/opt", "/usr/local/bin"}) TRY(make_folders(root + path));
   return {};
 }
 
-Result<> write_system_files(const std::string& root) {
+Result<> write_identity_files(const std::string& root) {
+  TRY(make_folders(root + "/etc"));
+  // Each cell would get a copy of it.
+  if (exists(root + "/home/sandbox")) TRY(remove_tree(root + "/home/sandbox"));
   for (const auto& [name, content] : {
            std::pair{"passwd",
                      "root:x:0:0:root:/root:/usr/sbin/nologin\nsandbox:x:1000:1000:sandbox:/home/sandbox:/"
@@ -50,7 +53,14 @@ Result<> write_system_files(const std::string& root) {
        }) {
     TRY(replace_file(root + "/etc/" + name, content));
   }
+  return {};
+}
+
+Result<> write_system_files(const std::string& root, const std::string& interpreter) {
+  TRY(write_identity_files(root));
+  TRY(make_folders(root + "/home/sandbox"));
   for (const auto& [path, target] : {std::pair{"/usr/bin/python", "python3"},
+                                     {"/usr/bin/python3", interpreter.c_str()},
                                      {"/usr/bin/sh", "dash"},
                                      {"/usr/bin/awk", "mawk"},
                                      {"/usr/bin/which", "which.debianutils"},

@@ -1,8 +1,5 @@
 #include "init/programs.h"
 
-#include <linux/openat2.h>
-#include <sys/syscall.h>
-
 #include <algorithm>
 #include <array>
 
@@ -21,11 +18,7 @@ constexpr std::array kLoaders{"/lib64/ld-linux-x86-64.so.2", "/lib/ld-linux-aarc
 // Follows links as a cell would.
 bool image_has_file(const std::string& path) {
   const auto image = open_folder(wire::kImageFolder);
-  const open_how how{.flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_IN_ROOT};
-  const Fd file(image ? static_cast<int>(::syscall(SYS_openat2, image->get(), path.c_str(), &how, sizeof how))
-                      : -1);
-  struct stat status {};
-  return file && ::fstat(file.get(), &status) == 0 && S_ISREG(status.st_mode);
+  return image && open_in_root(*image, path);
 }
 
 Result<std::string> find_program(const std::string& name) {

@@ -41,7 +41,10 @@ Result<MakerPlan> plan_maker(const Revision& revision, const Options& options) {
                                                std::string(wire::kRuntimeFolder) + "/boot.py",
                                                rules.starts_fresh ? "fresh" : "warm"});
   plan.arguments.insert(plan.arguments.end(), rules.preload.begin(), rules.preload.end());
-  for (const auto& [name, value] : rules.variables) plan.environment.push_back(name + "=" + value);
+  Variables variables = rules.variables;
+  const std::string& image_path = revision.image.manifest.path;
+  if (!image_path.empty() && variables["PATH"] == kUsualPath) variables["PATH"] = image_path;
+  for (const auto& [name, value] : variables) plan.environment.push_back(name + "=" + value);
   return plan;
 }
 

@@ -25,10 +25,8 @@ FOLDER, FILE, PROGRAM = 3, 4, 5
 def pip_command() -> list[str]:
     if importlib.util.find_spec("pip"):
         return [sys.executable, "-m", "pip"]
-    standard_library = os.path.dirname(os.__file__)
-    for folder in (f"{standard_library}/ensurepip/_bundled", "/usr/share/python-wheels"):
-        for wheel in glob.glob(f"{folder}/pip-*.whl"):
-            return [sys.executable, f"{wheel}/pip"]
+    for wheel in glob.glob(f"{os.path.dirname(os.__file__)}/ensurepip/_bundled/pip-*.whl"):
+        return [sys.executable, f"{wheel}/pip"]
     sys.exit("ERROR: the image has no pip; build it again, or import one that has")
 
 

@@ -1,8 +1,10 @@
 #include "sys/files.h"
 
 #include <dirent.h>
+#include <linux/openat2.h>
 #include <poll.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 
 #include <algorithm>
 #include <array>
@@ -45,6 +47,15 @@ Result<Fd> open_at(int folder, const std::string& path, int flags, mode_t mode) 
 
 Result<Fd> open_folder(const std::string& path, int parent) {
   return open_at(parent, path, O_RDONLY | O_DIRECTORY);
+}
+
+Result<Fd> open_in_root(const Fd& root, const std::string& path) {
+  const open_how how{.flags = O_RDONLY | O_NONBLOCK | O_CLOEXEC, .resolve = RESOLVE_IN_ROOT};
+  Fd file = TRY(own(::syscall(SYS_openat2, root.get(), path.c_str(), &how, sizeof how), "open", path));
+  struct stat status {};
+  TRY(check(::fstat(file.get(), &status), "stat", path));
+  if (!S_ISREG(status.st_mode)) return fail("open " + path, EISDIR);
+  return file;
 }
 
 Result<Fd> duplicate(int fd) { return own(::fcntl(fd, F_DUPFD_CLOEXEC, 3), "duplicate an fd"); }

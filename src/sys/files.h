@@ -19,6 +19,8 @@ inline constexpr std::uint64_t kMiB = 1024 * kKiB;
 // Every fd that these functions make is close-on-exec.
 Result<Fd> open_at(int folder, const std::string& path, int flags, mode_t mode = 0);
 Result<Fd> open_folder(const std::string& path, int parent = AT_FDCWD);
+// A regular file, for reading. Links and ".." resolve as if `root` were the root.
+Result<Fd> open_in_root(const Fd& root, const std::string& path);
 Result<Fd> duplicate(int fd);
 Result<Fd> memory_file(const char* name, std::string_view content);
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from harness import IMAGES, SHIPPED, Daemon, eventually
+from world import World
 
 
 def new_folder():
@@ -12,6 +13,14 @@ def new_folder():
     folder = Path(tempfile.mkdtemp(prefix="sbx-", dir="/tmp"))
     folder.chmod(0o755)
     return folder
+
+
+def new_daemon(policies):
+    path = new_folder()
+    shared = Daemon(path, policies)
+    yield shared
+    shared.stop()
+    shutil.rmtree(path)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -31,12 +40,8 @@ def folder():
 @pytest.fixture(scope="session")
 def daemon(host):
     """For tests that change nothing in it. Beside each shipped policy is one that starts fresh."""
-    path = new_folder()
     fresh = {f"{name}-fresh": {**policy, "start": "fresh"} for name, policy in SHIPPED.items()}
-    shared = Daemon(path, {**SHIPPED, **fresh})
-    yield shared
-    shared.stop()
-    shutil.rmtree(path)
+    yield from new_daemon({**SHIPPED, **fresh})
 
 
 @pytest.fixture
@@ -84,6 +89,33 @@ def nothing_is_left(daemon):
 def secret(folder):
     (folder / "secret").write_text("hush")
     return folder / "secret"
+
+
+@pytest.fixture(scope="session")
+def own_world(host):
+    path = new_folder()
+    made = World(path)
+    yield made
+    made.close()
+    shutil.rmtree(path)
+
+
+@pytest.fixture
+def world(own_world):
+    own_world.requests.clear()
+    own_world.lookups.clear()
+    return own_world
+
+
+@pytest.fixture
+def start_online(start_daemon, world):
+    """Starts a daemon on the world's host, which trusts the world's CA."""
+
+    def start(policies, config=None, **egress):
+        config = {"egress": {"ca_file": str(world.ca_file), **egress}, **(config or {})}
+        return start_daemon(policies, config, wrapper=world.host.wrapper)
+
+    return start
 
 
 @pytest.fixture

@@ -274,9 +274,13 @@ class Daemon:
     def supervisor(self):
         return next(pid for pid in children_of(self.process.pid) if status_of(pid).get("Name") == "sandboxd-super")
 
+    def proxy(self):
+        named = (pid for pid in children_of(self.process.pid) if status_of(pid).get("Name") == "sandboxd-proxy")
+        return next(named, None)
+
     def helpers(self):
         """The pids of each kind of process, where one policy is in use."""
-        makers = set(children_of(self.process.pid)) - {self.supervisor()}
+        makers = set(children_of(self.process.pid)) - {self.supervisor(), self.proxy()}
         inside = {pid for maker in makers for pid in children_of(maker)}
         templates = {pid for pid in inside if status_of(pid).get("Name") == "python3"}
         return {

@@ -152,10 +152,7 @@ def test_the_socket_is_for_root_and_its_group(daemon):
         ({"code": "", "stdin": {"base64": "?"}}, "/stdin/base64", "not base64"),
         ({"code": "", "env": {"N": 1}}, "/env/N", "must be a string"),
         ({"argv": "ls -l"}, "/argv", "must be a list"),
-        *(
-            ({"code": "", name: "x"}, f"/{name}", "not supported")
-            for name in ("classification", "deadline", "nonce")
-        ),
+        *(({"code": "", name: "x"}, f"/{name}", "not supported") for name in ("classification", "deadline", "nonce")),
     ],
 )
 def test_a_wrong_job_is_told_its_field_and_cause(client, job, field, words):

@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import IMAGES, SBX, eventually, refusal, sbx
+from harness import BUILD, IMAGES, SBX, eventually, refusal, sbx
 
 BUILD_S = 600
 MODULES = {
@@ -14,6 +14,16 @@ MODULES = {
     "opens_a_file": "held = open('/etc/passwd')",
     "shares_memory": "import mmap; held = mmap.mmap(-1, 4096)",
 }
+CHECK_BILL = """
+import json, sys
+from cyclonedx.schema import SchemaVersion
+from cyclonedx.validation.json import JsonStrictValidator
+from packageurl import PackageURL
+text = sys.stdin.read()
+assert (error := JsonStrictValidator(SchemaVersion.V1_5).validate_str(text)) is None, error
+for each in json.loads(text)["components"]:
+    assert "purl" not in each or PackageURL.from_string(each["purl"]).version == each["version"], each
+"""
 
 
 def image(folder, *arguments):
@@ -110,6 +120,57 @@ def test_a_build_that_fails_or_is_killed_changes_nothing(images, folder):
     assert failed.returncode == 1
     assert "DO NOT MATCH THE HASHES" in failed.stderr
     assert sorted(os.listdir(images)) == before
+
+
+def test_a_lock_gives_the_same_packages_again(folder):
+    lock = json.loads(image(IMAGES, "lock", "oldest").stdout)
+    assert {each["kind"] for each in lock["locked"]} == {"deb", "conda", "wheel"}
+    assert all(len(each["sha256"]) == 64 for each in lock["locked"]) and "://" not in str(lock)
+    # So that nothing but the lock can have chosen it.
+    wheel = next(each for each in lock["locked"] if each["kind"] == "wheel")
+    wheel.update(version="1.16.0", sha256="8abb2f1d86890a2dfb989f9a77cfcfd3e47c2a354b01111771326f8aa26e0254")
+    (folder / "again.lock").write_bytes(b"\xef\xbb\xbf" + json.dumps(lock, indent=1).replace("\n", "\r\n").encode())
+    built = image(folder / "images", "build", folder / "again.lock")
+    assert built.returncode == 0, built.stderr
+    assert inspect(folder / "images", "again")["packages"] == lock["locked"]
+
+
+def test_a_package_that_differs_from_its_lock_fails_the_build(folder):
+    deb = next(each for each in inspect(IMAGES, "python")["packages"] if each["name"] == "netbase")
+    (folder / "wrong.lock").write_text(json.dumps({"locked": [{**deb, "sha256": "0" * 64}]}))
+    failed = image(folder / "images", "build", folder / "wrong.lock")
+    assert failed.returncode == 1 and f"is not in the lock with its hash, {deb['sha256']}" in failed.stderr
+
+
+@pytest.mark.parametrize(
+    ("recipe", "cause"),
+    [
+        ({"python": 3.10}, '/python must be a version from "3.10" to "3.14", as a string'),
+        ({"python": "3.9"}, "/python must be a version"),
+        ({"pip": ["--pre"]}, "/pip/0 must be a package's name"),
+        ({"locked": [{"kind": "deb", "name": "a", "version": "1"}]}, 'malformed entry for "a"'),
+    ],
+)
+def test_a_wrong_recipe_is_told_its_field(folder, recipe, cause):
+    (folder / "wrong.json").write_text(json.dumps(recipe))
+    assert cause in image(folder, "build", folder / "wrong.json").stderr
+
+
+@pytest.mark.parametrize("name", ["data", "newest"])
+def test_the_bill_is_valid_cyclonedx_with_every_package(name):
+    text = image(IMAGES, "sbom", name).stdout
+    subprocess.run([BUILD / "test-venv/bin/python", "-c", CHECK_BILL], input=text, text=True, check=True)
+    listed = {(each["name"], each["version"]) for each in json.loads(text)["components"]}
+    assert listed > {(each["name"], each["version"]) for each in inspect(IMAGES, name)["packages"]}
+
+
+def test_scan_hands_the_bill_to_the_scanner_that_is_installed(folder):
+    assert "install grype, trivy or osv-scanner" in sbx("image", "scan", "python", "--image-dir", IMAGES, env={}).stderr
+    (folder / "trivy").write_text('#!/bin/sh\necho "$1 $3" >&2; /bin/cat "$2"; exit 3')
+    (folder / "trivy").chmod(0o755)
+    done = sbx("image", "scan", "python", "--image-dir", IMAGES, "--", "--quiet", env={"PATH": str(folder)})
+    assert (done.returncode, done.stderr) == (3, "sbom --quiet\n")
+    assert json.loads(done.stdout) == json.loads(image(IMAGES, "sbom", "python").stdout)
 
 
 def test_an_unknown_recipe_gets_a_suggestion(folder):

@@ -1,6 +1,7 @@
 // libFuzzer targets for everything that reads bytes from a client, an operator or a cell. $FUZZ_TARGET picks
 // one.
 
+#include <arpa/inet.h>
 #include <sys/socket.h>
 
 #include <cstdlib>
@@ -103,6 +104,20 @@ void fuzz_init(std::string_view bytes) {
   require(total <= kLimit);
 }
 
+// What is accepted has one form, and is an address for us exactly if it is one for the resolver.
+void fuzz_host(std::string_view bytes) {
+  const auto url = Url::parse(bytes);
+  for (const auto& destination : {Destination::parse(bytes, 80), url ? std::optional(url->destination) : std::nullopt}) {
+    if (!destination) continue;
+    require(Destination::parse(destination->text()) == destination && printable(destination->host) == destination->host);
+    in_addr loose{};
+    const auto address = destination->address();
+    require((::inet_aton(destination->host.c_str(), &loose) == 1) == (address && !address->is_v6));
+    require(!destination->host.contains('*') && !destination->host.ends_with('.'));
+  }
+  if (const auto pattern = Destination::parse_pattern(bytes)) require(Destination::parse_pattern(pattern->text()) == pattern);
+}
+
 // As a job that writes to the runner's socket.
 void fuzz_runner(std::string_view bytes) {
   const Plan plan{.policy = std::make_shared<ActivePolicy>(), .limits = Limits::defaults()};
@@ -124,7 +139,7 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
                                                                           {"job", fuzz_job},
                                                                           {"policy", fuzz_policy},
                                                                           {"init", fuzz_init},
-                                                                          {"runner", fuzz_runner}};
+                                                                          {"runner", fuzz_runner}, {"host", fuzz_host}};
   const char* name = std::getenv("FUZZ_TARGET");
   kTargets.at(name != nullptr ? name : "")({data, size});
   return 0;

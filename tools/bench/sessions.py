@@ -90,7 +90,6 @@ def idle_memory_gib(service: Service) -> float:
 
 
 def measure(service: Service, targets: Targets, rounds: int) -> None:
-    gib = idle_memory_gib(service)
     rows = []
     for work, (ours, theirs), must in (
         ("A trivial `session.run`", time_calls(service, rounds), 5),
@@ -101,4 +100,4 @@ def measure(service: Service, targets: Targets, rounds: int) -> None:
         )
         targets.at_least(f"{work}, against ipykernel", percentile(theirs, 0.5) / percentile(ours, 0.5), must)
     print_table(["p50 / p99 in ms", "sandboxd", "ipykernel"], rows)
-    targets.at_most(f"{IDLE_SESSIONS} idle `default` sessions", gib, 2.5, unit="GiB")
+    targets.at_most(f"{IDLE_SESSIONS} idle `default` sessions", idle_memory_gib(service), 2.5, unit="GiB")

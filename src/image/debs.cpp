@@ -1,5 +1,6 @@
-#include "image/packages.h"
+#include "image/debs.h"
 
+#include "image/digest.h"
 #include "image/tool.h"
 #include "sys/files.h"
 
@@ -45,29 +46,12 @@ Result<Package> unpack_deb(const std::string& deb, const std::string& root) {
       R"(dpkg-deb --fsys-tarfile "$1" | tar -x -C "$2" --keep-directory-symlink --no-same-owner )"
       "--exclude=./usr/share/man --exclude=./usr/share/info --exclude=./usr/share/locale";
   TRY(run_tool({"bash", "-o", "pipefail", "-c", script, "unpack", deb, root}));
-  const std::vector<std::string> facts =
-      split(TRY(ask_tool({"dpkg-deb", "--show", "--showformat=${Package} ${Version}", deb})), ' ');
-  if (facts.size() != 2) return fail(deb + " has no name or version");
-  return Package{"deb", facts[0], facts[1]};
-}
-
-Result<std::vector<Package>> install_wheels(const std::string& requirements, const std::string& python,
-                                            const std::string& root) {
-  const std::string target =
-      root + "/usr/local/lib/python" + python.substr(0, python.rfind('.')) + "/dist-packages";
-  TRY(run_tool({"python3", "-m", "pip", "install", "--disable-pip-version-check", "--no-input",
-                "--root-user-action=ignore", "--require-hashes", "--only-binary=:all:", "--no-compile",
-                "--no-warn-conflicts", "--python-version", python, "--target", target, "--requirement",
-                requirements}));
-  TRY(remove_tree(target + "/bin"));  // these name the host's interpreter
-
-  std::vector<Package> wheels;
-  for (const std::string& name : TRY(list_folder(target))) {
-    if (!name.ends_with(".dist-info")) continue;
-    const std::size_t dash = name.find('-');
-    wheels.push_back({"wheel", name.substr(0, dash), name.substr(dash + 1, name.rfind('.') - dash - 1)});
-  }
-  return wheels;
+  const std::vector<std::string> facts = split(
+      TRY(ask_tool({"dpkg-deb", "--show", "--showformat=${Package} ${Version} ${source:Package}", deb})),
+      ' ');
+  if (facts.size() != 3) return fail(deb + " has no name or version");
+  const std::string hash = TRY(sha256_of_file(TRY(open_at(AT_FDCWD, deb, O_RDONLY))));
+  return Package{"deb", facts[0], facts[1], hash, "", facts[2] == facts[0] ? "" : facts[2]};
 }
 
 }  // namespace sandboxd

@@ -5,15 +5,12 @@
 
 #include "image/manifest.h"
 
-// Packages come through the host's own apt and pip, with their settings. No package's scripts are run.
+// Packages come through the host's own apt, with its settings. No package's scripts are run.
 namespace sandboxd {
 
 // Gives the paths of the .deb files, with all that they depend on.
 Result<std::vector<std::string>> download_debs(const std::vector<std::string>& names,
                                                const std::string& scratch);
 Result<Package> unpack_deb(const std::string& deb, const std::string& root);
-// `python` is the image's version, such as "3.11.2".
-Result<std::vector<Package>> install_wheels(const std::string& requirements, const std::string& python,
-                                            const std::string& root);
 
 }  // namespace sandboxd

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <string>
+
+#include "image/manifest.h"
+#include "sys/fd.h"
+
+namespace sandboxd {
+
+// Turns an archive that nobody trusts into a root filesystem, in a draft's folder. Nothing of it runs here.
+class Importer {
+ public:
+  // It takes at most `most_bytes` of the disk, and never the last of that.
+  static Result<Importer> start(const std::string& draft, std::uint64_t most_bytes);
+
+  // Takes what `sbx image export` or `docker save` wrote, an OCI layout, or a plain root. Only for the first
+  // does the manifest have a digest. For the others it has what a cell needs to start.
+  Result<Manifest> unpack_image(const Fd& archive);
+  // Lays another archive over the root.
+  Result<> add(const Fd& archive) { return unpack(archive, root(), false); }
+
+  [[nodiscard]] std::string root() const { return draft_ + "/root"; }
+
+ private:
+  Importer(std::string draft, std::uint64_t room) : draft_(std::move(draft)), room_(room) {}
+
+  Result<> unpack(const Fd& archive, const std::string& folder, bool is_layer);
+  Result<Manifest> take_export(const Fd& outer, const std::string& text);
+  // These give the image's configuration.
+  Result<Json> stack_docker_layers(const Fd& outer, const Json& images);
+  Result<Json> stack_oci_layers(const Fd& outer);
+  Result<Manifest> adopt(const Json& config) const;
+
+  std::string draft_;
+  std::uint64_t room_;
+};
+
+}  // namespace sandboxd

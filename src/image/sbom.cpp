@@ -1,0 +1,114 @@
+#include "image/sbom.h"
+
+#include <set>
+
+#include "codec/json.h"
+#include "sys/files.h"
+
+namespace sandboxd {
+namespace {
+
+struct System {
+  std::string id, version;
+};
+
+System system_of(const Image& image) {
+  const auto root = open_folder(image.root());
+  const auto file = root ? open_in_root(*root, "etc/os-release") : std::unexpected(root.error());
+  System system;
+  for (std::string line : split(file ? read_all(file->get(), 64 * kKiB).value_or("") : "", '\n')) {
+    std::erase(line, '"');
+    if (line.starts_with("ID=")) system.id = line.substr(3);
+    if (line.starts_with("VERSION_ID=")) system.version = line.substr(11);
+  }
+  return system;
+}
+
+std::string percent_encoded(std::string_view text) {
+  constexpr std::string_view kDigits = "0123456789ABCDEF";
+  std::string encoded;
+  for (const char letter : text) {
+    const auto byte = static_cast<unsigned char>(letter);
+    if (std::isalnum(byte) != 0 || std::string_view(".-_~").contains(letter)) {
+      encoded += letter;
+    } else {
+      encoded.append({'%', kDigits[byte >> 4U], kDigits[byte & 15U]});
+    }
+  }
+  return encoded;
+}
+
+bool is_of_system(const Package& package) { return package.kind == "deb" || package.kind == "apk"; }
+
+std::string package_url(const Package& package, const System& system) {
+  const bool is_wheel = package.kind == "wheel";
+  const std::string own = percent_encoded(is_wheel ? normal_name(package.name) : package.name) + "@" +
+                          percent_encoded(package.version);
+  if (!is_of_system(package) || system.id.empty())
+    return "pkg:" + (is_wheel ? "pypi" : percent_encoded(package.kind)) + "/" + own;
+  std::string url = "pkg:" + package.kind + "/" + percent_encoded(system.id) + "/" + own +
+                    "?distro=" + percent_encoded(system.id + "-" + system.version);
+  return package.source.empty() ? url : url + "&upstream=" + percent_encoded(package.source);
+}
+
+Json component_of(const Package& package, const std::string& url) {
+  Json component{{"type", "library"},
+                 {"bom-ref", url},
+                 {"name", package.name},
+                 {"version", package.version},
+                 {"purl", url}};
+  if (package.sha256.size() == 64)
+    component["hashes"] = Json::array({{{"alg", "SHA-256"}, {"content", package.sha256}}});
+  // Distributions list flaws by source package. Grype reads that from the URL, and Trivy from here.
+  if (is_of_system(package)) {
+    component["properties"] =
+        Json::array({{{"name", "aquasecurity:trivy:SrcName"},
+                      {"value", package.source.empty() ? package.name : package.source}},
+                     {{"name", "aquasecurity:trivy:SrcVersion"}, {"value", package.version}}});
+  }
+  return component;
+}
+
+}  // namespace
+
+Json software_bill(const Image& image) {
+  const Manifest& manifest = image.manifest;
+  const System system = system_of(image);
+  Json components = Json::array();
+  if (!system.id.empty()) {
+    components.push_back(
+        {{"type", "operating-system"}, {"bom-ref", "os"}, {"name", system.id}, {"version", system.version}});
+  }
+  std::set<std::string> seen;
+  for (const Package& package : manifest.packages) {
+    const std::string url = package_url(package, system);
+    if (seen.insert(url).second) components.push_back(component_of(package, url));
+  }
+  // Scanners have no list of flaws for conda's packages, and know CPython by its CPE.
+  const auto is_system_python = [](const Package& package) {
+    return is_of_system(package) && package.name == "python3";
+  };
+  if (!manifest.interpreter.starts_with("/usr/bin/") ||
+      std::ranges::none_of(manifest.packages, is_system_python)) {
+    components.push_back({{"type", "application"},
+                          {"bom-ref", "cpython"},
+                          {"name", "python"},
+                          {"version", manifest.python},
+                          {"cpe", "cpe:2.3:a:python:python:" + manifest.python + ":*:*:*:*:*:*:*"}});
+  }
+  const Json tool{{"type", "application"}, {"name", "sandboxd"}, {"version", SANDBOXD_VERSION}};
+  return {{"bomFormat", "CycloneDX"},
+          {"specVersion", "1.5"},
+          {"version", 1},
+          {"metadata",
+           {{"timestamp", manifest.created},
+            {"tools", {{"components", Json::array({tool})}}},
+            {"component",
+             {{"type", "container"},
+              {"bom-ref", manifest.digest},
+              {"name", manifest.name},
+              {"version", manifest.digest}}}}},
+          {"components", components}};
+}
+
+}  // namespace sandboxd
