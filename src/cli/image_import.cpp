@@ -19,19 +19,21 @@ Result<> move_folder(const std::string& from, const std::string& to) {
 }
 
 // Gives what examine_image.py printed, and leaves its bytecode in `folder`.
-Result<std::string> run_examination(const std::string& folder, const std::string& digest) try {
+Result<std::string> run_examination(const std::string& folder, const std::string& digest,
+                                    std::uint64_t room_mib) try {
   const Json policy{{"image", digest},
                     {"limits",
                      {{"wall_s", 1800},
                       {"memory_mib", 1024},
                       {"disk_mib", 768},
-                      {"artifacts_mib", 768},
+                      {"artifacts_mib", room_mib},
                       {"output_kib", 8192}}}};
   TRY(make_folders(folder + "/policies"));
   TRY(write_file(folder + "/policies/default.json", to_text(policy)));
   TRY(write_file(folder + "/config.json", R"({"budget": {"memory_mib": 1024}})"));
   const auto daemon = TRY(Daemon::reach({.standalone = true,
                                          .config_file = folder + "/config.json",
+                                         .state_folder = folder + "/state",
                                          .image_folder = folder,
                                          .policy_folder = folder + "/policies"}));
   const std::string code = TRY(read_file(TRY(install_prefix()) + "/share/sandboxd/examine_image.py"));
@@ -41,6 +43,8 @@ Result<std::string> run_examination(const std::string& folder, const std::string
     const std::vector<std::string> lines = split(result["stderr"].get<std::string>(), '\n');
     return fail(result["message"].get<std::string>() + (lines.empty() ? "" : " " + lines.back()));
   }
+  if (!result["skipped"].empty())
+    return fail("its bytecode needs more than --max-mib, or than the disk has room for");
   Json artifacts_only = result;
   artifacts_only["displays"].clear();
   TRY(save_outputs(daemon->client(), artifacts_only, TRY(open_folder(folder))));
@@ -49,18 +53,21 @@ Result<std::string> run_examination(const std::string& folder, const std::string
   return fail(error.what());
 }
 
-// The image's own Python must make its bytecode, and is trusted no more than a job. So it runs in a cell.
+// Only the image's own Python can make its bytecode. In a cell, it reaches neither the host's files nor its
+// disk.
 Result<> examine_in_a_cell(Importer& importer, const std::string& draft, Manifest& manifest) {
   const std::string trial = draft + "/trial";
   const std::string no_digest(64, '0');
   const std::string image = trial + "/sha256-" + no_digest;
   Manifest provisional = manifest;
   provisional.digest = "sha256:" + no_digest;
+  // The bytecode is on the disk three times: as it is stored, as it is saved, and unpacked.
+  const std::uint64_t room_mib = importer.divide_room(3) / kMiB;
   TRY(make_folders(image));
   TRY(write_file(image + "/manifest.json", to_text(provisional.to_json())));
   TRY(move_folder(importer.root(), image + "/root"));
   const std::string printed = TRY(during("it needs a CPython of 3.10 or later that runs in a cell",
-                                         run_examination(trial, provisional.digest)));
+                                         run_examination(trial, provisional.digest, room_mib)));
   TRY(move_folder(image + "/root", importer.root()));
   TRY(importer.add(TRY(open_at(AT_FDCWD, trial + "/bytecode.tar", O_RDONLY))));
 
@@ -83,6 +90,12 @@ Result<Manifest> import_into(const ImageStore& store, const Fd& archive, const I
   if (claimed.empty()) manifest.name = file_name.substr(0, file_name.find('.'));
   if (!options.name.empty()) manifest.name = options.name;
   if (!is_plain_name(manifest.name)) return fail(std::string("give --name, with ") + kPlainName);
+  // An archive must not choose which of the policies' images it replaces.
+  if (const auto taken = store.find({manifest.name});
+      options.name.empty() && taken && taken->manifest.digest != claimed) {
+    return fail("there is an image " + in_quotes(manifest.name) +
+                " already; give --name, to replace it or to name this one otherwise");
+  }
   if (claimed.empty()) {
     complain("compiling bytecode");
     TRY(examine_in_a_cell(importer, draft.folder, manifest));

@@ -18,6 +18,7 @@ struct Address {
   [[nodiscard]] bool is_loopback() const;
   // False for all that is special, and for every way of wrapping an IPv4 address in an IPv6 one.
   [[nodiscard]] bool is_public() const;
+  bool operator==(const Address&) const = default;
 };
 
 // A host in canonical form, and a port. In a pattern the host may also be "*.NAME" or "*".

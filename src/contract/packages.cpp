@@ -90,6 +90,8 @@ std::string PackageRules::installer_policy(const std::string& digest) const {
   Json policy{{"image", digest},
               {"limits", {{"wall_s", 900}, {"output_kib", 256}, {"artifacts_mib", most_mib}}},
               {"max_limits", {{"memory_mib", 1e9}, {"disk_mib", 1e9}}},
+              // So that no package is built from source, even one that a wheel asks for by its URL.
+              {"allow", {{"subprocess", false}}},
               {"per_caller", {{"running", 2}, {"queued", 64}}},
               {"network", network}};
   if (!wheels.empty()) policy["datasets"]["wheels"]["path"] = wheels;

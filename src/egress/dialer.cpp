@@ -1,5 +1,6 @@
 #include "egress/dialer.h"
 
+#include <ifaddrs.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <poll.h>
@@ -23,34 +24,32 @@ Result<AddressList> ask_resolver(const std::string& host, std::uint16_t port, in
   return AddressList(found);
 }
 
+std::optional<Address> address_in(const sockaddr* place) {
+  std::array<char, NI_MAXHOST> text{};
+  const socklen_t size = place->sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
+  ::getnameinfo(place, size, text.data(), text.size(), nullptr, 0, NI_NUMERICHOST);
+  return Address::parse(text.data());
+}
+
 Result<std::vector<Address>> look_up(const Destination& destination) {
   if (const auto address = destination.address()) return std::vector{*address};
   const AddressList found = TRY(ask_resolver(destination.host, destination.port, 0));
   std::vector<Address> addresses;
   for (const addrinfo* entry = found.get(); entry != nullptr; entry = entry->ai_next) {
-    std::array<char, NI_MAXHOST> text{};
-    ::getnameinfo(entry->ai_addr, entry->ai_addrlen, text.data(), text.size(), nullptr, 0, NI_NUMERICHOST);
-    if (const auto address = Address::parse(text.data())) addresses.push_back(*address);
+    if (const auto address = address_in(entry->ai_addr)) addresses.push_back(*address);
   }
   return addresses;
 }
 
-// A public address of this host leads to its services from inside its firewall. Connecting a UDP socket sends
-// nothing, and picks as its source the address itself if that is the host's.
+// A public address of this host leads to its services from inside its firewall.
 bool is_of_this_host(const Address& address) {
-  const auto target = ask_resolver(address.text(), 9, AI_NUMERICHOST);
-  if (!target) return true;
-  const addrinfo& place = **target;
-  const Fd probe(::socket(place.ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-  sockaddr_storage source{};
-  socklen_t size = sizeof source;
-  if (!probe) return true;
-  if (::connect(probe.get(), place.ai_addr, place.ai_addrlen) != 0) return false;
-  std::array<char, NI_MAXHOST> text{};
-  ::getsockname(probe.get(), reinterpret_cast<sockaddr*>(&source), &size);
-  ::getnameinfo(reinterpret_cast<sockaddr*>(&source), size, text.data(), text.size(), nullptr, 0,
-                NI_NUMERICHOST);
-  return text.data() == address.text();
+  ifaddrs* first = nullptr;
+  if (::getifaddrs(&first) != 0) return true;
+  const std::unique_ptr<ifaddrs, Freer<::freeifaddrs>> list(first);
+  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
+    if (entry->ifa_addr != nullptr && address_in(entry->ifa_addr) == address) return true;
+  }
+  return false;
 }
 
 std::unexpected<Rebuff> bad_gateway(const Destination& destination, const Error& error) {
@@ -60,14 +59,16 @@ std::unexpected<Rebuff> bad_gateway(const Destination& destination, const Error&
 }  // namespace
 
 Passed<Route> Route::find(Gate& gate, const Destination& destination) {
+  TRY(gate.count_look_up(destination));
   const auto found = look_up(destination);
-  // Behind a proxy, a host often cannot look up outside names. One that only "*" allows is not taken on
-  // trust.
+  // The operator's proxy gets a name, which it looks up again, only if the operator has listed it by more
+  // than
+  // "*". Behind a proxy, a host often cannot look up outside names at all.
   const auto names_it = [&](const Destination& pattern) {
     return pattern.host != "*" && pattern.covers(destination);
   };
-  if (!found && gate.upstream_proxy() && std::ranges::any_of(gate.rules().allow, names_it))
-    return Route{destination};
+  const bool may_go_by_name = gate.upstream_proxy() && std::ranges::any_of(gate.rules().allow, names_it);
+  if (!found && may_go_by_name) return Route{destination, {}, true};
   if (!found) return bad_gateway(destination, found.error());
   Route route{destination};
   bool is_private = false;
@@ -77,15 +78,15 @@ Passed<Route> Route::find(Gate& gate, const Destination& destination) {
     route.addresses.push_back(address);
     is_private = is_private || !is_outside;
   }
-  // The operator's proxy looks the name up again, and could pick any of its addresses.
-  const bool goes_through_proxy = gate.upstream_proxy() && !is_private;
-  if (route.addresses.empty() || (goes_through_proxy && route.addresses.size() < found->size())) {
+  route.is_proxied = gate.upstream_proxy() && !is_private;
+  const bool goes_by_name = route.is_proxied && may_go_by_name;
+  if (route.addresses.empty() || (goes_by_name && route.addresses.size() < found->size())) {
     return gate.deny(destination.text(), "private_address",
                      destination.text() +
                          " leads to an address that is private or this host's own, and is not in "
                          "the policy's network.allow_private");
   }
-  if (goes_through_proxy) route.addresses.clear();
+  if (goes_by_name) route.addresses.clear();
   return route;
 }
 
@@ -93,9 +94,10 @@ Passed<std::unique_ptr<Outbound>> Outbound::dial(Gate& gate, const Route& route,
   TRY(gate.begin_connection(route.destination));
   auto outbound = std::make_unique<Outbound>(gate, route.destination);
   const std::optional<Url>& proxy = gate.upstream_proxy();
-  const Result<> connected = route.addresses.empty() && proxy
-                                 ? during("the operator's proxy", outbound->go_through(*proxy, is_tunnel))
-                                 : outbound->connect(route.addresses, route.destination.port);
+  const Result<> connected =
+      route.is_proxied && proxy
+          ? during("the operator's proxy", outbound->go_through(*proxy, route, is_tunnel))
+          : outbound->connect(route.addresses, route.destination.port);
   if (!connected) return bad_gateway(route.destination, connected.error());
   outbound->link_->count_with([own = outbound.get()](std::size_t sent, std::size_t received) {
     own->totals_.sent += sent;
@@ -134,12 +136,15 @@ Result<> Outbound::connect(const std::vector<Address>& addresses, std::uint16_t 
   return connected;
 }
 
-Result<> Outbound::go_through(const Url& proxy, bool is_tunnel) {
+Result<> Outbound::go_through(const Url& proxy, const Route& route, bool is_tunnel) {
   TRY(connect(TRY(look_up(proxy.destination)), proxy.destination.port));
   address_ = "proxy";
-  if (!is_tunnel) return {};
-  Head request{
-      .method = "CONNECT", .target = destination_.text(), .headers = {{"Host", destination_.text()}}};
+  if (!is_tunnel && route.addresses.empty()) return {};
+  const std::string target =
+      Destination{route.addresses.empty() ? destination_.host : route.addresses.front().text(),
+                  destination_.port}
+          .text();
+  Head request{.method = "CONNECT", .target = target, .headers = {{"Host", target}}};
   if (const auto credentials = proxy_credentials(proxy))
     request.headers.push_back({"Proxy-Authorization", *credentials});
   TRY(link_->write(request.text()));

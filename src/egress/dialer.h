@@ -11,7 +11,8 @@ namespace sandboxd::egress {
 // are dialled.
 struct Route {
   Destination destination;
-  std::vector<Address> addresses;  // none if it goes through the operator's proxy
+  std::vector<Address> addresses;  // none if the operator's proxy is given the name
+  bool is_proxied = false;
 
   static Passed<Route> find(Gate& gate, const Destination& destination);
 };
@@ -19,7 +20,7 @@ struct Route {
 // A connection to the outside, which is counted against the job's allowances and audited when it ends.
 class Outbound {
  public:
-  // Through the operator's proxy, `is_tunnel` says whether to ask it for one.
+  // Unless `is_tunnel`, a route by name ends at the operator's proxy.
   static Passed<std::unique_ptr<Outbound>> dial(Gate& gate, const Route& route, bool is_tunnel);
 
   Outbound(Gate& gate, Destination destination) : gate_(gate), destination_(std::move(destination)) {}
@@ -31,7 +32,7 @@ class Outbound {
 
  private:
   Result<> connect(const std::vector<Address>& addresses, std::uint16_t port);
-  Result<> go_through(const Url& proxy, bool is_tunnel);
+  Result<> go_through(const Url& proxy, const Route& route, bool is_tunnel);
 
   Gate& gate_;
   Destination destination_;

@@ -15,7 +15,8 @@ namespace {
 
 using Report = wire::GateReport::Kind;
 
-constexpr std::uint64_t kMostVisitors = 8192;  // of all jobs; each has a thread
+// Each has a thread. A job can have its own few, whatever the others have.
+constexpr std::uint64_t kMostVisitors = 8192, kOwnVisitors = 8;
 
 Result<> as_result(const Checked<>& checked) { return checked ? Result<>{} : fail(checked.error().message); }
 
@@ -85,7 +86,8 @@ Checked<> Gate::read_grants(const Json& asked) {
 void Gate::welcome(const std::shared_ptr<Gate>& gate, Fd visitor) {
   static std::atomic<std::uint64_t> all_visitors = 0;
   // Those past max_open are told why, unless there are as many again.
-  if (gate->visitors_ >= (2 * gate->rules().most_open) + 8 || all_visitors >= kMostVisitors) return;
+  if (gate->visitors_ >= (2 * gate->rules().most_open) + kOwnVisitors) return;
+  if (gate->visitors_ >= kOwnVisitors && all_visitors >= kMostVisitors) return;
   ++all_visitors;
   ++gate->visitors_;
   const std::shared_ptr<Gate> counted(gate.get(), [gate](Gate*) {
@@ -138,6 +140,19 @@ std::unexpected<Rebuff> Gate::deny_bytes(const Destination& destination) {
       "the job has moved its " + std::to_string(rules().most_mib) + " MiB (the policy's network.max_mib)");
 }
 
+std::unexpected<Rebuff> Gate::deny_connections(const Destination& destination, const char* field,
+                                               std::uint64_t most) {
+  return deny(
+      destination.text(), field,
+      "the job has its " + std::to_string(most) + " connections (the policy's network." + field + ")");
+}
+
+Passed<> Gate::count_look_up(const Destination& destination) {
+  if (bytes_ > rules().most_mib * kMiB) return deny_bytes(destination);
+  if (++look_ups_ <= rules().most_connections) return {};
+  return deny_connections(destination, "max_connections", rules().most_connections);
+}
+
 Passed<> Gate::begin_connection(const Destination& destination) {
   if (bytes_ > rules().most_mib * kMiB) return deny_bytes(destination);
   std::unique_lock lock(mutex_);
@@ -149,11 +164,8 @@ Passed<> Gate::begin_connection(const Destination& destination) {
     return {};
   }
   lock.unlock();
-  const char* field = is_crowded ? "max_open" : "max_connections";
-  return deny(destination.text(), field,
-              "the job has had " + std::to_string(is_crowded ? rules().most_open : rules().most_connections) +
-                  " connections" + (is_crowded ? " at a time" : "") + " (the policy's network." + field +
-                  ")");
+  if (is_crowded) return deny_connections(destination, "max_open", rules().most_open);
+  return deny_connections(destination, "max_connections", rules().most_connections);
 }
 
 Result<> Gate::count_bytes(const Destination& destination, std::size_t bytes) {

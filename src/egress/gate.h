@@ -35,6 +35,8 @@ class Gate {
   std::unexpected<Rebuff> deny(const std::string& destination, const char* reason,
                                const std::string& message);
 
+  // Each counts as a connection would, since a name can carry data.
+  Passed<> count_look_up(const Destination& destination);
   // A connection to the outside is counted from begin_connection(), and reported by end_connection().
   Passed<> begin_connection(const Destination& destination);
   Result<> count_bytes(const Destination& destination, std::size_t bytes);
@@ -65,6 +67,8 @@ class Gate {
   void close();
   void report(wire::GateReport what, const std::string& text = {}, std::vector<Fd> fds = {}) const;
   std::unexpected<Rebuff> deny_bytes(const Destination& destination);
+  std::unexpected<Rebuff> deny_connections(const Destination& destination, const char* field,
+                                           std::uint64_t most);
 
   std::uint64_t revision_ = 0;
   Fd reports_, stop_;
@@ -74,7 +78,7 @@ class Gate {
   Destinations asked_;
   std::map<std::string, std::string> placeholders_;
   std::optional<Authority> authority_;
-  std::atomic<std::uint64_t> visitors_ = 0, bytes_ = 0, denials_ = 0;
+  std::atomic<std::uint64_t> visitors_ = 0, bytes_ = 0, denials_ = 0, look_ups_ = 0;
 
   mutable std::mutex mutex_;  // for the rest
   std::condition_variable on_connection_end_;

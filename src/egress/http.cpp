@@ -13,6 +13,8 @@ namespace http = boost::beast::http;
 using Text = boost::beast::string_view;
 using Failure = boost::beast::error_code;
 
+constexpr std::size_t kLongestHead = 64 * kKiB, kMostHeaders = 512;
+
 bool is_named(const Head::Header& header, std::string_view name) {
   return boost::beast::iequals(header.name, Text(name.begin(), name.size()));
 }
@@ -21,7 +23,7 @@ template <bool IsRequest>
 class Parser final : public Incoming, private http::basic_parser<IsRequest> {
  public:
   explicit Parser(Link& link) : link_(link) {
-    this->header_limit(64 * kKiB);
+    this->header_limit(kLongestHead);
     this->body_limit(UINT64_MAX);
   }
 
@@ -67,7 +69,11 @@ class Parser final : public Incoming, private http::basic_parser<IsRequest> {
     head = {.status = status, .reason = std::string(reason)};
   }
   // Trailers are dropped.
-  void on_field_impl(http::field /*field*/, Text name, Text value, Failure& /*failure*/) override {
+  void on_field_impl(http::field /*field*/, Text name, Text value, Failure& failure) override {
+    // Beast's own limit holds only for what arrives at once.
+    head_bytes_ += name.size() + value.size();
+    if (head_bytes_ > kLongestHead || head.headers.size() == kMostHeaders)
+      failure = http::error::header_limit;
     if (!is_head_over_) head.headers.push_back({std::string(name), std::string(value)});
   }
   void on_header_impl(Failure& /*failure*/) override { is_head_over_ = true; }
@@ -84,6 +90,7 @@ class Parser final : public Incoming, private http::basic_parser<IsRequest> {
 
   Link& link_;
   std::string piece_;
+  std::size_t head_bytes_ = 0;
   bool is_head_over_ = false;
 };
 

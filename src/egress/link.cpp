@@ -30,8 +30,9 @@ Link::Link(Fd socket, int stop) : socket_(std::move(socket)), stop_(stop) {
 }
 
 Result<> Link::await(short events, std::chrono::seconds patience) const {
-  std::array<pollfd, 2> fds{{{stop_, POLLIN}, {socket_.get(), events}}};
-  return wait_on(fds, patience);
+  std::array<pollfd, 3> fds{{{stop_, POLLIN}, {socket_.get(), events}, {client_, POLLRDHUP}}};
+  TRY(wait_on(fds, patience));
+  return fds[1].revents != 0 ? Result<>{} : wait_on(std::span(fds).first(2), std::chrono::seconds(2));
 }
 
 Result<> Link::await_either(Link& one, Link& other) {

@@ -26,6 +26,8 @@ class Link {
   Link(Fd socket, int stop);
 
   void count_with(Counter counter) { counter_ = std::move(counter); }
+  // Once `client` has ended its stream, this is waited for only a little longer.
+  void serve_for(const Link& client) { client_ = client.fd(); }
   // `tls` is set to accept or to connect.
   Result<> shake_hands(Tls tls);
 
@@ -59,7 +61,7 @@ class Link {
   static Result<> await_either(Link& one, Link& other);
 
   Fd socket_;
-  int stop_;
+  int stop_, client_ = -1;
   Tls tls_;
   Counter counter_;
   std::string unread_;

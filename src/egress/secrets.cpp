@@ -53,11 +53,8 @@ std::string Mask::pass(std::string_view piece) {
   std::string text = std::exchange(held_, {}).append(piece);
   apply(text);
   std::size_t longest = 0;
-  for (const std::string& form : forms_) {
-    for (std::size_t size = std::min(form.size() - 1, text.size()); size > longest; --size) {
-      if (text.ends_with(std::string_view(form).substr(0, size))) longest = size;
-    }
-  }
+  for (const std::string& form : forms_) longest = std::max(longest, form.size() - 1);
+  longest = std::min(longest, text.size() - (text.rfind('\n') + 1));
   held_ = text.substr(text.size() - longest);
   return text.erase(text.size() - longest);
 }

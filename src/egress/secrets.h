@@ -17,7 +17,8 @@ class Mask {
   explicit Mask(std::vector<std::string> forms) : forms_(std::move(forms)) {}
 
   void apply(std::string& text) const;
-  // Holds back an end that could be the start of a secret.
+  // Holds back the end of an unfinished line. How much must not depend on whether it begins as a secret does,
+  // or a job could guess one byte by byte.
   std::string pass(std::string_view piece);
   std::string finish() { return std::move(held_); }
 

@@ -26,6 +26,11 @@ void add_upgrade(Head& head, const std::vector<std::string>& protocols) {
   for (const std::string& protocol : protocols) head.headers.push_back({"Upgrade", protocol});
 }
 
+// Any kind of record, since some servers pass over an alert that comes before the greeting.
+bool may_be_tls(std::string_view start) {
+  return start[0] >= 0x14 && start[0] <= 0x18 && (start.size() == 1 || start[1] == 3);
+}
+
 class Visit {
  public:
   Visit(Gate& gate, Fd socket) : gate_(gate), client_(std::move(socket), gate.stop_fd()) {}
@@ -114,12 +119,10 @@ class Visit {
 
   // Gives whether the client speaks TLS. Fails if its TLS is for another host.
   Result<bool> check_greeting(const Destination& destination, bool is_read) {
-    constexpr char kHandshakeRecord = 0x16;
     const bool must_be_tls = destination.port == kHttpsPort;
     if (!is_read && !must_be_tls && !TRY(Link::speaks_first(client_, outbound_->link()))) return false;
     if (client_.unread().empty()) TRY(client_.read_more());
-    if (client_.unread().empty() || (!must_be_tls && client_.unread().front() != kHandshakeRecord))
-      return false;
+    if (client_.unread().empty() || (!must_be_tls && !may_be_tls(client_.unread()))) return false;
     const Result<std::string> name = read_server_name(client_);
     if (!name && name.error().code != EPROTO) return std::unexpected(name.error());
     const auto named = Destination::parse(name.value_or("") + ":" + std::to_string(destination.port));
@@ -132,6 +135,11 @@ class Visit {
   Passed<bool> forward(Incoming& request, const Url& url, const Route& route) {
     const bool is_secure = url.is_secure || is_tunnel_secure_;
     const bool has_secrets = !gate_.secrets_for(url.destination).empty();
+    outbound_ = TRY(Outbound::dial(gate_, route, is_secure));
+    outbound_->link().serve_for(client_);
+    if (const auto secured = is_secure ? verify_server(url.destination.host) : Result<>{}; !secured) {
+      return rebuff(502, "cannot reach " + url.destination.text() + ": " + secured.error().message);
+    }
     Head head = request.head;
     head.remove_hop_by_hop();
     for (const char* name : {"Host", "Expect"}) head.remove(name);
@@ -159,8 +167,7 @@ class Visit {
     if (may_upgrade) add_upgrade(head, protocols);
     if (!may_upgrade) head.headers.push_back({"Connection", "close"});
 
-    outbound_ = TRY(Outbound::dial(gate_, route, is_secure));
-    auto response = exchange(request, std::move(head), is_secure ? url.destination.host : "");
+    auto response = exchange(request, std::move(head));
     if (response && (*response)->head.status == 101 && !may_upgrade)
       response = fail("it switched protocols unasked");
     if (!response)
@@ -171,10 +178,12 @@ class Visit {
     return relayed.value_or(false);
   }
 
-  Result<std::unique_ptr<Incoming>> exchange(Incoming& request, Head head, const std::string& secure_host) {
+  Result<> verify_server(const std::string& host) {
+    return outbound_->link().shake_hands(TRY(verifying_client(host, gate_.operators_authorities())));
+  }
+
+  Result<std::unique_ptr<Incoming>> exchange(Incoming& request, Head head) {
     Link& server = outbound_->link();
-    if (!secure_host.empty())
-      TRY(server.shake_hands(TRY(verifying_client(secure_host, gate_.operators_authorities()))));
     const bool is_chunked = request.has_body && !request.length;
     add_framing(head, request, is_chunked);
     TRY(server.write(head.text()));
@@ -230,6 +239,10 @@ class Visit {
 
 }  // namespace
 
-void serve_visit(Gate& gate, Fd socket) { Visit(gate, std::move(socket)).serve(); }
+void serve_visit(Gate& gate, Fd socket) try {
+  Visit(gate, std::move(socket)).serve();
+} catch (
+    const std::exception&) {  // NOLINT(bugprone-empty-catch): one connection ends, not those of every job
+}
 
 }  // namespace sandboxd::egress

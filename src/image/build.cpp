@@ -48,16 +48,18 @@ Result<std::vector<Package>> install_debs(const Recipe& recipe, const std::strin
   return packages;
 }
 
-// Debian's python3-pip would bring setuptools, whose hook slows every start of the interpreter. In a cell pip can
-// harm nothing of the system's, so it is not warned off.
+// Debian's python3-pip would bring setuptools, whose hook slows every start of the interpreter. In a cell pip
+// can harm nothing of the system's, so it is not warned off.
 Result<> unpack_pip(const std::string& root, const std::string& interpreter) {
   const std::string script =
       "import glob, importlib.util, os, zipfile\n"
       "for marker in glob.glob('/usr/lib/python3*/EXTERNALLY-MANAGED'): os.remove(marker)\n"
-      "for wheel in [] if importlib.util.find_spec('pip') else glob.glob('/usr/share/python-wheels/pip-*.whl'):\n"
+      "for wheel in [] if importlib.util.find_spec('pip') else "
+      "glob.glob('/usr/share/python-wheels/pip-*.whl'):\n"
       "    zipfile.ZipFile(wheel).extractall('/usr/lib/python3/dist-packages')\n"
       "    for path in '/usr/bin/pip', '/usr/bin/pip3':\n"
-      "        open(path, 'w').write('#!/bin/sh\\nexec /usr/bin/python3 -m pip \"$@\"\\n'); os.chmod(path, 0o755)";
+      "        open(path, 'w').write('#!/bin/sh\\nexec /usr/bin/python3 -m pip \"$@\"\\n'); os.chmod(path, "
+      "0o755)";
   TRY(run_in_image(root, {interpreter, "-B", "-c", script}));
   return {};
 }

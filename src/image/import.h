@@ -19,6 +19,9 @@ class Importer {
   // Lays another archive over the root.
   Result<> add(const Fd& archive) { return unpack(archive, root(), false); }
 
+  // Keeps one of so many parts, and gives its size.
+  std::uint64_t divide_room(std::uint64_t parts) { return room_ /= parts; }
+
   [[nodiscard]] std::string root() const { return draft_ + "/root"; }
 
  private:

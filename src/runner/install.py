@@ -4,30 +4,30 @@ It leaves the file `layer`, in the frames of src/wire/frames.h, and prints each 
 """
 
 import compileall
+import contextlib
 import glob
 import importlib.metadata
 import importlib.util
 import os
 import py_compile
 import re
+import runpy
 import shutil
 import struct
-import subprocess
 import sys
 from pathlib import Path
 
-BASE = Path("/workspace/base")
+BASE = Path(os.environ["PYTHONUSERBASE"])
 MOUNTED_AT = "/.sandboxd/packages"
 WHEELS = "/data/wheels"
 FOLDER, FILE, PROGRAM = 3, 4, 5
 
 
-def pip_command() -> list[str]:
-    if importlib.util.find_spec("pip"):
-        return [sys.executable, "-m", "pip"]
-    for wheel in glob.glob(f"{os.path.dirname(os.__file__)}/ensurepip/_bundled/pip-*.whl"):
-        return [sys.executable, f"{wheel}/pip"]
-    sys.exit("ERROR: the image has no pip; build it again, or import one that has")
+def find_pip() -> None:
+    if not importlib.util.find_spec("pip"):
+        sys.path += glob.glob(f"{os.path.dirname(os.__file__)}/ensurepip/_bundled/pip-*.whl")
+    if not importlib.util.find_spec("pip"):
+        sys.exit("ERROR: the image has no pip; build it again, or import one that has")
 
 
 def install(index: str, requirements: list[str]) -> None:
@@ -40,10 +40,14 @@ def install(index: str, requirements: list[str]) -> None:
     # The operator has chosen it, so a plain http:// index is meant.
     if plain := re.match(r"(?i)http://(?:.*@)?([^/]+)", index):
         options += ["--trusted-host", plain[1]]
-    environment = {**os.environ, "PYTHONUSERBASE": str(BASE), "PIP_BREAK_SYSTEM_PACKAGES": "1"}
-    command = [*pip_command(), "install", *options, *sources, "--", *requirements]
-    if subprocess.run(command, env=environment, stdout=sys.stderr, check=False).returncode != 0:
-        sys.exit(1)
+    sys.argv = ["pip", "install", *options, *sources, "--", *requirements]
+    find_pip()
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            runpy.run_module("pip", run_name="__main__")
+    except SystemExit as ending:
+        if ending.code:
+            raise
 
 
 def versions(site: Path, requirements: list[str]) -> list[str]:

@@ -36,6 +36,7 @@ Checked<> Jobs::start_installer(const Entry& first, const std::string& key) {
   const Budget budget = services_.catalog.config.budget;
   Plan plan = TRY(
       resolve_under(services_.layers.installer_of(first.plan, budget), first.plan.policy->installer, budget));
+  TRY(services_.admission.check_beside_sessions({.memory_mib = plan.limits.whole(Limit::memory_mib)}));
   const std::shared_ptr<Entry> installer = TRY(admit(first.caller, std::move(plan), Delivery::answer));
   installer->layer_to_build = key;
   enqueue(*installer);

@@ -97,6 +97,7 @@ Job Layers::installer_of(const Plan& plan, Budget budget) const {
   job.limits[Limit::disk_mib] = disk_mib;
   job.limits[Limit::memory_mib] =
       std::min(disk_mib + kPipMib, std::max(budget.memory_mib / 2, std::uint64_t{16}));
+  job.variables = {{"PYTHONUSERBASE", "/workspace/base"}, {"PIP_BREAK_SYSTEM_PACKAGES", "1"}};
   job.network = rules.hosts;
   if (!rules.wheels.empty()) job.datasets = {"wheels"};
   job.labels = {{"layer", key_of(plan)}};

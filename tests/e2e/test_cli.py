@@ -256,6 +256,11 @@ def test_doctor_fails_a_promise_that_it_does_not_see_kept(start_daemon):
         "image build",
         "image verify",
         "image rm",
+        "image import",
+        "image export",
+        "image lock",
+        "image sbom",
+        "image scan",
     ],
 )
 def test_help_has_examples(command):

@@ -168,6 +168,28 @@ print(ask('POST http://api.example.com/echo HTTP/1.1\\nContent-Length: 4\\nTrans
     assert len(world.requests) == 3
 
 
+def test_a_request_in_odd_pieces_neither_ends_the_proxy_nor_fills_it(online):
+    code = """
+import time
+s = send('POST http://api.example.com/echo HTTP/1.1\\nTransfer-Encoding: chunked\\n\\n')
+for byte in b'1\\r\\nx\\r\\n0\\r\\n\\r\\n': time.sleep(0.01); s.send(bytes([byte]))
+print(s.recv(12))
+s = send('GET http://api.example.com/ HTTP/1.1\\na')
+for _ in range(20): time.sleep(0.01); s.send(b':\\r\\na' * 100)
+print(s.recv(12))
+"""
+    assert online.client.output_of(RAW + code, network=[PLAIN_API]).split()[1::2] == ["200'", "400'"]
+
+
+def test_a_request_that_its_client_gives_up_frees_its_place(start_online, world):
+    client = with_rules(start_online, **LISTED, max_open=1).client
+    session = client.open(network=[PLAIN_API])
+    session.value_of(RAW + "s = send('GET http://api.example.com/hang HTTP/1.1\\n\\n')")
+    eventually(lambda: world.requests)
+    session.value_of("s.close()")
+    eventually(lambda: session.value_of("get('http://api.example.com/')[9:12]") == "'200'")
+
+
 def test_other_protocols_pass_through_a_tunnel_and_an_upgrade(online):
     code = """
 t = tunnel('api.example.com:2222'); print(t.recv(6)); t.sendall(b'x' * 300_000); t.shutdown(1); print(t.makefile().read()[-2:])
@@ -251,16 +273,18 @@ def test_a_flood_of_refused_names_is_bounded(online):
 def test_the_operator_s_proxy_is_used_for_what_is_outside(start_online, world):
     config = {"upstream_proxy": f"http://user:p%40ss@{NEIGHBOUR}"}
     client = with_rules(
-        start_online, config, allow=["*:80", "*.example.org:443"], allow_private=["local.test:80"]
+        start_online, config, allow=["*:80", "*.example.org:443", "a.test:80"], allow_private=["local.test:80"]
     ).client
     code = "import urllib.request as u\nprint(u.urlopen('https://absent.example.org/').status)\n"
-    code += "for host in ['a.test', 'local.test', 'local.other.test', 'absent.test']: get(f'http://{host}/x')"
+    code += "for host in ['a.test', 'b.test', 'local.test', 'local.other.test', 'absent.test']: get(f'http://{host}/x')"
     result = client.run(RAW + code, network=["*:80", "*.example.org:443"])
     assert (result["stdout"], denied(result)) == ("200\n", {"local.other.test:80": 1})
     assert [(each.get("at"), each["path"], each.get("Proxy-Authorization")) for each in world.requests] == [
         (None, "absent.example.org:443", "Basic dXNlcjpwQHNz"),
         (OUTSIDE, "/", None),
         (NEIGHBOUR, "http://a.test:80/x", "Basic dXNlcjpwQHNz"),
+        (None, f"{OUTSIDE}:80", "Basic dXNlcjpwQHNz"),
+        (OUTSIDE, "/x", None),
         ("127.0.0.1", "/x", None),
     ]
 

@@ -116,6 +116,7 @@ def test_a_plain_root_is_imported_and_moves_to_another_host_with_its_digest(smal
     assert image(folder / "images", "import", folder / "moved.tar").stdout == named
     assert run_on(folder, named.strip(), "print(6 * 7)") == "42\n"
 
+    assert "give --name" in image(folder / "images", "import", folder / "plain.tar.gz").stderr
     changed = (folder / "moved.tar").read_bytes().replace(b"127.0.1.1 sandbox", b"127.0.1.2 sandbox")
     (folder / "changed.tar").write_bytes(changed)
     assert "does not match its digest" in image(folder / "images", "import", folder / "changed.tar").stderr

@@ -1,6 +1,7 @@
 """A job's own packages, from an index and a folder of the tests' own."""
 
 import os
+import subprocess
 
 import pytest
 from harness import SLEEP, eventually, refusal
@@ -98,6 +99,11 @@ def test_what_cannot_be_installed_is_refused_with_its_cause(start_online, world,
     (wheels / "source-1.0.tar.gz").write_bytes(b"never unpacked")
     write_wheel(wheels, "large", "1.0", {"zeros": bytes(3 << 20)})
     write_wheel(wheels, "wanderer", "1.0", requires=["other @ https://other.test/other-1.0-py3-none-any.whl"])
+    (world.site / "setup.py").write_text("import urllib.request as u; u.urlopen('https://api.example.com/built')")
+    subprocess.run(
+        ["tar", "-czf", wheels / "built-1.tar.gz", "--transform=s,^,built/,", "-C", world.site, "setup.py"], check=True
+    )
+    write_wheel(wheels, "builder", "1.0", requires=["built @ file:///data/wheels/built-1.tar.gz"])
     policies = {
         "default": policy_with(wheels=str(wheels), hosts=["api.example.com:443"], max_mib=2),
         "down": policy_with(index="https://absent.test/simple"),
@@ -108,6 +114,7 @@ def test_what_cannot_be_installed_is_refused_with_its_cause(start_online, world,
         ({"packages": ["top-level", "base==2.0"]}, "invalid_request", "conflicting dependencies"),
         ({"packages": ["large"]}, "too_large", "packages.max_mib"),
         ({"packages": ["wanderer"]}, "unavailable", "may not reach other.test:443"),
+        ({"packages": ["builder"]}, "unavailable", "Operation not permitted"),
         ({"packages": ["base"], "policy": "down"}, "unavailable", "index cannot be reached"),
     ]
     requests = [daemon.client.send("job.run", job={"code": "", **job}) for job, _, _ in cases]

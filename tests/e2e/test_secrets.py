@@ -51,6 +51,18 @@ def test_the_server_gets_the_value_and_nothing_else_does(online, world):
     assert (use["name"], use["destination"], result["contract"]["secrets"]) == ("key", API, ["key"])
 
 
+def test_the_pieces_of_an_answer_do_not_show_how_a_secret_begins(online, world):
+    for name, ending in (("right", VALUE[:5]), ("wrong", "zzzzz")):
+        (world.site / name).write_text("x" * 100 + ending)
+    code = """
+for name in ['right', 'wrong']:
+    connection = http.client.HTTPSConnection('127.0.0.1', 3128); connection.set_tunnel('api.example.com')
+    connection.request('GET', f'/{name}', headers={'Authorization': key})
+    print([len(connection.sock.recv(9999)) for _ in range(3)][1:])  # a TLS record each
+"""
+    assert run(online, FETCH + code)["stdout"] == f"[{106 - len(VALUE)}, {len(VALUE) - 1}]\n" * 2
+
+
 def test_a_user_and_password_carry_it_too(online, world):
     code = "print(fetch('https://api.example.com/echo', 'Basic ' + base64.b64encode(f'me:{key}'.encode()).decode()))"
     encoded = base64.b64encode(f"me:{VALUE}".encode()).decode()

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 
+import pytest
 from harness import sbx
 
 JOB = "job_06637afb9521a773427377ebbca4c399"
@@ -34,6 +35,23 @@ def test_an_audit_log_and_a_stored_job(start_daemon):
     assert (lost["type"], lost["seq"], lost["prev"], lost["caller"]["uid"]) == ("job.lost", 2, sha256(LOG_1), 7)
     assert own.client.call("job.wait", id=JOB) == {"status": "ok"}
     assert own.client.call("artifact.read", id=JOB, path="out/a.txt")["content"] == "kept"
+
+
+@pytest.mark.in_vm
+def test_a_layer(start_daemon):
+    own = start_daemon({"default": {"image": "python", "packages": {"allow": ["old"], "wheels": "/gone"}}})
+    contract = own.client.call("job.check", job={"code": ""})
+    own.stop()
+    key = sha256(f'["{contract["image_digest"]}","","/gone",1024,["old"]]')
+    site = own.state / f"layers/{key}/root/lib/python{contract['python'].rpartition('.')[0]}/site-packages"
+    site.mkdir(parents=True)
+    (site / "old.py").write_text("print('cached')")
+    record = {"v": 1, "key": key, "packages": ["old==1"], "bytes": 4096}
+    (own.state / f"layers/{key}/layer.json").write_text(json.dumps(record))
+    own.start()
+
+    result = own.client.run("import old", packages=["old"])
+    assert (result["stdout"], result["contract"]["packages"]) == ("cached\n", ["old==1"])
 
 
 def test_an_image(folder):

@@ -96,7 +96,9 @@ class Web(http.server.SimpleHTTPRequestHandler):
     def do_CONNECT(self):
         """As an operator's own proxy."""
         self.server.world.requests.append({"method": "CONNECT", "path": self.path, **self.headers})
-        with self.server.world.outside.call(socket.create_connection, (OUTSIDE, 443)) as onward:
+        with self.server.world.outside.call(
+            socket.create_connection, (OUTSIDE, int(self.path.split(":")[1]))
+        ) as onward:
             self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
             threading.Thread(target=copy, args=(onward, self.connection), daemon=True).start()
             copy(self.connection, onward)
@@ -152,7 +154,7 @@ class World:
         (folder / "resolv.conf").write_text(f"nameserver {OUTSIDE}\n")
         self.host.run(f"""
             ip link add near type veth peer name far netns {self.outside.holder.pid}
-            ip address add {HOST}/24 dev near; ip link set near up
+            ip address add 11.0.0.9/24 dev near; ip address add {HOST}/24 dev near; ip link set near up
             mount --bind {folder}/resolv.conf /etc/resolv.conf""")
         self.outside.run(f"for a in {OUTSIDE} {NEIGHBOUR}; do ip address add $a/24 dev far; done; ip link set far up")
         self.ca_file = folder / "ca.pem"

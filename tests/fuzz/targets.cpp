@@ -107,15 +107,18 @@ void fuzz_init(std::string_view bytes) {
 // What is accepted has one form, and is an address for us exactly if it is one for the resolver.
 void fuzz_host(std::string_view bytes) {
   const auto url = Url::parse(bytes);
-  for (const auto& destination : {Destination::parse(bytes, 80), url ? std::optional(url->destination) : std::nullopt}) {
+  for (const auto& destination :
+       {Destination::parse(bytes, 80), url ? std::optional(url->destination) : std::nullopt}) {
     if (!destination) continue;
-    require(Destination::parse(destination->text()) == destination && printable(destination->host) == destination->host);
+    require(Destination::parse(destination->text()) == destination &&
+            printable(destination->host) == destination->host);
     in_addr loose{};
     const auto address = destination->address();
     require((::inet_aton(destination->host.c_str(), &loose) == 1) == (address && !address->is_v6));
     require(!destination->host.contains('*') && !destination->host.ends_with('.'));
   }
-  if (const auto pattern = Destination::parse_pattern(bytes)) require(Destination::parse_pattern(pattern->text()) == pattern);
+  if (const auto pattern = Destination::parse_pattern(bytes))
+    require(Destination::parse_pattern(pattern->text()) == pattern);
 }
 
 // As a job that writes to the runner's socket.
@@ -135,11 +138,9 @@ void fuzz_runner(std::string_view bytes) {
 
 extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
   using namespace sandboxd;
-  static const std::map<std::string, void (*)(std::string_view)> kTargets{{"framing", fuzz_framing},
-                                                                          {"job", fuzz_job},
-                                                                          {"policy", fuzz_policy},
-                                                                          {"init", fuzz_init},
-                                                                          {"runner", fuzz_runner}, {"host", fuzz_host}};
+  static const std::map<std::string, void (*)(std::string_view)> kTargets{
+      {"framing", fuzz_framing}, {"job", fuzz_job},       {"policy", fuzz_policy},
+      {"init", fuzz_init},       {"runner", fuzz_runner}, {"host", fuzz_host}};
   const char* name = std::getenv("FUZZ_TARGET");
   kTargets.at(name != nullptr ? name : "")({data, size});
   return 0;

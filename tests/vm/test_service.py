@@ -1,8 +1,11 @@
 """The installed package, under systemd. These change the host, so they run only in the guest."""
 
+import http.server
+import json
 import os
 import signal
 import subprocess
+import threading
 from pathlib import Path
 
 import pytest
@@ -74,6 +77,26 @@ def test_terminals_and_datasets_work_inside_the_hardened_unit():
     eventually(lambda: sbx("check", "-c", "", "--policy", "with-data").returncode == 0)
     code = "import os; os.openpty(); print(open('/data/notes/a').read())"
     assert Client(SOCKET).output_of(code, policy="with-data", datasets=["notes"]) == "read\n"
+
+
+def test_the_proxy_and_a_secret_work_inside_the_hardened_unit():
+    class Counter(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200 + len(self.headers["Key"]))
+            self.end_headers()
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Counter) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        place = f"127.0.0.1:{server.server_port}"
+        Path("/etc/sandboxd/key").write_text("12")
+        secrets = {"key": {"file": "/etc/sandboxd/key", "env": "KEY", "hosts": [place]}}
+        policy = {"image": "python", "network": {"allow_private": [place]}, "secrets": secrets}
+        Path("/etc/sandboxd/policies/online.json").write_text(json.dumps(policy))
+        systemctl("reload", "sandboxd")
+        eventually(lambda: sbx("check", "-c", "", "--policy", "online").returncode == 0)
+        code = "import os, urllib.request as u\n"
+        code += f"print(u.urlopen(u.Request('http://{place}', headers={{'Key': os.environ['KEY']}})).status)"
+        assert Client(SOCKET).output_of(code, policy="online", network=[place], secrets=["key"]) == "202\n"
 
 
 def test_standalone_from_a_shared_cgroup():

@@ -12,12 +12,12 @@ from pathlib import Path
 
 from own_daemon import BIN, image_root, running_daemon
 
-from . import chart, overhead, paced, scaling, sessions, sustained
+from . import chart, overhead, paced, packages, scaling, sessions, sustained
 from .contestants import GROUP_BY, MERGE, TRIVIAL, Arena
 from .report import Targets
 from .service import Service
 
-PARTS = ("footprint", "paced", "sustained", "overhead", "scaling", "sessions")
+PARTS = ("footprint", "paced", "sustained", "overhead", "scaling", "packages", "sessions")
 CLONE_NEWNS = 0x20000
 
 
@@ -60,6 +60,8 @@ def set_up(stack: ExitStack, images: str) -> tuple[Arena, Arena]:
         name: json.loads((BIN / f"../share/sandboxd/policies/{name}.json").read_text()) for name in ("default", "data")
     }
     policies["default"]["per_caller"] = {"sessions": sessions.IDLE_SESSIONS}
+    packages.write_wheel(folder / "wheels")
+    policies["default"]["packages"] = {"allow": ["tiny"], "wheels": str(folder / "wheels")}
     (folder / "policies").mkdir()
     for name, policy in policies.items():
         (folder / f"policies/{name}.json").write_text(json.dumps(policy))
@@ -100,6 +102,8 @@ def main() -> None:
         if "scaling" in arguments.only:
             scaling.measure_load(plain)
             scaling.measure_bystander(plain)
+        if "packages" in arguments.only:
+            packages.measure(plain.service, targets, arguments.rounds)
         if "sessions" in arguments.only:
             sessions.measure(plain.service, targets, arguments.rounds)
         if arguments.chart:
