@@ -35,8 +35,9 @@ class Copier {
     const std::filesystem::path target = is_into ? destination + "/" + last_name(source) : destination;
     if (target.filename() == "..") return fail("name the folder to copy, not \"..\"");
     const Fd parent = TRY(open_output_folder(target.has_parent_path() ? target.parent_path() : "."));
-    if (const auto entries = entries_of(source))
+    if (const auto entries = entries_of(source)) {
       return fetch_folder(source, *entries, parent, target.filename());
+    }
     const Json siblings = entries_of(std::filesystem::path(source).parent_path()).value_or(Json::array());
     const bool is_program = std::ranges::any_of(siblings, [&](const Json& entry) {
       return entry["name"] == last_name(source) && entry.value("executable", false);
@@ -62,10 +63,10 @@ class Copier {
     --unanswered_;
   }
 
-  void write(Json params, std::optional<std::string> content = {}) {
+  void write(Json params, const std::optional<std::string>& content = {}) {
     params["id"] = id_;
-    std::ignore = content ? client_.send("session.write", params, std::move(*content))
-                          : client_.send("session.write", params);
+    std::ignore =
+        content ? client_.send("session.write", params, *content) : client_.send("session.write", params);
     if (++unanswered_ == kWritesAhead) await_answer();
   }
 
@@ -94,8 +95,9 @@ class Copier {
     for (std::uint64_t offset = 0;;) {
       std::string piece = TRY(read_once(file.get(), kCopyBytes));
       const std::size_t size = piece.size();
-      if (size > 0 || offset == 0)
+      if (size > 0 || offset == 0) {
         write({{"path", path}, {"offset", offset}, {"executable", is_program}}, std::move(piece));
+      }
       if (size == 0) return {};
       offset += size;
     }
@@ -107,8 +109,9 @@ class Copier {
     for (const Json& entry : entries) {
       const std::string child = entry["name"];
       const std::string child_path = path + "/" + child;
-      if (child.contains('/') || child == "..")
+      if (child.contains('/') || child == "..") {
         return fail(in_quotes(child_path) + " would leave the folder");
+      }
       if (entry["type"] == "directory") {
         TRY(fetch_folder(child_path,
                          client_.call("session.files", {{"id", id_}, {"path", child_path}})["entries"],

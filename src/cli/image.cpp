@@ -100,8 +100,9 @@ Result<int> export_image(const std::string& folder, const std::string& image, co
 
 Result<int> print_lock(const std::string& folder, const std::string& image) {
   const std::string path = TRY(ImageStore(folder).find(TRY(reference_to(image)))).folder + "/" + kLockFile;
-  if (!exists(path))
+  if (!exists(path)) {
     return fail("image " + in_quotes(image) + " has no lock; only a build from a recipe writes one");
+  }
   TRY(print(STDOUT_FILENO, TRY(read_file(path))));
   return 0;
 }
@@ -132,7 +133,7 @@ Result<int> scan_image(const std::string& folder, const std::string& image, std:
       return 127;
     })));
   };
-  const Result<int> exit_code = scan();
+  Result<int> exit_code = scan();
   TRY(remove_tree(scratch));
   return exit_code;
 }

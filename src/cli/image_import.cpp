@@ -43,8 +43,9 @@ Result<std::string> run_examination(const std::string& folder, const std::string
     const std::vector<std::string> lines = split(result["stderr"].get<std::string>(), '\n');
     return fail(result["message"].get<std::string>() + (lines.empty() ? "" : " " + lines.back()));
   }
-  if (!result["skipped"].empty())
+  if (!result["skipped"].empty()) {
     return fail("its bytecode needs more than --max-mib, or than the disk has room for");
+  }
   Json artifacts_only = result;
   artifacts_only["displays"].clear();
   TRY(save_outputs(daemon->client(), artifacts_only, TRY(open_folder(folder))));
@@ -104,8 +105,9 @@ Result<Manifest> import_into(const ImageStore& store, const Fd& archive, const I
   complain("computing the digest");
   TRY(settle_permissions(importer.root(), 0));
   const Measure measure = TRY(measure_image(importer.root(), manifest));
-  if (!claimed.empty() && measure.digest != claimed)
+  if (!claimed.empty() && measure.digest != claimed) {
     return fail("its content does not match its digest; export it again");
+  }
   manifest.digest = measure.digest;
   manifest.size_bytes = measure.size_bytes;
   TRY(store.publish(draft, manifest));

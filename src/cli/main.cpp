@@ -214,12 +214,15 @@ class CommandLine {
           ->expected(0, 1);
       add_policy_options(*command, session_.job);
     }
-    for (CLI::App* command : {run, exec, close})
+    for (CLI::App* command : {run, exec, close}) {
       command->add_option("ID", session_.id, "As sbx session open printed it")->type_name("")->required();
-    for (CLI::App* command : {open, run, exec, close})
+    }
+    for (CLI::App* command : {open, run, exec, close}) {
       command->add_flag("--json", session_.json, "Print only the result");
-    for (CLI::App* command : {run, exec})
+    }
+    for (CLI::App* command : {run, exec}) {
       command->add_option("--wall-s", session_.wall_s, "This call's limit on time")->type_name("N");
+    }
     for (CLI::App* command : {run, close}) {
       command
           ->add_option(
@@ -290,8 +293,9 @@ class CommandLine {
         add(*image, "scan", "Hand an image's packages to a vulnerability scanner, and exit as that does",
             {"sbx image scan data", "sbx image scan data --scanner grype -- --fail-on high"},
             [=, this] { return scan_image(folder(), image_, scanner_, names_); });
-    for (CLI::App* command : {pack, lock, bill, scan})
+    for (CLI::App* command : {pack, lock, bill, scan}) {
       command->add_option("IMAGE", image_, "A name or digest")->type_name("")->required();
+    }
     pack->add_option("FILE", file_, "Compressed if it ends in .gz, .xz or .zst")->type_name("")->required();
     scan->add_option("OPTION", names_, "After --, for the scanner")->type_name("");
     scan->add_option("--scanner", scanner_, "By default, the first that is installed")

@@ -80,17 +80,20 @@ Result<Fd> create_anew(const Fd& folder, const std::string& name, mode_t mode) {
 }
 
 Result<Fd> enter_folder(const Fd& parent, const std::string& name) {
-  if (::mkdirat(parent.get(), name.c_str(), 0777) != 0 && errno != EEXIST)
+  if (::mkdirat(parent.get(), name.c_str(), 0777) != 0 && errno != EEXIST) {
     return fail_errno("make folder", name);
+  }
   return open_at(parent.get(), name, O_PATH | O_DIRECTORY | O_NOFOLLOW);
 }
 
 Result<> save_outputs(Client& client, const Json& result, const Fd& folder, bool skips_script) {
   std::size_t count = 0;
-  for (const Json& display : result["displays"])
+  for (const Json& display : result["displays"]) {
     TRY(save_bundle(display, "display-" + std::to_string(++count), folder));
-  if (result.contains("value") && !result["value"].is_null())
+  }
+  if (result.contains("value") && !result["value"].is_null()) {
     TRY(save_bundle(result["value"], "value", folder));
+  }
   for (const Json& artifact : result["artifacts"]) {
     if (!skips_script || artifact["path"] != "main.py") {
       TRY(during("save " + artifact["path"].get<std::string>(),

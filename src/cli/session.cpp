@@ -42,8 +42,9 @@ Result<int> open_session(const DaemonOptions& daemon, const SessionOptions& opti
 
 Result<int> run_in_session(const DaemonOptions& daemon, const SessionOptions& options) {
   const JobSource& source = options.job;
-  if (source.code.has_value() != source.words.empty())
+  if (source.code.has_value() != source.words.empty()) {
     return fail("name a script or give -c CODE, but not both; see --help");
+  }
   const std::string code = source.code ? *source.code : TRY(read_input(source.words.front()));
   return call_in_session(daemon, options, "session.run", {{{"code", to_content(code)}}});
 }

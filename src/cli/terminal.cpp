@@ -19,7 +19,8 @@ Result<> print(int fd, std::string_view bytes) {
 Result<> print_line(std::string_view line) { return print(STDOUT_FILENO, std::string(line) + '\n'); }
 
 std::string ScreenFilter::pass(std::string_view bytes) {
-  constexpr char kEscape = '\x1b', kC2 = '\xc2';  // UTF-8 has a second form of each control after that byte
+  constexpr char kEscape = '\x1b';
+  constexpr char kC2 = '\xc2';  // UTF-8 has a second form of each control after that byte
   std::string passed;
   for (const char byte : bytes) {
     const auto code = static_cast<unsigned char>(byte);

@@ -8,7 +8,8 @@
 namespace sandboxd {
 
 Json Bundle::to_json(std::size_t& json_room) const {
-  constexpr std::size_t kMostParts = 32, kLongestType = 255;
+  constexpr std::size_t kMostParts = 32;
+  constexpr std::size_t kLongestType = 255;
   constexpr std::size_t kOuterLevels = 5;  // the message, its result, displays, this bundle, and its data
   Json data = Json::object();
   std::string_view rest = parts;

@@ -52,7 +52,8 @@ std::string in_lower_case(std::string_view text) {
 }
 
 std::optional<std::string> canonical_name(std::string_view text) {
-  constexpr std::size_t kLongestHost = 253, kLongestLabel = 63;
+  constexpr std::size_t kLongestHost = 253;
+  constexpr std::size_t kLongestLabel = 63;
   if (text.ends_with('.')) text.remove_suffix(1);
   std::string name = in_lower_case(text);
   if (name.size() > kLongestHost ||
@@ -64,8 +65,9 @@ std::optional<std::string> canonical_name(std::string_view text) {
   }
   // A resolver would read 127.1, 0x7f.1 or 2130706433 as an address.
   const std::string_view last = std::string_view(name).substr(name.rfind('.') + 1);
-  if (last.starts_with("0x") || last.find_first_not_of("0123456789") == std::string_view::npos)
+  if (last.starts_with("0x") || last.find_first_not_of("0123456789") == std::string_view::npos) {
     return std::nullopt;
+  }
   return name;
 }
 

@@ -18,7 +18,8 @@ Checked<Destinations> parse_named_destinations(const Field& field) {
 }  // namespace
 
 Checked<Destinations> parse_destinations(const Field& field) {
-  constexpr std::size_t kMostDestinations = 1024, kLongestDestination = 300;
+  constexpr std::size_t kMostDestinations = 1024;
+  constexpr std::size_t kLongestDestination = 300;
   Destinations destinations;
   for (const Field& item : TRY(field.items(kMostDestinations))) {
     const std::string text = TRY(item.text(kLongestDestination));
@@ -74,8 +75,9 @@ Checked<std::map<std::string, SecretRules>> parse_secrets(const Field& field) {
     secret.file = TRY(entry["file"].text());
     if (!secret.file.starts_with('/')) return entry["file"].wrong("must be an absolute path");
     secret.variable = TRY(entry["env"].text());
-    if (secret.variable.empty() || secret.variable.contains('='))
+    if (secret.variable.empty() || secret.variable.contains('=')) {
       return entry["env"].wrong("is not a variable's name");
+    }
     secret.hosts = TRY(parse_named_destinations(entry["hosts"]));
     if (secret.hosts.empty()) return entry["hosts"].wrong("must list where the secret may be sent");
   }

@@ -37,7 +37,8 @@ std::string normal_name(std::string_view name) {
 }
 
 Checked<std::vector<Requirement>> Requirement::parse_all(const Field& field) {
-  constexpr std::size_t kMostRequirements = 256, kLongestRequirement = 256;
+  constexpr std::size_t kMostRequirements = 256;
+  constexpr std::size_t kLongestRequirement = 256;
   std::vector<Requirement> requirements;
   for (const Field& item : TRY(field.items(kMostRequirements))) {
     const auto requirement = parse_requirement(TRY(item.text(kLongestRequirement)));
@@ -70,8 +71,9 @@ Checked<PackageRules> PackageRules::parse(const Field& field) {
   }
   rules.hosts = TRY(parse_destinations(field["hosts"]));
   if (field["wheels"]) rules.wheels = TRY(field["wheels"].text());
-  if (field["wheels"] && !rules.wheels.starts_with('/'))
+  if (field["wheels"] && !rules.wheels.starts_with('/')) {
     return field["wheels"].wrong("must be an absolute path");
+  }
   if (field["index"]) {
     rules.index = TRY(field["index"].text());
     const auto url = Url::parse(rules.index);
@@ -85,8 +87,9 @@ Checked<PackageRules> PackageRules::parse(const Field& field) {
 
 std::string PackageRules::installer_policy(const std::string& digest) const {
   Json network{{"allow", Json::array()}, {"allow_private", Json::array()}, {"max_mib", 4 * most_mib}};
-  for (const Destination& host : hosts)
+  for (const Destination& host : hosts) {
     network[host.host == "*" ? "allow" : "allow_private"].push_back(host.text());
+  }
   Json policy{{"image", digest},
               {"limits", {{"wall_s", 900}, {"output_kib", 256}, {"artifacts_mib", most_mib}}},
               {"max_limits", {{"memory_mib", 1e9}, {"disk_mib", 1e9}}},

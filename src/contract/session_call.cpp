@@ -21,7 +21,8 @@ Checked<SessionCall> start_call(SessionCall::Kind kind, const Field& params) {
 }
 
 Checked<std::vector<std::string>> parse_tools(const Field& field) {
-  constexpr std::size_t kMostTools = 128, kLongestTool = 64;
+  constexpr std::size_t kMostTools = 128;
+  constexpr std::size_t kLongestTool = 64;
   const auto is_in_name = [](unsigned char letter) { return std::isalnum(letter) != 0 || letter == '_'; };
   std::vector<std::string> tools;
   for (const Field& item : TRY(field.items(kMostTools))) {
@@ -66,8 +67,9 @@ Checked<SessionWork> parse_write(const Field& params) {
   const bool is_folder = TRY(params["directory"].flag(false));
   if (is_folder || params["symlink"]) {
     for (const char* name : {"content", "offset", "executable", is_folder ? "symlink" : "content"}) {
-      if (params[name])
+      if (params[name]) {
         return params[name].wrong(is_folder ? "does not go with directory" : "does not go with symlink");
+      }
     }
     call.order.kind = is_folder ? FileKind::make_folder : FileKind::make_link;
     if (!is_folder) call.content = TRY(parse_cell_path(params["symlink"]));
@@ -75,8 +77,9 @@ Checked<SessionWork> parse_write(const Field& params) {
   }
   call.content = TRY(parse_content_unless_raw(params["content"]));
   call.order.offset = TRY(params["offset"].whole(0, kLargestOffset, 0));
-  if (params["executable"])
+  if (params["executable"]) {
     call.order.run_bits = TRY(params["executable"].flag(false)) ? RunBits::set : RunBits::clear;
+  }
   return call;
 }
 

@@ -118,8 +118,9 @@ Result<> Outbound::connect(const std::vector<Address>& addresses, std::uint16_t 
     link_ = std::make_unique<Link>(
         TRY(own(::socket(place->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "socket")),
         gate_.stop_fd());
-    if (::connect(link_->fd(), place->ai_addr, place->ai_addrlen) != 0 && errno != EINPROGRESS)
+    if (::connect(link_->fd(), place->ai_addr, place->ai_addrlen) != 0 && errno != EINPROGRESS) {
       return fail_errno("connect");
+    }
     TRY(link_->await(POLLOUT, patience));
     int error = 0;
     socklen_t size = sizeof error;
@@ -145,8 +146,9 @@ Result<> Outbound::go_through(const Url& proxy, const Route& route, bool is_tunn
                   destination_.port}
           .text();
   Head request{.method = "CONNECT", .target = target, .headers = {{"Host", target}}};
-  if (const auto credentials = proxy_credentials(proxy))
+  if (const auto credentials = proxy_credentials(proxy)) {
     request.headers.push_back({"Proxy-Authorization", *credentials});
+  }
   TRY(link_->write(request.text()));
   const int status = TRY(Incoming::read_head(*link_, Incoming::Kind::response_without_body))->head.status;
   if (status / 100 != 2) return fail("it answered " + std::to_string(status));

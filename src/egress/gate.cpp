@@ -169,7 +169,8 @@ Passed<> Gate::begin_connection(const Destination& destination) {
 }
 
 Result<> Gate::count_bytes(const Destination& destination, std::size_t bytes) {
-  if ((bytes_ += bytes) <= rules().most_mib * kMiB) return {};
+  bytes_ += bytes;
+  if (bytes_ <= rules().most_mib * kMiB) return {};
   return fail(deny_bytes(destination).error().message);
 }
 
@@ -193,8 +194,9 @@ Result<std::string> Gate::use_secret(const std::string& secret, const Destinatio
   TRY(send_packet(wire::kProxyLauncherFd,
                   Packet::of(wire::SecretOrder{revision_}, secret, fd_list(std::move(answer.theirs)))));
   Packet file = TRY(receive_packet(answer.ours.get()));
-  if (const int error = TRY(file.take_header<wire::SecretValue>()).error; error != 0)
+  if (const int error = TRY(file.take_header<wire::SecretValue>()).error; error != 0) {
     return fail("read its file", error);
+  }
   std::string value = TRY(as_header_text(file.bytes));
   TRY(send_packet(reports_.get(),
                   Packet::of(wire::GateReport{Report::secret}, destination.text() + '\0' + secret)));

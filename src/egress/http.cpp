@@ -20,6 +20,7 @@ bool is_named(const Head::Header& header, std::string_view name) {
 }
 
 template <bool IsRequest>
+// NOLINTNEXTLINE(misc-multiple-inheritance): Beast's parser is used by deriving from it
 class Parser final : public Incoming, private http::basic_parser<IsRequest> {
  public:
   explicit Parser(Link& link) : link_(link) {
@@ -50,8 +51,9 @@ class Parser final : public Incoming, private http::basic_parser<IsRequest> {
   Result<> step() {
     std::string& unread = link_.unread();
     Failure failure = http::error::need_more;
-    if (!unread.empty())
+    if (!unread.empty()) {
       unread.erase(0, this->put(boost::asio::const_buffer(unread.data(), unread.size()), failure));
+    }
     if (failure == http::error::need_more) {
       if (unread.size() > 256 * kKiB) return fail("HTTP: a chunk's heading is too long");
       if (TRY(link_.read_more())) return {};
@@ -72,8 +74,9 @@ class Parser final : public Incoming, private http::basic_parser<IsRequest> {
   void on_field_impl(http::field /*field*/, Text name, Text value, Failure& failure) override {
     // Beast's own limit holds only for what arrives at once.
     head_bytes_ += name.size() + value.size();
-    if (head_bytes_ > kLongestHead || head.headers.size() == kMostHeaders)
+    if (head_bytes_ > kLongestHead || head.headers.size() == kMostHeaders) {
       failure = http::error::header_limit;
+    }
     if (!is_head_over_) head.headers.push_back({std::string(name), std::string(value)});
   }
   void on_header_impl(Failure& /*failure*/) override { is_head_over_ = true; }

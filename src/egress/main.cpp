@@ -46,7 +46,8 @@ int main() {
   ::prctl(PR_SET_NAME, "sandboxd-proxy");
   ::mallopt(M_ARENA_MAX, 4);
   const Result<> served = egress::serve_gates();
-  if (!served)
+  if (!served) {
     std::ignore = write_all(STDERR_FILENO, "sandboxd: the proxy: " + served.error().message + "\n");
+  }
   std::_Exit(served ? 0 : 1);  // other threads still use what exit() would destroy
 }

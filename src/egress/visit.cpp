@@ -61,9 +61,10 @@ class Visit {
     const auto request = Incoming::read_head(client_, Incoming::Kind::request);
     if (!request && request.error().code != 0) return false;
     if (!request) return rebuff(400, request.error().message);
-    Head& head = (*request)->head;
-    if (head.method == "CONNECT")
+    const Head& head = (*request)->head;
+    if (head.method == "CONNECT") {
       return tunnel_ ? rebuff(400, "a tunnel cannot hold another") : open_tunnel(head);
+    }
     const Url url = TRY(url_of(head));
     TRY(gate_.admit(url.destination));
     const Route route = tunnel_ ? *tunnel_ : TRY(Route::find(gate_, url.destination));
@@ -148,8 +149,9 @@ class Visit {
       // In the clear, anyone on the way could read it.
       const bool stays_here =
           !route.addresses.empty() && std::ranges::all_of(route.addresses, &Address::is_loopback);
-      if (is_secure || stays_here || url.destination.port == kHttpPort)
+      if (is_secure || stays_here || url.destination.port == kHttpPort) {
         TRY(put_in_secrets(gate_, url.destination, head));
+      }
       head.remove("Accept-Encoding");  // so that an answer that repeats a secret can be masked
       head.headers.push_back({"Accept-Encoding", "identity"});
     }
@@ -157,8 +159,9 @@ class Visit {
     if (const std::optional<Url>& proxy = gate_.upstream_proxy();
         proxy && route.addresses.empty() && !is_secure) {
       head.target.insert(0, "http://" + url.destination.text());
-      if (const auto credentials = proxy_credentials(*proxy))
+      if (const auto credentials = proxy_credentials(*proxy)) {
         head.headers.push_back({"Proxy-Authorization", *credentials});
+      }
     }
     // After h2c, the client could name any host. What follows another upgrade cannot be masked.
     const std::vector<std::string> protocols = request.head.values_of("Upgrade");
@@ -168,10 +171,12 @@ class Visit {
     if (!may_upgrade) head.headers.push_back({"Connection", "close"});
 
     auto response = exchange(request, std::move(head));
-    if (response && (*response)->head.status == 101 && !may_upgrade)
+    if (response && (*response)->head.status == 101 && !may_upgrade) {
       response = fail("it switched protocols unasked");
-    if (!response)
+    }
+    if (!response) {
       return rebuff(502, "no answer from " + url.destination.text() + ": " + response.error().message);
+    }
     const Result<bool> relayed =
         relay(request, **response, Mask(has_secrets ? gate_.sent_forms() : std::vector<std::string>{}));
     outbound_.reset();
@@ -187,8 +192,9 @@ class Visit {
     const bool is_chunked = request.has_body && !request.length;
     add_framing(head, request, is_chunked);
     TRY(server.write(head.text()));
-    if (request.has_body && !request.head.values_of("Expect").empty())
+    if (request.has_body && !request.head.values_of("Expect").empty()) {
       TRY(client_.write("HTTP/1.1 100 Continue\r\n\r\n"));
+    }
     Result<> sent;
     const Result<> read = request.read_body(
         [&](std::string_view piece) { return sent = server.write(is_chunked ? as_chunk(piece) : piece); });
@@ -241,8 +247,7 @@ class Visit {
 
 void serve_visit(Gate& gate, Fd socket) try {
   Visit(gate, std::move(socket)).serve();
-} catch (
-    const std::exception&) {  // NOLINT(bugprone-empty-catch): one connection ends, not those of every job
+} catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): only this connection ends
 }
 
 }  // namespace sandboxd::egress

@@ -31,8 +31,9 @@ Result<Json> read_document(const Fd& file) {
 Result<Fd> open_blob(const Fd& outer, const Field& descriptor) {
   const std::string digest = TRY(of_archive(descriptor["digest"].text()));
   const auto reference = ImageReference::parse(digest);
-  if (!reference || reference->digest != digest)
+  if (!reference || reference->digest != digest) {
     return fail("the archive names a blob " + in_quotes(digest) + ", not by SHA-256");
+  }
   Fd blob = TRY(open_in_root(outer, "blobs/sha256/" + digest.substr(digest.find(':') + 1)));
   if ("sha256:" + TRY(sha256_of_file(blob)) != digest) return fail("the blob " + digest + " is damaged");
   return blob;
@@ -108,10 +109,12 @@ Result<Manifest> Importer::unpack_image(const Fd& archive) {
 
 Result<Manifest> Importer::take_export(const Fd& outer, const std::string& text) {
   Manifest manifest = TRY(during("its manifest", Manifest::parse(text)));
-  if (manifest.architecture != host_architecture())
+  if (manifest.architecture != host_architecture()) {
     return fail("the image is for " + in_quotes(manifest.architecture));
-  if (!open_at(outer.get(), "root", O_PATH | O_DIRECTORY | O_NOFOLLOW))
+  }
+  if (!open_at(outer.get(), "root", O_PATH | O_DIRECTORY | O_NOFOLLOW)) {
     return fail("the archive has no folder root");
+  }
   TRY(check(::renameat(outer.get(), "root", AT_FDCWD, root().c_str()), "rename", "root"));
   if (const auto lock = open_in_root(outer, kLockFile)) {
     TRY(write_file(draft_ + "/" + kLockFile, TRY(read_all(lock->get(), kLongestDocument))));
@@ -121,8 +124,9 @@ Result<Manifest> Importer::take_export(const Fd& outer, const std::string& text)
 }
 
 Result<Json> Importer::stack_docker_layers(const Fd& outer, const Json& images) {
-  if (images.size() != 1)
+  if (images.size() != 1) {
     return fail("the archive has " + std::to_string(images.size()) + " images; save just one");
+  }
   const Field image(images.front(), "manifest.json");
   for (const std::string& layer : TRY(of_archive(image["Layers"].texts(kMostLayers)))) {
     TRY(unpack(TRY(open_in_root(outer, layer)), root(), true));
@@ -133,8 +137,9 @@ Result<Json> Importer::stack_docker_layers(const Fd& outer, const Json& images) 
 Result<Json> Importer::stack_oci_layers(const Fd& outer) {
   Json document = TRY(read_document(TRY(open_in_root(outer, "index.json"))));
   // No index can hold itself, since each is named by its hash.
-  while (!document.contains("layers"))
+  while (!document.contains("layers")) {
     document = TRY(read_document(TRY(open_blob(outer, TRY(entry_for_this_host(document))))));
+  }
   const Field image(document, "the manifest");
   for (const Field& layer : TRY(of_archive(image["layers"].items(kMostLayers)))) {
     TRY(unpack(TRY(open_blob(outer, layer)), root(), true));

@@ -15,8 +15,9 @@ Result<> move_scripts(const std::string& from, const std::string& root, const st
     std::string script = read_file(from + "/" + name).value_or("");
     const bool is_wrapped = script.starts_with("#!/bin/sh\n'''exec'");
     const std::size_t end = script.find(is_wrapped ? "\n' '''\n" : "\n") + (is_wrapped ? 6 : 0);
-    if (script.starts_with("#!") && script.substr(0, end).contains("python"))
+    if (script.starts_with("#!") && script.substr(0, end).contains("python")) {
       script.replace(0, end, "#!" + interpreter);
+    }
     if (!script.empty()) TRY(write_file(root + "/usr/local/bin/" + name, script, 0755));
   }
   return remove_tree(from);
@@ -38,8 +39,9 @@ Result<Command> wanted_wheels(const Recipe& recipe, const std::string& scratch) 
 
 Result<std::vector<Package>> install_conda_python(const Recipe& recipe, const std::string& root,
                                                   const std::string& scratch) {
-  if (!is_installed("micromamba"))
+  if (!is_installed("micromamba")) {
     return fail("a recipe with \"python\" needs micromamba on the PATH, also under sudo");
+  }
   const std::string prefix = root + kCondaPrefix;
   Command create{"micromamba",          "create",     "--yes",         "--quiet",
                  "--root-prefix",       scratch,      "--prefix",      prefix,
@@ -47,8 +49,9 @@ Result<std::vector<Package>> install_conda_python(const Recipe& recipe, const st
                  "--override-channels", "--channel",  "conda-forge"};
   const Command wanted = recipe.is_lock() ? Command{"--no-deps"} : Command{"python=" + recipe.python, "pip"};
   create.insert(create.end(), wanted.begin(), wanted.end());
-  for (const Package& package : recipe.locked_of("conda"))
+  for (const Package& package : recipe.locked_of("conda")) {
     create.push_back(package.name + "==" + package.version + "=" + package.build);
+  }
   TRY(run_tool(create));
   std::vector<Package> packages;
   for (const std::string& name : TRY(list_folder(prefix + "/conda-meta"))) {
@@ -97,8 +100,9 @@ Result<std::vector<Package>> install_wheels(const Recipe& recipe, const Manifest
     const std::string hash = text_at("/download_info/archive_info/hash");
     wheels.push_back({"wheel", text_at("/metadata/name"), text_at("/metadata/version"),
                       hash.starts_with("sha256=") ? hash.substr(7) : ""});
-    if (wheels.back().sha256.empty())
+    if (wheels.back().sha256.empty()) {
       return fail("pip gave no SHA-256 for " + wheels.back().name + ", which must be a wheel");
+    }
   }
   std::ranges::sort(wheels, {}, &Package::name);
   return wheels;

@@ -12,7 +12,7 @@ namespace {
 
 Checked<std::string> parse_python(const Field& field) {
   if (!field) return "";
-  const std::string version = field.json().is_string() ? field.json().get<std::string>() : "";
+  std::string version = field.json().is_string() ? field.json().get<std::string>() : "";
   const std::uint64_t minor = version.starts_with("3.") ? leading_number(version.substr(2)).value_or(0) : 0;
   if (minor < 10 || minor > 14 || version.find_first_not_of("0123456789.") != std::string::npos) {
     return field.wrong(R"(must be a version from "3.10" to "3.14", as a string)");
@@ -23,8 +23,9 @@ Checked<std::string> parse_python(const Field& field) {
 Checked<std::vector<Package>> parse_lock(const Field& root) {
   std::vector<Package> packages = TRY(parse_packages(root["locked"]));
   for (const char* name : {"debs", "pip", "requirements"}) {
-    if (root[name] && !packages.empty())
+    if (root[name] && !packages.empty()) {
       return root[name].wrong("does not go with locked; change the recipe, and build that");
+    }
   }
   for (const Package& package : packages) {
     const std::string words = package.name + package.version + package.build + package.sha256;
@@ -42,8 +43,9 @@ Checked<Recipe> read_recipe(const Field& root, const std::filesystem::path& path
       {"version", "description", "debs", "requirements", "prepare", "python", "pip", "locked"}));
   Recipe recipe{.name = path.stem().extension() == ".lock" ? path.stem().stem() : path.stem()};
   recipe.python = TRY(parse_python(root["python"]));
-  for (const std::string& text : texts_of(TRY(Requirement::parse_all(root["pip"]))))
+  for (const std::string& text : texts_of(TRY(Requirement::parse_all(root["pip"])))) {
     recipe.pip.push_back(text);
+  }
   recipe.locked = TRY(parse_lock(root));
   for (const Field& item : TRY(root["debs"].items())) {
     recipe.debs.push_back(TRY(item.text()));

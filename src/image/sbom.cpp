@@ -44,11 +44,12 @@ std::string package_url(const Package& package, const System& system) {
   const bool is_wheel = package.kind == "wheel";
   const std::string own = percent_encoded(is_wheel ? normal_name(package.name) : package.name) + "@" +
                           percent_encoded(package.version);
-  if (!is_of_system(package) || system.id.empty())
+  if (!is_of_system(package) || system.id.empty()) {
     return "pkg:" + (is_wheel ? "pypi" : percent_encoded(package.kind)) + "/" + own;
-  std::string url = "pkg:" + package.kind + "/" + percent_encoded(system.id) + "/" + own +
-                    "?distro=" + percent_encoded(system.id + "-" + system.version);
-  return package.source.empty() ? url : url + "&upstream=" + percent_encoded(package.source);
+  }
+  const std::string url = "pkg:" + package.kind + "/" + percent_encoded(system.id) + "/" + own +
+                          "?distro=" + percent_encoded(system.id + "-" + system.version);
+  return url + (package.source.empty() ? "" : "&upstream=" + percent_encoded(package.source));
 }
 
 Json component_of(const Package& package, const std::string& url) {
@@ -57,8 +58,9 @@ Json component_of(const Package& package, const std::string& url) {
                  {"name", package.name},
                  {"version", package.version},
                  {"purl", url}};
-  if (package.sha256.size() == 64)
+  if (package.sha256.size() == 64) {
     component["hashes"] = Json::array({{{"alg", "SHA-256"}, {"content", package.sha256}}});
+  }
   // Distributions list flaws by source package. Grype reads that from the URL, and Trivy from here.
   if (is_of_system(package)) {
     component["properties"] =

@@ -102,8 +102,9 @@ Result<> send_listener(int socket) {
   const Packet order = TRY(receive_packet(socket));
   auto listener = listen_on_loopback(wire::kGatePort);
   // If there is none, the proxy sees its socket close.
-  if (listener && !order.fds.empty())
+  if (listener && !order.fds.empty()) {
     std::ignore = send_packet(order.fds.front().get(), {"0", fd_list(std::move(*listener))});
+  }
   return {};
 }
 

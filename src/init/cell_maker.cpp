@@ -46,8 +46,9 @@ Result<> attach_layer(const std::vector<Fd>& fds) {
       has_entered ? attach_mount(fds[2], wire::kLayerFolder) : fail_errno("enter the cell");
   TRY(check(::setns(own_mounts.get(), CLONE_NEWNS), "leave a cell"));
   if (!attached) wire::report_failure(fds[0].get(), attached.error());
-  if (attached)
+  if (attached) {
     std::ignore = send_packet(fds[0].get(), Packet::of(wire::Report{wire::Report::Kind::layer_attached}));
+  }
   return {};
 }
 

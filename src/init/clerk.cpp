@@ -90,8 +90,9 @@ Result<std::string> list_entries(const Path& path) {
 
 Result<std::string> make_link(const Path& path, const std::string& target) {
   const Fd folder = TRY(make_path(TRY(without_links(path.parent_path()))));
-  if (::unlinkat(folder.get(), path.filename().c_str(), 0) != 0 && errno != ENOENT)
+  if (::unlinkat(folder.get(), path.filename().c_str(), 0) != 0 && errno != ENOENT) {
     return fail_errno("unlink");
+  }
   TRY(check(::symlinkat(target.c_str(), folder.get(), path.filename().c_str()), "link"));
   return std::to_string(target.size());
 }

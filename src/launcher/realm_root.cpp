@@ -59,8 +59,9 @@ Result<> enter_realm_root(const Fd& image_mount, const RuntimeFiles& runtime) {
   TRY(make_mounts_private());
   TRY(mount_new("tmpfs", kAnyFolder, MS_NOSUID | MS_NODEV, "mode=0755,size=16m,nr_inodes=256"));
   TRY(check(::chdir(kAnyFolder), "enter", kAnyFolder));
-  for (const char* path : {wire::kImageFolder, wire::kStagingFolder, wire::kLayerFolder, "/proc"})
+  for (const char* path : {wire::kImageFolder, wire::kStagingFolder, wire::kLayerFolder, "/proc"}) {
     TRY(make_folders(here(path)));
+  }
   for (const auto& [name, content] : runtime) {
     const std::filesystem::path path = here(wire::kRuntimeFolder) + "/" + name;
     TRY(make_folders(path.parent_path()));

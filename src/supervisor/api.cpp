@@ -18,8 +18,9 @@ Json policy_info(const ActivePolicy& policy) {
   std::vector<std::string> network = texts_of(rules.network.allow);
   std::ranges::copy(texts_of(rules.network.allow_private), std::back_inserter(network));
   Json secrets = Json::object();
-  for (const auto& [name, secret] : rules.secrets)
+  for (const auto& [name, secret] : rules.secrets) {
     secrets[name] = {{"env", secret.variable}, {"hosts", texts_of(secret.hosts)}};
+  }
   return {{"name", policy.listing.name},
           {"problem", nullptr},
           {"policy_sha256", policy.sha256},

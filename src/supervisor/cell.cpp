@@ -90,8 +90,9 @@ void Cell::follow_template() {
 
 void Cell::hear(wire::Notice::Kind kind, Packet packet) {
   using Kind = wire::Notice::Kind;
-  if ((kind == Kind::cell_ready || kind == Kind::restarted) && state_ == State::making)
+  if ((kind == Kind::cell_ready || kind == Kind::restarted) && state_ == State::making) {
     return adopt(std::move(packet));
+  }
   if (kind == Kind::not_restarted && state_ == State::making) {
     state_ = State::ready;
     return emit(events_.not_restarted, packet.bytes);

@@ -108,8 +108,9 @@ void Execution::start(Clock::time_point when) {
   if (state_ != State::delivering) return;
   state_ = State::running;
   if (is_stopped_) return;
-  if (plan_.job.is_session())
+  if (plan_.job.is_session()) {
     return timer_.after({}, [this] { start_session(); });  // once the streams are still
+  }
   const double first_look = std::min(plan_.limits.of(Limit::wall_s), plan_.limits.of(Limit::cpu_s));
   timer_.after(std::min(kWatchPeriod, from_seconds(first_look)), [this] { keep_watch(); });
 }

@@ -71,8 +71,9 @@ void Gate::hear(Packet packet) {
   const std::string destination = printable(wire::take_field(texts));
   const std::string detail = printable(texts);
   if (report->kind == Kind::denial) events_.denied(destination, detail);
-  if (report->kind == Kind::secret)
+  if (report->kind == Kind::secret) {
     events_.audit("job.secret", {{"name", detail}, {"destination", destination}});
+  }
   if (report->kind == Kind::connection) {
     events_.audit("job.connection", {{"destination", destination},
                                      {"address", detail},

@@ -32,8 +32,9 @@ std::string grant_frames(const Plan& plan, const Gate* gate) {
 
 std::string last_frame(const Plan& plan) {
   Frame kind = plan.needs_new_interpreter ? Frame::run_code_afresh : Frame::run_code;
-  if (plan.job.is_session())
+  if (plan.job.is_session()) {
     kind = plan.needs_new_interpreter ? Frame::open_session_afresh : Frame::open_session;
+  }
   if (plan.job.is_command) kind = Frame::run_command;
   return wire::frame(kind, std::to_string(plan.limits.whole(Limit::output_kib) * kKiB));
 }
@@ -46,8 +47,9 @@ JobInput::JobInput(const Plan& plan, Cell::Parts& cell, const Gate* gate, Asker 
       next_file_(plan.job.files.begin()) {
   const Job& job = plan.job;
   job_.unsent.add(grant_frames(plan, gate));
-  if (gate != nullptr && !gate->authorities().empty())
+  if (gate != nullptr && !gate->authorities().empty()) {
     job_.unsent.add(wire::frame(Frame::authorities, gate->authorities()));
+  }
   for (const std::string& argument : job.arguments) job_.unsent.add(wire::frame(Frame::argument, argument));
   pack_files();
   send(job_);

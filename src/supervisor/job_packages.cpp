@@ -14,9 +14,10 @@ void Jobs::await_packages(const std::shared_ptr<Entry>& entry) {
   const auto take = [this](const std::shared_ptr<Entry>& waiting,
                            Checked<std::shared_ptr<const Layer>> layer) {
     if (!waiting || waiting->has_ended) return;
-    if (!layer)
+    if (!layer) {
       return finish(waiting, {.status = Status::sandbox_error, .cause = layer.error().message},
                     layer.error());
+    }
     waiting->plan.layer = std::move(*layer);
     enqueue(*waiting);
   };

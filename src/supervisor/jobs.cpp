@@ -134,7 +134,7 @@ void Jobs::run(Entry& entry, Grant grant) {
 }
 
 // From here on it outlives its connection, as a submitted job does.
-void Jobs::announce_session(Entry& entry) {
+void Jobs::announce_session(Entry& entry) const {
   entry.stores_result = true;
   entry.plan.job.files.clear();
   entry.uploads_from.reset();

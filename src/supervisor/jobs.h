@@ -49,7 +49,7 @@ class Jobs {
   Checked<> start_installer(const Entry& first, const std::string& key);
   void enqueue(Entry& entry);
   void run(Entry& entry, Grant grant);
-  void announce_session(Entry& entry);
+  void announce_session(Entry& entry) const;
   void stop(const std::shared_ptr<Entry>& entry, const std::string& why);
   void finish(const std::shared_ptr<Entry>& entry, Outcome outcome, const std::optional<Refusal>& refusal);
   void forget(Entry& entry, bool wants_refill);

@@ -21,8 +21,9 @@ Refusal failure_of(const Plan& installer, const Outcome& outcome) {
   }
   Reason reason = Reason::unavailable;
   if (errors.contains("No matching distribution")) reason = Reason::not_found;
-  if (errors.contains("ResolutionImpossible") || errors.contains("Invalid requirement"))
+  if (errors.contains("ResolutionImpossible") || errors.contains("Invalid requirement")) {
     reason = Reason::invalid_request;
+  }
   if (errors.contains("Retrying (") || errors.contains("Could not fetch URL")) {
     reason = Reason::unavailable;
     cause = "the policy's index cannot be reached, or its certificate is not trusted";
@@ -144,8 +145,9 @@ void Layers::trim() {
     const auto oldest = std::ranges::min_element(cached_, {}, [](const auto& entry) {
       return std::pair(entry.second.layer.use_count() > 1, entry.second.last_use);
     });
-    if (oldest->second.layer.use_count() > 1)
+    if (oldest->second.layer.use_count() > 1) {
       return trim_timer_.after(std::chrono::milliseconds(250), [this] { trim(); });
+    }
     bytes_ -= oldest->second.layer->bytes;
     discard(oldest->first);
     cached_.erase(oldest);

@@ -93,8 +93,9 @@ std::string error_line(const Json& id, const Fault& fault) {
   const Refusal& refusal = fault.refusal;
   Json data{{"reason", name_of(refusal.reason)}};
   if (!refusal.field.empty()) data["field"] = refusal.field;
-  if (refusal.reason == Reason::file_error)
+  if (refusal.reason == Reason::file_error) {
     data.update({{"errno", refusal.error_number}, {"path", refusal.path}});
+  }
   const Json error{{"code", fault.code != 0 ? fault.code : code_of(refusal.reason)},
                    {"message", refusal.message},
                    {"data", data}};

@@ -9,8 +9,9 @@ Checked<int> parse_signal(const Field& field) {
   if (field && field.json().is_number()) return static_cast<int>(TRY(field.whole(1, NSIG - 1)));
   const std::string name = TRY(field.text());
   const auto signal = signal_named(name.starts_with("SIG") ? name : "SIG" + name);
-  if (!signal)
+  if (!signal) {
     return field.wrong("cannot be " + in_quotes(name) + R"(; give a name such as "SIGTERM", or a number)");
+  }
   return *signal;
 }
 
@@ -109,8 +110,9 @@ Checked<Session::Process> SessionApi::find_process(const Asked& asked) const {
   const auto entry = find(asked.call->caller(), id.substr(0, id.find('.')), Right::work, "/process");
   if (!entry && entry.error().reason != Reason::not_found) return std::unexpected(entry.error());
   const auto process = entry ? (*entry)->open_session()->find_process(id) : std::nullopt;
-  if (!process)
+  if (!process) {
     return refuse(Reason::not_found, "no open session has a process " + in_quotes(id), "/process");
+  }
   return *process;
 }
 
@@ -143,8 +145,9 @@ Checked<> SessionApi::signal_process(const Asked& asked) {
 
 Checked<> SessionApi::wait_for_process(const Asked& asked) {
   const Session::Process process = TRY(find_process(asked));
-  if (const auto audited = services_.audit.catch_up(); !audited)
+  if (const auto audited = services_.audit.catch_up(); !audited) {
     return std::unexpected(audit_refusal(audited.error()));
+  }
   Awaited::add_waiter(process.result, asked.call);
   return {};
 }

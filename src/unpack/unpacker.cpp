@@ -36,8 +36,9 @@ class Unpacker {
       archive_entry* entry = nullptr;
       const int status = ::archive_read_next_header(archive_.get(), &entry);
       if (status == ARCHIVE_EOF) return room_;
-      if (status < ARCHIVE_WARN || status == ARCHIVE_RETRY || ::archive_entry_pathname(entry) == nullptr)
+      if (status < ARCHIVE_WARN || status == ARCHIVE_RETRY || ::archive_entry_pathname(entry) == nullptr) {
         return damaged();
+      }
       TRY(during(in_quotes(::archive_entry_pathname(entry)), take(entry)));
     }
     return fail("the archive has more than a million entries");
@@ -51,8 +52,9 @@ class Unpacker {
   }
 
   Result<> spend(std::uint64_t bytes) {
-    if (bytes > room_)
+    if (bytes > room_) {
       return fail("the archive unpacks to more than --max-mib, or than the disk has room for");
+    }
     room_ -= bytes;
     return {};
   }
@@ -94,8 +96,9 @@ class Unpacker {
     TRY(remove_tree(place));
     if (type == AE_IFDIR) return make_folders(place);
     if (type == AE_IFREG) return write_content(entry, place);
-    if (const char* target = ::archive_entry_symlink(entry))
+    if (const char* target = ::archive_entry_symlink(entry)) {
       TRY(check(::symlink(target, place.c_str()), "link"));
+    }
     return {};
   }
 

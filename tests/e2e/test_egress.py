@@ -62,7 +62,8 @@ print(u.urlopen(url).read().decode(), requests.get(url).text, httpx.get(url).tex
       curl --silent --show-error $url/a.txt
     done
     git clone --quiet https://api.example.com/r/.git r && git -C r log --format=%s
-    pip install --quiet --disable-pip-version-check --target t --index-url https://api.example.com/simple tiny; ls t/*.py
+    pip install --quiet --disable-pip-version-check --target t --index-url https://api.example.com/simple tiny
+    ls t/*.py
     """
     result = daemon.client.run(argv=["sh", "-ec", script], network=[API, PLAIN_API], secrets=["key"] * has_secret)
     assert (result["stdout"], result["stderr"]) == ("fetched\n" * 8 + "cloned\nt/tiny.py\n", "")
@@ -158,11 +159,13 @@ def test_bodies_pass_in_every_framing_and_cannot_hide_a_request(online, world):
     code = """
 import http.client
 connection = http.client.HTTPConnection('127.0.0.1', 3128)
-for options in [{'body': bytes(500_000)}, {'body': iter([b'ab', b'c'])}, {'body': b'x', 'headers': {'Expect': '100-continue'}}]:
+expecting = {'body': b'x', 'headers': {'Expect': '100-continue'}}
+for options in [{'body': bytes(500_000)}, {'body': iter([b'ab', b'c'])}, expecting]:
     connection.request('POST', 'http://api.example.com/echo', **options)
     print(json.load(connection.getresponse())['body'])
 connection.request('HEAD', 'http://api.example.com/'); print(connection.getresponse().read())
-print(ask('POST http://api.example.com/echo HTTP/1.1\\nContent-Length: 4\\nTransfer-Encoding: chunked\\n\\n0\\n\\n')[9:12])
+two_lengths = 'Content-Length: 4\\nTransfer-Encoding: chunked'
+print(ask('POST http://api.example.com/echo HTTP/1.1\\n' + two_lengths + '\\n\\n0\\n\\n')[9:12])
 """
     assert online.client.output_of(RAW + code, network=[PLAIN_API]).split() == ["500000", "3", "1", "b''", "400"]
     assert len(world.requests) == 3
@@ -192,7 +195,8 @@ def test_a_request_that_its_client_gives_up_frees_its_place(start_online, world)
 
 def test_other_protocols_pass_through_a_tunnel_and_an_upgrade(online):
     code = """
-t = tunnel('api.example.com:2222'); print(t.recv(6)); t.sendall(b'x' * 300_000); t.shutdown(1); print(t.makefile().read()[-2:])
+t = tunnel('api.example.com:2222'); print(t.recv(6))
+t.sendall(b'x' * 300_000); t.shutdown(1); print(t.makefile().read()[-2:])
 s = send('GET http://api.example.com/socket HTTP/1.1\\nConnection: Upgrade\\nUpgrade: websocket\\n\\nping\\n')
 print(s.makefile().read().split()[-1])
 """

@@ -1,5 +1,6 @@
 # Any compiler compiles the targets, so that they are linted and stay in step. Only clang has libFuzzer.
 sandboxd_library(fuzz_targets SOURCES targets.cpp USES supervision)
+target_compile_options(fuzz_targets PRIVATE $<$<CONFIG:Release>:-Og>)
 if(SANDBOXD_SANITIZE AND CMAKE_CXX_COMPILER_ID STREQUAL Clang)
   add_executable(fuzz $<TARGET_OBJECTS:fuzz_targets>)
   target_link_libraries(fuzz PRIVATE supervision -fsanitize=fuzzer)

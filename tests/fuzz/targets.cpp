@@ -117,8 +117,9 @@ void fuzz_host(std::string_view bytes) {
     require((::inet_aton(destination->host.c_str(), &loose) == 1) == (address && !address->is_v6));
     require(!destination->host.contains('*') && !destination->host.ends_with('.'));
   }
-  if (const auto pattern = Destination::parse_pattern(bytes))
+  if (const auto pattern = Destination::parse_pattern(bytes)) {
     require(Destination::parse_pattern(pattern->text()) == pattern);
+  }
 }
 
 // As a job that writes to the runner's socket.

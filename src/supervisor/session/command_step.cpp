@@ -21,8 +21,9 @@ void CommandStep::advance() {
   if (!has_begun_) {
     const auto names = std::views::keys(plan_.job.variables);
     Json facts{{"env", std::vector<std::string>(names.begin(), names.end())}};
-    if (lane() == Lane::exec)
+    if (lane() == Lane::exec) {
       facts["stdin_bytes"] = plan_.job.uploads_input ? Json() : Json(plan_.job.input.size());
+    }
     if (lane() == Lane::process) facts["pty"] = terminal_size_.has_value();
     if (!begin(lane() == Lane::exec ? "session.exec" : "process.start", std::move(facts))) return;
   }
@@ -33,8 +34,9 @@ void CommandStep::advance() {
 Result<> CommandStep::start() {
   using Kind = wire::KeeperOrder::Kind;
   std::string parts = variable_frames(plan_.job.variables);
-  for (const std::string& argument : plan_.job.arguments)
+  for (const std::string& argument : plan_.job.arguments) {
     parts += wire::frame(wire::Frame::argument, argument);
+  }
   parts += wire::frame(wire::Frame::folder, folder_.starts_with('/') ? folder_ : "/workspace/" + folder_);
   wire::KeeperOrder order{Kind::command};
   std::vector<Fd> streams;
@@ -62,8 +64,9 @@ Result<> CommandStep::start() {
 void CommandStep::take_start(Fd terminal) {
   if (terminal_size_) {
     auto copy = duplicate(terminal.get());
-    if (!copy || ::isatty(copy->get()) == 0)
+    if (!copy || ::isatty(copy->get()) == 0) {
       return stop(Status::sandbox_error, "the terminal did not arrive");
+    }
     input_ = Watch(stage_.loop, std::move(*copy));
     read_from(0, std::move(terminal));
   }
@@ -117,8 +120,9 @@ OutputPipe::Events CommandStep::output_events() {
 // A process prints no faster than its caller reads, and slowly if that has gone.
 bool CommandStep::has_room() {
   if (call_->is_abandoned()) {
-    if (!unheard_pause_.pending())
+    if (!unheard_pause_.pending()) {
       unheard_pause_.after(std::chrono::milliseconds(10), [this] { go_on_printing(); });
+    }
     return false;
   }
   if (call_->unsent_bytes() == 0) return true;
@@ -158,20 +162,23 @@ Checked<> CommandStep::write(const std::shared_ptr<Call>& call, Input input) {
 void CommandStep::feed() {
   const Outflow::Progress progress = unsent_.write_to(input_.fd());
   // A terminal that nothing has open any more is always ready, and never has room.
-  if (progress == Outflow::Progress::blocked && !has_hung_up(input_.fd()))
+  if (progress == Outflow::Progress::blocked && !has_hung_up(input_.fd())) {
     return input_.when_writable([this] { feed(); });
+  }
   if (progress != Outflow::Progress::drained || is_input_over_) input_.close();
   release_writers();
 }
 
 void CommandStep::release_writers() {
   unsent_ = {};
-  for (const auto& [writer, held] : std::exchange(writers_, {})) writer->answer({{"open", bool(input_)}});
+  for (const auto& [writer, held] : std::exchange(writers_, {}))
+    writer->answer({{"open", static_cast<bool>(input_)}});
 }
 
 Checked<> CommandStep::resize(TerminalSize size) {
-  if (!terminal_size_)
+  if (!terminal_size_) {
     return refuse(Reason::invalid_request, "this process was started without a pty", "/process");
+  }
   const winsize window{size.rows, size.columns};
   ::ioctl(input_.fd(), TIOCSWINSZ, &window);  // fails only if the terminal has been closed
   return {};

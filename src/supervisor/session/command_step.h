@@ -31,6 +31,11 @@ class CommandStep final : public MeteredStep {
   // The caller of process.start has caught up with the output, or has gone.
   void go_on_printing();
 
+ protected:
+  OutputPipe::Events output_events() override;
+  bool halt() override;
+  void wind_up(bool is_refused) override;
+
  private:
   Result<> start();
   void take_start(Fd terminal);
@@ -39,9 +44,6 @@ class CommandStep final : public MeteredStep {
   void feed();
   void release_writers();
   bool has_room();
-  OutputPipe::Events output_events() override;
-  bool halt() override;
-  void wind_up(bool is_refused) override;
 
   std::string folder_;
   std::optional<TerminalSize> terminal_size_;

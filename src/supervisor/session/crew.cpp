@@ -54,8 +54,9 @@ void Crew::hear_interpreter(wire::Frame kind, const std::optional<std::string>& 
     if (!handed_over) deadline_.after({}, [this] { clear(); });
   }
   const std::uint64_t pid = leading_number(payload.value_or("")).value_or(0);
-  if (kind != wire::Frame::waiting || state_ != State::up || pid < 2 || pid > INT32_MAX || !interpreter_)
+  if (kind != wire::Frame::waiting || state_ != State::up || pid < 2 || pid > INT32_MAX || !interpreter_) {
     return;
+  }
   interpreter_->pid = static_cast<std::int32_t>(pid);
   interpreter_->stream.listen({});
   is_keeper_ready_ = true;
@@ -91,8 +92,9 @@ void Crew::revive() {
     deadline_.after(kLongestInterpreterStart,
                     [this] { events_.broken("no new interpreter became ready in time"); });
   } else if (state_ == State::up && !interpreter_) {
-    if (const auto started = start_interpreter(); !started)
+    if (const auto started = start_interpreter(); !started) {
       end_interpreter({.fault = started.error().message});
+    }
   }
 }
 
@@ -130,7 +132,8 @@ void Crew::interrupt(std::int32_t newest_spared_pid) {
 }
 
 void Crew::take_receipt() {
-  if (interrupts_under_way_ == 0 || --interrupts_under_way_ > 0) return;
+  if (interrupts_under_way_ == 0) return;
+  if (--interrupts_under_way_ > 0) return;
   receipt_deadline_.cancel();
   events_.changed();
 }

@@ -45,8 +45,9 @@ void FileStep::advance() {
   if (!std::exchange(has_begun_, true)) memory_kills_ = stage_.cell.parts().meter.memory_kills();
   if (would_fill_memory()) return fail_with(ENOMEM);
   if (has_lost_clerk_ || !stage_.clerk) {
-    if (const auto started = start_clerk(); !started)
+    if (const auto started = start_clerk(); !started) {
       return give_up({Reason::unavailable, started.error().message});
+    }
   }
   if (!stage_.clerk) return;
   is_sent_ = true;
@@ -91,15 +92,17 @@ void FileStep::lose_clerk() {
 void FileStep::take_frame(wire::Frame kind, std::optional<std::string> payload) {
   if (stage_.clerk) stage_.clerk->stream.listen({});
   if (!payload) return fail_with(E2BIG);
-  if (kind != wire::Frame::file_done)
+  if (kind != wire::Frame::file_done) {
     return fail_with(static_cast<int>(leading_number(*payload).value_or(EIO)));
+  }
   const bool is_read = details_.order.kind == OrderedFile::read;
   const std::size_t bytes = is_read ? payload->size() - (payload->find('\0') + 1) : details_.content.size();
   record(details_.order.kind == OrderedFile::list
              ? Json::object()
              : Json{{"offset", details_.order.offset}, {"bytes", bytes}});
-  if (const auto audited = stage_.audit.catch_up(); !audited)
+  if (const auto audited = stage_.audit.catch_up(); !audited) {
     return call_->refuse(audit_refusal(audited.error()));
+  }
   const bool is_heavy = payload->size() > 32 * kKiB && !details_.is_raw;
   stage_.loop.offload_if(
       is_heavy, call_->caller().uid,

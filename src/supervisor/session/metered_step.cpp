@@ -27,7 +27,7 @@ MeteredStep::MeteredStep(Stage& stage, const std::shared_ptr<Call>& call, Lane l
   awaited_->waiters.push_back(call);
 }
 
-bool MeteredStep::begin(const char* type, Json facts) {
+bool MeteredStep::begin(const char* type, const Json& facts) {
   Json heading{{"step", number_}, {"code_sha256", plan_.job.code_sha256}};
   if (lane() != Lane::process) heading["wall_s"] = json_number(plan_.limits.of(Limit::wall_s));
   heading.update(facts);

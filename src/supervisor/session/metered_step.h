@@ -33,7 +33,7 @@ class MeteredStep : public Step {
 
  protected:
   // Gives false, and refuses the call, if it cannot be audited.
-  bool begin(const char* type, Json facts);
+  bool begin(const char* type, const Json& facts);
   // Gives the cell's ends of the pipes for stdout and stderr.
   Result<std::vector<Fd>> open_pipes();
   void read_from(std::size_t stream, Fd source);

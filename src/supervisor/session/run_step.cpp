@@ -124,8 +124,9 @@ void RunStep::reply_with(const std::string& text) {
   FrameStream* interpreter = stage_.crew.interpreter();
   if (interpreter == nullptr) return;
   // Code that asks and does not read must not fill our memory.
-  if (interpreter->unsent_bytes() < kMiB)
+  if (interpreter->unsent_bytes() < kMiB) {
     interpreter->send(wire::frame(wire::Frame::reply, runner_tag_ + '\0' + text));
+  }
   stage_.changed();
   run_clock();
 }

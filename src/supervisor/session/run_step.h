@@ -22,6 +22,10 @@ class RunStep final : public MeteredStep {
   // Gives false if the code is not waiting for it.
   bool take_reply(ToolReply& reply);
 
+ protected:
+  bool halt() override;
+  void wind_up(bool is_refused) override;
+
  private:
   enum class State : std::uint8_t { waiting, sent, running, in_tool, answered };
 
@@ -31,8 +35,6 @@ class RunStep final : public MeteredStep {
   void call_tool(Result<Json> request);
   void reply_with(const std::string& text);
   void reply_with_error(const std::string& message) { reply_with(to_text({{"error", message}})); }
-  bool halt() override;
-  void wind_up(bool is_refused) override;
 
   State state_ = State::waiting;
   std::vector<std::string> tools_;

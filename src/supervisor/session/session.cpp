@@ -130,8 +130,9 @@ bool Session::interrupt() {
   bool has_run = false;
   for (const auto& step : steps_) {
     if (step->is_done()) continue;
-    if (step->lane() == Step::Lane::run ? std::exchange(has_run, true) : step->lane() != Step::Lane::exec)
+    if (step->lane() == Step::Lane::run ? std::exchange(has_run, true) : step->lane() != Step::Lane::exec) {
       continue;
+    }
     step->cancel("by session.interrupt");
     has_any = true;
   }
@@ -190,8 +191,9 @@ void Session::advance() {
   if (wants_turn) turn_.request();
   for (Step* step : in_front) {
     if (!step->has_begun() && answers_under_way_ >= kMostAnswersUnderWay) continue;
-    if (state_ == State::open && !step->is_done() && (turn_.is_granted() || !step->needs_turn()))
+    if (state_ == State::open && !step->is_done() && (turn_.is_granted() || !step->needs_turn())) {
       step->advance();
+    }
   }
 }
 
