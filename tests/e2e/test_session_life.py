@@ -119,11 +119,13 @@ def test_a_session_belongs_to_its_caller_and_outlives_a_connection(daemon):
 
 
 def test_a_session_ends_when_it_is_idle_or_old(start_daemon):
-    brief_s = 0.4 * SLOWNESS
+    brief_s = SLOWNESS
     policies = {"default": {**DEFAULT, "session": {"idle_s": brief_s}}}
     client = start_daemon({**policies, "short": {**DEFAULT, "session": {"lifetime_s": brief_s}}}).client
-    idle, old = client.open(outputs=["f"]), client.open(policy="short", outputs=["f"], files={"f": "given"})
+    # Each gets its call at once: starting the other's pool could take longer than it lives.
+    old = client.open(policy="short", outputs=["f"], files={"f": "given"})
     endless = old.send("session.run", code="import time; time.sleep(25)")
+    idle = client.open(outputs=["f"])
     assert idle.value_of(f"import time; time.sleep({2 * brief_s}); open('f', 'w').write('made')") == "4"
     for session, field, content in ((idle, "session.idle_s", "made"), (old, "session.lifetime_s", "given")):
         result = session.call("job.wait")
