@@ -25,7 +25,7 @@ void CommandStep::advance() {
       facts["stdin_bytes"] = plan_.job.uploads_input ? Json() : Json(plan_.job.input.size());
     }
     if (lane() == Lane::process) facts["pty"] = terminal_size_.has_value();
-    if (!begin(lane() == Lane::exec ? "session.exec" : "process.start", std::move(facts))) return;
+    if (!begin(lane() == Lane::exec ? "session.exec" : "process.start", facts)) return;
   }
   if (!stage_.crew.has_keeper()) return stage_.crew.revive();
   if (const auto started = start(); !started) take_end({.fault = started.error().message});
@@ -171,8 +171,9 @@ void CommandStep::feed() {
 
 void CommandStep::release_writers() {
   unsent_ = {};
-  for (const auto& [writer, held] : std::exchange(writers_, {}))
+  for (const auto& [writer, held] : std::exchange(writers_, {})) {
     writer->answer({{"open", static_cast<bool>(input_)}});
+  }
 }
 
 Checked<> CommandStep::resize(TerminalSize size) {
