@@ -7,7 +7,8 @@ option(SANDBOXD_SANITIZE "Build with ASan and UBSan" OFF)
 include(cmake/Targets.cmake)
 include(cmake/Dependencies.cmake)
 
-foreach(folder sys wire codec loop confine contract image unpack audit egress init keeper runner launcher supervisor clients/cpp cli)
+foreach(folder sys wire codec signing loop confine contract image unpack audit egress init keeper runner launcher supervisor
+               clients/cpp mcp cli fleet gateway)
   add_subdirectory(src/${folder})
 endforeach()
 add_subdirectory(policies)

@@ -1,8 +1,13 @@
+# What sbx shares with the programs that it hands commands to.
+sandboxd_library(cli_parts
+  SOURCES daemon.cpp job_file.cpp job_source.cpp save_artifacts.cpp terminal.cpp uploader.cpp
+  USES client contract)
+
 sandboxd_program(sbx FOLDER ${SANDBOXD_BIN}
-  SOURCES audit.cpp batch.cpp copy.cpp daemon.cpp doctor.cpp follow.cpp image.cpp image_import.cpp job_file.cpp
-          job_source.cpp main.cpp ps.cpp run.cpp save_artifacts.cpp session.cpp shell.cpp terminal.cpp
-          uploader.cpp verify.cpp
-  USES client confine image CLI11::CLI11)
+  SOURCES audit.cpp batch.cpp copy.cpp doctor.cpp follow.cpp grammar_audit.cpp grammar_images.cpp grammar_jobs.cpp
+          grammar_mcp.cpp grammar_sessions.cpp image.cpp image_import.cpp main.cpp ps.cpp run.cpp session.cpp shell.cpp
+          verify.cpp
+  USES cli_parts confine image mcp CLI11::CLI11)
 # Loading these two as shared libraries takes as long as a small job. Of libcrypto, sbx uses only SHA-256 and base64.
 set_target_properties(sbx PROPERTIES STARTS_FOR_EACH_JOB ON)
 target_link_options(sbx PRIVATE -static-libstdc++ -static-libgcc)

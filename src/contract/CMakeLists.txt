@@ -2,4 +2,4 @@ sandboxd_library(contract
   SOURCES bundle.cpp caller.cpp catalog.cpp config.cpp destination.cpp field.cpp job.cpp job_files.cpp limits.cpp
           network.cpp outcome.cpp output_buffer.cpp packages.cpp plan.cpp policy.cpp refusal.cpp session_call.cpp
           verdict.cpp
-  USES codec wire)
+  USES codec signing wire)

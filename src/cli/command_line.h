@@ -1,0 +1,47 @@
+#pragma once
+
+#include <CLI/CLI.hpp>
+
+#include "cli/commands.h"
+#include "image/store.h"
+
+namespace sandboxd::cli {
+
+// The grammar of sbx. Each subcommand sets what is to be done.
+class CommandLine {
+ public:
+  CommandLine();
+  int execute(int argc, char** argv);
+
+ private:
+  CLI::App* add(CLI::App& parent, const char* name, const char* summary,
+                std::initializer_list<const char*> examples, std::function<Result<int>()> action);
+  void add_daemon_options(CLI::App& command, bool may_stand_alone);
+  static void add_policy_options(CLI::App& command, JobSource& job);
+  static void add_code_option(CLI::App& command, JobSource& job);
+  void add_job_options(CLI::App& command);
+
+  void add_run();
+  void add_batch();
+  void add_job_commands();
+  void add_session();
+  void add_mcp();
+  void add_audit();
+  void add_image();
+
+  CLI::App app_{"Runs untrusted Python through sandboxd.", "sbx"};
+  std::function<Result<int>()> action_;
+  DaemonOptions daemon_;
+  RunOptions run_;
+  BatchOptions batch_;
+  SessionOptions session_;
+  TailOptions tail_;
+  DoctorOptions doctor_;
+  ImportOptions import_;
+  std::vector<std::string> names_;
+  std::string image_, file_, scanner_;
+  std::string image_folder_ = kDefaultImageFolder;
+  bool all_ = false, json_ = false;
+};
+
+}  // namespace sandboxd::cli

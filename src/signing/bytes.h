@@ -1,0 +1,22 @@
+#pragma once
+
+#include <sodium.h>
+
+#include <string>
+#include <string_view>
+
+// Strings as libsodium takes them.
+namespace sandboxd::sodium {
+
+inline const unsigned char* in(std::string_view bytes) {
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage)
+  return reinterpret_cast<const unsigned char*>(bytes.data());
+}
+
+inline unsigned char* out(std::string& bytes) { return reinterpret_cast<unsigned char*>(bytes.data()); }
+
+inline void start() {
+  if (sodium_init() < 0) std::abort();
+}
+
+}  // namespace sandboxd::sodium
