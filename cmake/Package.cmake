@@ -15,6 +15,7 @@ install(FILES docs/man/sbx.1 DESTINATION share/man/man1)
 install(FILES docs/man/sandboxd.8 DESTINATION share/man/man8)
 install(FILES README.md LICENSE DESTINATION share/doc/sandboxd)
 install(DIRECTORY docs DESTINATION share/doc/sandboxd USE_SOURCE_PERMISSIONS PATTERN man EXCLUDE)
+include(${CMAKE_CURRENT_LIST_DIR}/InstallClient.cmake)
 
 set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_CONTACT "The sandboxd project")
@@ -28,6 +29,7 @@ set(CPACK_DEBIAN_PACKAGE_SECTION admin)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_DEPENDS "systemd, apt")
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "python3-pip") # for images with wheels
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libssl-dev, nlohmann-json3-dev") # for building with the C++ client
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 foreach(script postinst prerm postrm)
   list(APPEND CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${CMAKE_CURRENT_LIST_DIR}/deb/${script})

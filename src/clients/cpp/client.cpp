@@ -18,7 +18,9 @@ int connect_or_throw(const std::string& path) {
   auto socket = connect_to(path);
   if (socket) return socket->release();
   const char* cure =
-      socket.error().code == EACCES ? "; join the group sandboxd, or use sudo" : "; is sandboxd running?";
+      socket.error().code == EACCES
+          ? "; join the group sandboxd (sudo adduser $USER sandboxd, then log in again), or use sudo"
+          : "; is sandboxd running? Start it with: sudo systemctl start sandboxd";
   throw ClientError(socket.error().message + cure, "unavailable");
 }
 
