@@ -1,0 +1,45 @@
+import type { Buffer } from "node:buffer";
+import { env } from "node:process";
+
+import { Connection } from "./connection.js";
+import { decode, encodeJob, readPieces } from "./content.js";
+import { SandboxError } from "./error.js";
+import { follow, type CallOptions } from "./follow.js";
+import { Session } from "./session.js";
+import type { Contract, Job, Result, SessionJob } from "./types.js";
+
+/** Talks to the daemon on this host. It needs no closing, and connects again after the daemon has restarted. */
+export class Client {
+  readonly #connection: Connection;
+
+  constructor({ socket }: { socket?: string } = {}) {
+    this.#connection = new Connection(socket || env.SANDBOXD_SOCKET || "/run/sandboxd/api.sock");
+  }
+
+  /** Runs a job, or Python source, in a never-used sandbox. */
+  async run(job: Job | string, options: CallOptions = {}): Promise<Result> {
+    const params = { job: encodeJob(typeof job === "string" ? { code: job } : job) };
+    return follow(this.#connection, "job.run", params, options);
+  }
+
+  async openSession(job: SessionJob = {}): Promise<Session> {
+    const opened = await this.call<{ id: string; contract: Contract }>("session.open", { job: encodeJob(job) });
+    return new Session(this.#connection, opened.id, opened.contract);
+  }
+
+  /** The bytes of one of a result's artifacts, whether or not they came with it. */
+  async readArtifact(result: Result, path: string): Promise<Buffer> {
+    const artifact = result.artifacts.find((each) => each.path === path);
+    if (!artifact) {
+      const message = `${result.id} has no artifact ${JSON.stringify(path)}; see its outputs and skipped`;
+      throw new SandboxError(message, { reason: "not_found" });
+    }
+    if (artifact.content !== undefined) return decode(artifact.content);
+    return readPieces(this.#connection, "artifact.read", result.id, path);
+  }
+
+  /** Any other method of the socket API. */
+  call<T = unknown>(method: string, params: object = {}): Promise<T> {
+    return this.#connection.call(method, params);
+  }
+}

@@ -1,0 +1,35 @@
+import { Buffer } from "node:buffer";
+
+import type { Connection } from "./connection.js";
+import type { Content, SessionJob } from "./types.js";
+
+export type WireContent = string | { base64: string };
+
+export const PIECE_BYTES = 4 << 20;
+
+export function encode<T>(content: T | Uint8Array): T | WireContent {
+  if (!(content instanceof Uint8Array)) return content;
+  return { base64: Buffer.from(content.buffer, content.byteOffset, content.byteLength).toString("base64") };
+}
+
+export function decode(content: WireContent): Buffer {
+  return typeof content === "string" ? Buffer.from(content) : Buffer.from(content.base64, "base64");
+}
+
+export function encodeJob(job: SessionJob & { code?: Content; stdin?: Content }): object {
+  const files = Object.entries(job.files ?? {}).map(([path, file]) => [path, encode(file)] as const);
+  return { ...job, code: encode(job.code), stdin: encode(job.stdin), files: Object.fromEntries(files) };
+}
+
+/** For `artifact.read` and `session.read`. */
+export async function readPieces(connection: Connection, method: string, id: string, path: string): Promise<Buffer> {
+  const pieces: Buffer[] = [];
+  for (let offset = 0; ; ) {
+    const params = { id, path, offset, length: PIECE_BYTES };
+    const { content, eof } = await connection.call<{ content: WireContent; eof: boolean }>(method, params);
+    const piece = decode(content);
+    pieces.push(piece);
+    offset += piece.length;
+    if (eof || piece.length === 0) return Buffer.concat(pieces);
+  }
+}

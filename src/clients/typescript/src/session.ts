@@ -1,0 +1,98 @@
+/// <reference lib="esnext.disposable" preserve="true" />
+import { Buffer } from "node:buffer";
+
+import type { Connection } from "./connection.js";
+import { encode, PIECE_BYTES, readPieces } from "./content.js";
+import { SandboxError } from "./error.js";
+import { follow, type CallOptions, type ToolCall } from "./follow.js";
+import type { Content, Contract, ExecResult, FileEntry, Result, RunResult } from "./types.js";
+
+/** Gets the Python call's arguments, then any keyword arguments as one object. Check them as any input. */
+export type Tool = (...args: unknown[]) => unknown;
+
+export interface RunOptions extends CallOptions {
+  wall_s?: number;
+  /** Functions of this process that the code can call. What they return must be JSON. */
+  tools?: Record<string, Tool>;
+}
+
+export interface ExecOptions extends CallOptions {
+  wall_s?: number;
+  stdin?: Content;
+  cwd?: string;
+  env?: Record<string, string>;
+}
+
+async function serveTool(tools: Map<string, Tool>, asked: ToolCall, connection: Connection): Promise<void> {
+  const { id, call, name, args, kwargs } = asked;
+  try {
+    const tool = tools.get(name);
+    if (!tool) throw new Error(`there is no tool ${name}`);
+    const value = await tool(...args, ...(Object.keys(kwargs).length > 0 ? [kwargs] : []));
+    await connection.call("session.reply", { id, call, value });
+  } catch (error) {
+    if (error instanceof SandboxError && error.reason === "not_found" && error.field === "/call") return;
+    await connection.call("session.reply", { id, call, error: String(error) });
+  }
+}
+
+/** A sandbox that keeps its variables, files and processes until it is closed. */
+export class Session {
+  readonly #connection: Connection;
+  #closing: Promise<Result> | undefined;
+
+  constructor(
+    connection: Connection,
+    readonly id: string,
+    readonly contract: Contract,
+  ) {
+    this.#connection = connection;
+  }
+
+  /** Runs Python as a notebook does. */
+  run(code: string, options: RunOptions = {}): Promise<RunResult> {
+    const tools = new Map(Object.entries(options.tools ?? {}));
+    const params = { id: this.id, code, wall_s: options.wall_s, tools: [...tools.keys()] };
+    const onToolCall = tools.size > 0 ? serveTool.bind(undefined, tools) : undefined;
+    return follow(this.#connection, "session.run", params, options, onToolCall);
+  }
+
+  exec(argv: string[], options: ExecOptions = {}): Promise<ExecResult> {
+    const { wall_s, stdin, cwd, env } = options;
+    const params = { id: this.id, argv, wall_s, stdin: encode(stdin), cwd, env };
+    return follow(this.#connection, "session.exec", params, options);
+  }
+
+  async write(path: string, content: Content, { executable }: { executable?: boolean } = {}): Promise<void> {
+    const bytes = typeof content === "string" ? Buffer.from(content) : content;
+    for (let offset = 0; offset === 0 || offset < bytes.length; offset += PIECE_BYTES) {
+      const piece = encode(bytes.subarray(offset, offset + PIECE_BYTES));
+      await this.#connection.call("session.write", { id: this.id, path, content: piece, offset, executable });
+    }
+  }
+
+  read(path: string): Promise<Buffer> {
+    return readPieces(this.#connection, "session.read", this.id, path);
+  }
+
+  async files(path?: string): Promise<FileEntry[]> {
+    return (await this.#connection.call<{ entries: FileEntry[] }>("session.files", { id: this.id, path })).entries;
+  }
+
+  /** Gives the session's `outputs` and its total usage. */
+  close(): Promise<Result> {
+    this.#closing ??= this.#connection.call<Result>("session.close", { id: this.id }).catch((error: unknown) => {
+      // One that has ended by itself has left its result with the daemon.
+      if (error instanceof SandboxError && error.reason === "not_found") {
+        return this.#connection.call<Result>("job.wait", { id: this.id });
+      }
+      this.#closing = undefined;
+      throw error;
+    });
+    return this.#closing;
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    await this.close();
+  }
+}

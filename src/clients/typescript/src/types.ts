@@ -1,0 +1,119 @@
+// The socket API's own shapes and names. docs/jobs.md gives their meaning.
+
+export type Content = string | Uint8Array;
+
+export type JobFile =
+  | Content
+  | { text: string; executable?: boolean }
+  | { base64: string; executable?: boolean }
+  | { symlink: string }
+  | { directory: true };
+
+export interface Limits {
+  wall_s: number;
+  cpu_s: number | null;
+  memory_mib: number;
+  cpus: number;
+  processes: number;
+  disk_mib: number;
+  output_kib: number;
+  artifacts_mib: number;
+}
+
+/** A job without a program. */
+export interface SessionJob {
+  files?: Record<string, JobFile>;
+  outputs?: string[];
+  env?: Record<string, string>;
+  policy?: string;
+  limits?: Partial<Limits>;
+  datasets?: string[];
+  packages?: string[];
+  network?: string[];
+  secrets?: string[];
+  classification?: "public" | "internal" | "confidential" | "regulated";
+  deadline?: string;
+  labels?: Record<string, string>;
+}
+
+export type Job = SessionJob & { stdin?: Content } & ({ code: Content; args?: string[] } | { argv: string[] });
+
+export type Status =
+  | "ok"
+  | "error"
+  | "signaled"
+  | "timeout"
+  | "cpu_limit"
+  | "memory_limit"
+  | "cancelled"
+  | "sandbox_error";
+
+/** Forms by MIME type. They are the code's own word: treat HTML, SVG and JavaScript in them as hostile. */
+export interface Bundle {
+  data: Record<string, unknown>;
+}
+
+export interface Artifact {
+  path: string;
+  size: number;
+  sha256: string;
+  content?: string | { base64: string };
+}
+
+export interface Contract {
+  policy: string;
+  policy_sha256: string;
+  image_digest: string;
+  python: string;
+  code_sha256: string | null;
+  start: "warm" | "fresh";
+  limits: Limits;
+  datasets: string[];
+  packages?: string[];
+  network?: string[];
+  secrets?: string[];
+  session?: { idle_s: number; lifetime_s: number };
+}
+
+export interface Result {
+  id: string;
+  status: Status;
+  exit_code: number | null;
+  signal: string | null;
+  exec_errno?: number;
+  message: string;
+  stdout: string;
+  stdout_base64?: string;
+  stdout_bytes: number;
+  stdout_truncated: boolean;
+  stderr: string;
+  stderr_base64?: string;
+  stderr_bytes: number;
+  stderr_truncated: boolean;
+  exception: { type: string; message: string; traceback: string } | null;
+  displays: Bundle[];
+  limits_hit: (keyof Limits)[];
+  denials: { kind: string; name: string; count: number }[];
+  artifacts: Artifact[];
+  skipped: { path: string; reason: string }[];
+  labels: Record<string, string>;
+  usage: { queue_ms: number; start_ms: number; wall_ms: number; cpu_ms: number; peak_memory_bytes: number };
+  contract: Contract;
+}
+
+export interface ExecResult extends Result {
+  background_output: string;
+}
+
+export interface RunResult extends ExecResult {
+  value: Bundle | null;
+  state_kept: boolean;
+}
+
+export interface FileEntry {
+  name: string;
+  type: "file" | "directory" | "symlink" | "other";
+  size: number;
+  executable?: boolean;
+  target?: string;
+}

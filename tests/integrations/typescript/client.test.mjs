@@ -1,0 +1,123 @@
+// test_typescript.py runs this beside the installed package, with $SANDBOXD_SOCKET naming a real daemon.
+import assert from "node:assert/strict";
+import { Buffer } from "node:buffer";
+import { createHash, randomBytes } from "node:crypto";
+import { readdirSync } from "node:fs";
+import { test } from "node:test";
+import { setTimeout } from "node:timers/promises";
+
+import { Client, SandboxError } from "sandboxd";
+
+const SLEEP = "import time; print('up'); time.sleep(25)";
+const client = new Client();
+
+async function openFor(context, job) {
+  const session = await client.openSession(job);
+  context.after(() => session.close());
+  return session;
+}
+
+const valueOf = (result) => result.value.data["text/plain"];
+
+test("a job that fails is a result, and a refusal is an error with its reason", async () => {
+  const { status, exception } = await client.run("1 / 0");
+  assert.deepEqual([status, exception.type], ["error", "ZeroDivisionError"]);
+  const refused = client.run({ code: "", limits: { wall_s: 1e6 } });
+  await assert.rejects(refused, SandboxError);
+  await assert.rejects(refused, { reason: "policy_denied", field: "/limits/wall_s" });
+});
+
+test("bytes go in and come out exactly, and no artifact reaches the disk", async () => {
+  const before = readdirSync(".");
+  const small = new Uint8Array([9, 0, 255, 128, 9]).subarray(1, 4);
+  const code = "import sys; open('out', 'wb').write((open('in', 'rb').read() + sys.stdin.buffer.read()) * int(sys.argv[1]))";
+  for (const times of [1, 1_000_000]) {
+    const result = await client.run({ code, args: [`${times}`], files: { in: small }, stdin: small, outputs: ["out"] });
+    assert.equal("content" in result.artifacts[0], times === 1);
+    assert.ok((await client.readArtifact(result, "out")).equals(Buffer.alloc(6 * times, small)));
+    await assert.rejects(client.readArtifact(result, "../out"), { reason: "not_found" });
+  }
+  assert.deepEqual(readdirSync("."), before);
+});
+
+test("each of many jobs at once gets its own result", async () => {
+  const numbers = [...Array(40).keys()];
+  const results = await Promise.all(numbers.map((number) => client.run(`print(${number})`)));
+  assert.deepEqual(results.map(({ stdout }) => Number(stdout)), numbers);
+});
+
+test("streamed text adds up to the result, whatever its characters", async () => {
+  const seen = { stdout: "", stderr: "" };
+  const code = String.raw`
+import os, time
+os.write(1, b'\xe2\x82'); time.sleep(0.05); os.write(1, b'\xac')
+print('\u2028é' * 50_000); os.write(2, b'\xff\xe2')`;
+  const result = await client.run(code, {
+    onStdout: (text) => (seen.stdout += text),
+    onStderr: (text) => (seen.stderr += text),
+  });
+  assert.deepEqual(seen, { stdout: `€${"\u2028é".repeat(50_000)}\n`, stderr: "\ufffd\ufffd" });
+  assert.deepEqual(seen, { stdout: result.stdout, stderr: result.stderr });
+});
+
+test("a signal, or a callback that throws, cancels a job that has begun to print", async () => {
+  const controller = new AbortController();
+  const onStdout = () => controller.abort();
+  const job = { code: "import time; print('up'); time.sleep(600)", limits: { wall_s: 600 } };
+  await assert.rejects(client.run(job, { signal: controller.signal, onStdout }), { name: "AbortError" });
+  await assert.rejects(client.run(job, { signal: controller.signal }), { name: "AbortError" });
+  await assert.rejects(client.run(job, { onStdout: () => assert.fail("mine") }), { message: "mine" });
+  while ((await client.call("daemon.stats")).running > 0) await setTimeout(10);
+});
+
+test("a job too large for a message is refused, and the client goes on", async () => {
+  await assert.rejects(client.run({ code: "", stdin: "x".repeat(64 << 20) }), { reason: "too_large" });
+  await assert.rejects(client.run("'\ud800'"), { reason: "invalid_request" });
+  assert.equal((await client.run("print(1)")).stdout, "1\n");
+});
+
+test("a session keeps its state through a cancelled call", async (context) => {
+  const session = await openFor(context);
+  const controller = new AbortController();
+  const cancelled = session.run(`x = 42\n${SLEEP}\nx = 0`, { signal: controller.signal, onStdout: () => controller.abort() });
+  await assert.rejects(cancelled, { name: "AbortError" });
+  assert.equal(valueOf(await session.run("x")), "42");
+  assert.equal((await session.run(SLEEP, { wall_s: 0.05 })).status, "timeout");
+});
+
+test("a session runs commands, and moves files larger than a piece", async (context) => {
+  const session = await openFor(context);
+  const bytes = randomBytes(9 << 20);
+  await session.write("a b/big", bytes);
+  await session.write("a b/empty", "");
+  await session.write("a b/run", '#!/bin/sh\ncat; echo "$WORD"; sha256sum <big', { executable: true });
+  const { stdout } = await session.exec(["./run"], { cwd: "a b", env: { WORD: "two" }, stdin: "one " });
+  assert.equal(stdout, `one two\n${createHash("sha256").update(bytes).digest("hex")}  -\n`);
+  assert.ok((await session.read("a b/big")).equals(bytes));
+  assert.deepEqual((await session.files("a b")).map(({ name }) => name), ["big", "empty", "run"]);
+  await assert.rejects(session.read("none"), { reason: "file_error", errno: 2, path: "none" });
+});
+
+test("the code calls the client's tools, and gets their failures as exceptions", async (context) => {
+  const session = await openFor(context);
+  const tools = {
+    add: async (a, b, { times }) => (a + b) * times,
+    nothing: () => {},
+    broken: () => assert.fail("it broke"),
+    notJson: () => 1n,
+  };
+  assert.equal(valueOf(await session.run("add(1, 2, times=3), nothing()", { tools })), "(9, None)");
+  assert.match((await session.run("broken()", { tools })).exception.message, /it broke/);
+  assert.match((await session.run("notJson()", { tools })).exception.message, /BigInt/);
+});
+
+test("closing gives the outputs, also twice and after the session has ended", async () => {
+  for (const status of ["ok", "cancelled"]) {
+    const session = await client.openSession({ files: { kept: "text" }, outputs: ["kept"] });
+    if (status === "cancelled") await client.call("job.cancel", { id: session.id });
+    const result = await session.close();
+    assert.deepEqual([result.status, `${await client.readArtifact(result, "kept")}`], [status, "text"]);
+    assert.equal(await session.close(), result);
+    await assert.rejects(session.run("1"), { reason: "not_found" });
+  }
+});

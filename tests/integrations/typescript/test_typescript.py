@@ -1,0 +1,95 @@
+"""The TypeScript client, installed from what `npm pack` made, in a project outside the checkout."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from conftest import new_folder
+from harness import PATIENCE_S, REPOSITORY
+
+CLIENT = Path(os.environ["SANDBOXD_NODE_PACKAGES"]) / "client"
+FIRST_CALL = """
+import { Client } from "sandboxd";
+await new Client().run("1").catch((error) => console.log(error.name, error.reason, error.message));
+"""
+
+
+@pytest.fixture(scope="module")
+def project(host):
+    path = new_folder()
+    (path / "package.json").write_text('{"type": "module"}')
+    (tarball,) = CLIENT.glob("sandboxd-*.tgz")
+    subprocess.run(["npm", "install", "--offline", tarball], cwd=path, check=True)
+    yield path
+    shutil.rmtree(path)
+
+
+def node(project, socket, *arguments, **options):
+    environment = {**os.environ, "SANDBOXD_SOCKET": str(socket)}
+    options = {"capture_output": True, "text": True, "timeout": 3 * PATIENCE_S, **options}
+    done = subprocess.run(["node", *arguments], cwd=project, env=environment, check=False, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_the_package_brings_nothing_else_and_has_the_daemons_version(project, daemon):
+    assert [path.name for path in (project / "node_modules").glob("[!.]*")] == ["sandboxd"]
+    package = json.loads((project / "node_modules/sandboxd/package.json").read_text())
+    assert package["version"] == daemon.client.call("daemon.info")["version"]
+
+
+def test_the_snippet_in_the_docs_compiles_strictly_and_runs(project, daemon):
+    (snippet,) = re.findall(r"```ts\n(.*?)```", (REPOSITORY / "docs/typescript.md").read_text(), re.DOTALL)
+    (project / "snippet.ts").write_text(snippet)
+    tools = CLIENT / "node_modules"
+    options = ["--strict", "--skipLibCheck", "--target", "es2022", "--lib", "es2022", "--module", "nodenext"]
+    types = ["--typeRoots", tools / "@types", "--types", "node"]
+    node(project, daemon.socket, tools / "typescript/bin/tsc", *options, *types, "snippet.ts")
+    assert node(project, daemon.socket, "snippet.js") == "42\n0\n1\n2\n6\n"
+    assert daemon.client.call("session.list")["sessions"] == []
+
+
+def test_jobs_streaming_and_sessions(project, daemon):
+    report = node(project, daemon.socket, shutil.copy(Path(__file__).with_name("client.test.mjs"), project))
+    assert re.search(r"\bpass [1-9]", report), report
+
+
+def test_a_missing_daemon_gets_the_cure(project, folder):
+    said = node(project, folder / "none", "--input-type=module", "-e", FIRST_CALL)
+    assert said.startswith(f"SandboxError unavailable cannot connect to sandboxd at {folder}/none")
+    assert "systemctl start sandboxd" in said
+
+
+def test_a_user_outside_the_group_gets_the_cure(project, daemon):
+    said = node(project, daemon.socket, "--input-type=module", "-e", FIRST_CALL, user=4001, group=4001, extra_groups=[])
+    assert "join the group sandboxd" in said
+
+
+def test_a_call_fails_with_its_daemon_and_the_next_reaches_the_new_one(project, start_daemon):
+    own = start_daemon()
+    script = """
+import { once } from "node:events";
+import { Client } from "sandboxd";
+const client = new Client();
+const { id } = await client.call("job.submit", { job: { code: "import time; time.sleep(25)" } });
+const waiting = client.call("job.wait", { id }).catch((error) => error.reason);
+console.log("waiting");
+console.log(await waiting);
+await once(process.stdin.resume(), "end");
+console.log((await client.run("print('again')")).stdout);
+"""
+    command = ["node", "--input-type=module", "-e", script]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(
+        command, cwd=project, env={**os.environ, "SANDBOXD_SOCKET": str(own.socket)}, **pipes
+    ) as user:
+        assert user.stdout.readline() == "waiting\n"
+        own.process.kill()
+        own.process.wait()
+        assert user.stdout.readline() == "unavailable\n"
+        own.start()
+        assert user.communicate(timeout=PATIENCE_S)[0] == "again\n\n"
