@@ -1,9 +1,9 @@
 #pragma once
 
 #include <cstdint>
-#include <vector>
+#include <functional>
 
-#include "codec/json_fwd.h"
+#include "audit/event_line.h"
 #include "sys/fd.h"
 
 namespace sandboxd {
@@ -15,7 +15,7 @@ class AuditReader {
   AuditReader(int folder, std::uint64_t after) : folder_(folder), seq_(after) {}
 
   // The next few events, none past `last`, which must have been written whole. Passes over damaged lines.
-  Result<std::vector<Json>> read(std::uint64_t last);
+  Result<> read(std::uint64_t last, const std::function<void(const EventLine&)>& take);
   // The events up to this one have been given.
   [[nodiscard]] std::uint64_t seq() const { return seq_; }
 

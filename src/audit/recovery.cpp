@@ -28,14 +28,15 @@ Result<> find_open_jobs(int folder, LogEnd& end) {
   const std::string hint = read_file(kSettledFile, folder).value_or("");
   AuditReader reader(folder, leading_number(line_value(hint, "v1").value_or("")).value_or(0));
   while (reader.seq() < end.seq) {
-    for (Json& event : TRY(reader.read(end.seq))) {
-      const Json job = event["job"];
-      if (!job.is_string()) continue;
-      if (event["type"] == "job.accepted") end.open_jobs[job] = event["caller"];
-      if (event["type"] == "job.finished" || event["type"] == "job.lost") {
-        end.open_jobs.erase(job.get<std::string>());
-      }
-    }
+    TRY(reader.read(end.seq, [&](const EventLine& event) {
+      const std::string job(event.job);
+      if (event.type == "job.accepted")
+        end.open_jobs[job] = {
+            {"uid", event.uid.value_or(0)},
+            {"user",
+             event.user.empty() ? Json() : Json::parse('"' + std::string(event.user) + '"', nullptr, false)}};
+      if (event.type == "job.finished" || event.type == "job.lost") end.open_jobs.erase(job);
+    }));
   }
   return {};
 }

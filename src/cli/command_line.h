@@ -2,7 +2,7 @@
 
 #include <CLI/CLI.hpp>
 
-#include "cli/commands.h"
+#include "cli/operator_commands.h"
 #include "image/store.h"
 
 namespace sandboxd::cli {
@@ -19,14 +19,20 @@ class CommandLine {
   void add_daemon_options(CLI::App& command, bool may_stand_alone);
   static void add_policy_options(CLI::App& command, JobSource& job);
   static void add_code_option(CLI::App& command, JobSource& job);
-  void add_job_options(CLI::App& command);
+  // Gives the option --key.
+  CLI::Option* add_job_options(CLI::App& command);
 
   void add_run();
   void add_batch();
   void add_job_commands();
   void add_session();
   void add_mcp();
+  void add_signing();
+  void add_approve();
+  void add_policy();
+  void add_incident();
   void add_audit();
+  void add_filter_options(CLI::App& command);
   void add_image();
 
   CLI::App app_{"Runs untrusted Python through sandboxd.", "sbx"};
@@ -35,13 +41,16 @@ class CommandLine {
   RunOptions run_;
   BatchOptions batch_;
   SessionOptions session_;
-  TailOptions tail_;
+  AuditOptions audit_;
+  VerifyOptions verify_;
+  ApproveOptions approve_;
+  std::map<std::string, std::string> admin_params_;
   DoctorOptions doctor_;
   ImportOptions import_;
   std::vector<std::string> names_;
-  std::string image_, file_, scanner_;
+  std::string name_, image_, file_, scanner_;
   std::string image_folder_ = kDefaultImageFolder;
-  bool all_ = false, json_ = false;
+  bool all_ = false, json_ = false, is_strict_ = false, prometheus_ = false, is_for_store_ = false;
 };
 
 }  // namespace sandboxd::cli

@@ -18,7 +18,7 @@ struct RunOptions {
   bool json = false;
 };
 Result<int> run(const DaemonOptions& daemon, const RunOptions& options);
-Result<int> check_job(const DaemonOptions& daemon, const JobSource& job);
+Result<int> check_job(const DaemonOptions& daemon, const RunOptions& options, bool is_strict);
 
 struct BatchOptions {
   std::string file, policy;
@@ -46,12 +46,6 @@ Result<int> list_sessions(const DaemonOptions& daemon, bool json);
 // One of the two is ID:PATH.
 Result<int> copy(const DaemonOptions& daemon, const std::string& source, const std::string& destination);
 Result<int> shell(const DaemonOptions& daemon, const JobSource& job);
-
-struct TailOptions {
-  std::size_t count = 20;
-  bool follows = false, json = false;
-};
-Result<int> tail_audit(const DaemonOptions& daemon, const TailOptions& options);
 
 struct DoctorOptions {
   std::string policy;

@@ -63,6 +63,14 @@ std::string cure_for(const std::string& failure) {
   return "; in a container, sandboxd needs --privileged, and a cgroup tree that it can write";
 }
 
+constexpr const char* kNotTried = "not tried, since its jobs need a signature or an approval";
+
+bool waits_for_a_person(const Json& policy) {
+  const Json approved = policy.value("approve", Json::array());
+  return policy.value("require_signature", false) ||
+         std::ranges::any_of(approved, [](const Json& name) { return name == "run" || name == "outputs"; });
+}
+
 void try_cell(Client& client, const std::string& policy, bool is_needed, Findings& findings) {
   const std::string subject = "policy " + policy;
   try {
@@ -92,9 +100,14 @@ void examine_daemon(const DaemonOptions& daemon, const DoctorOptions& options, F
                               (daemon.standalone ? ", started for this check" : " on " + daemon.socket) +
                               ", with " + info["budget"]["cpus"].dump() + " CPUs and " +
                               info["budget"]["memory_mib"].dump() + " MiB for jobs");
+  for (const Json& problem : info["reload_problems"]) findings.bad("reload", problem);
+  const std::string chosen = options.policy.empty() && options.verifies ? "default" : options.policy;
+  for (const Json& policy : info["policies"]) {
+    if (policy["name"] == chosen && waits_for_a_person(policy))
+      return findings.doubtful("policy " + chosen, kNotTried);
+  }
   if (options.verifies) {
-    const Result<> verified =
-        verify_boundary(client, options.policy.empty() ? "default" : options.policy, findings);
+    const Result<> verified = verify_boundary(client, chosen, findings);
     if (!verified) findings.bad("probes", verified.error().message);
     return;
   }
@@ -103,7 +116,11 @@ void examine_daemon(const DaemonOptions& daemon, const DoctorOptions& options, F
     findings.bad("policies", "there are none; put default.json in the policy folder");
   }
   for (const Json& policy : info["policies"]) {
-    try_cell(client, policy["name"], policy["name"] == "default", findings);
+    if (waits_for_a_person(policy)) {
+      findings.doubtful("policy " + policy["name"].get<std::string>(), kNotTried);
+    } else {
+      try_cell(client, policy["name"], policy["name"] == "default", findings);
+    }
   }
 } catch (const ClientError& error) {
   findings.bad("daemon", error.what() + (daemon.standalone && error.json().value("code", 0) == 0

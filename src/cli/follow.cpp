@@ -32,6 +32,10 @@ Result<std::optional<Json>> await_result(Client& client, LongCall call) {
     if (message["id"] == request) return std::optional(std::move(message["result"]));
     Json& params = message["params"];
     if (message["method"] == "job.started") id = params["id"];
+    if (message["method"] == "job.waiting") {
+      id = params["id"];
+      complain("waiting for someone else to run: sbx approve " + id.get<std::string>());
+    }
     if (message["method"] == "job.output" && call.shows_output) {
       TRY(print(params["stream"] == "stdout" ? STDOUT_FILENO : STDERR_FILENO,
                 from_content(params["content"]).value_or("")));

@@ -18,7 +18,7 @@ void CommandLine::add_code_option(CLI::App& command, JobSource& job) {
       ->type_name("CODE");
 }
 
-void CommandLine::add_job_options(CLI::App& command) {
+CLI::Option* CommandLine::add_job_options(CLI::App& command) {
   JobSource& job = run_.job;
   command
       .add_option("FILE", job.words,
@@ -27,7 +27,14 @@ void CommandLine::add_job_options(CLI::App& command) {
   add_code_option(command, job);
   add_policy_options(command, job);
   command.add_option("--stdin", job.input_file, "The job's stdin, or - for ours")->type_name("FILE");
-  add_daemon_options(command, true);
+  CLI::Option* key =
+      command.add_option("--key", job.key_file, "Sign the job with this private key")->type_name("FILE");
+  command.add_option("--valid-s", job.valid_s, "How long the signature holds, unless the job has a deadline")
+      ->type_name("N")
+      ->check(CLI::Range(1, 7 * 86'400))
+      ->capture_default_str()
+      ->needs(key);
+  return key;
 }
 
 void CommandLine::add_run() {
@@ -46,9 +53,16 @@ void CommandLine::add_run() {
                    "Save the job's artifacts here; for a script, every file that it leaves")
       ->type_name("DIR");
   add_job_options(*command);
-  add_job_options(*add(app_, "check", "Show the contract that a job would get, without running it",
-                       {"sbx check job.json", "sbx check script.py --policy judge"},
-                       [this] { return check_job(daemon_, run_.job); }));
+  add_daemon_options(*command, true);
+
+  command =
+      add(app_, "check", "Show the contract that a job would get, and advice on its code, without running it",
+          {"sbx check job.json", "sbx check script.py --policy judge --strict"},
+          [this] { return check_job(daemon_, run_, is_strict_); });
+  command->add_flag("--json", run_.json, "As JSON, which a pipe or file always gets");
+  command->add_flag("--strict", is_strict_, "Exit with 1 if there is any advice");
+  add_job_options(*command);
+  add_daemon_options(*command, true);
 }
 
 void CommandLine::add_batch() {

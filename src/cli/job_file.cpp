@@ -157,6 +157,36 @@ Result<> LoadedJob::set_input(const std::string& path) {
   return {};
 }
 
+Result<> LoadedJob::pin() {
+  if (const auto input = uploads.extract("")) job["stdin"] = to_content(TRY(read_input(input.mapped().file)));
+  for (const auto& [name, source] : uploads) {
+    const Fd file = TRY(open_at(AT_FDCWD, source.file, O_RDONLY));
+    const std::uint64_t size = source.size.value_or(0);
+    Sha256 hash;
+    for (std::uint64_t offset = 0; offset < size; offset += kMiB) {
+      hash.add(TRY(during(source.file, read_at(file.get(), offset, std::min(kMiB, size - offset)))));
+    }
+    job["files"][name]["sha256"] = hash.finish();
+  }
+  return {};
+}
+
+Result<> LoadedJob::take_in_uploads() {
+  std::size_t bytes = 0;
+  for (const auto& [name, source] : std::exchange(uploads, {})) {
+    const std::string content = TRY(read_input(source.file));
+    bytes += content.size();
+    if (bytes > kMaxMessageBytes) return fail(source.file + ": " + kTooLarge);
+    if (name.empty()) {
+      job["stdin"] = to_content(content);
+      continue;
+    }
+    Json& file = job["files"][name];
+    file = {{"base64", to_base64(content)}, {"executable", file.value("executable", Json(false))}};
+  }
+  return {};
+}
+
 Result<LoadedJob> parse_job_file(std::string_view text, const std::string& folder) {
   LoadedJob loaded{TRY(during("the job is not valid JSON", parse_json(text)))};
   Json& job = loaded.job;

@@ -17,6 +17,14 @@ struct LoadedJob {
 
   // Takes the job's stdin from a file, or from ours for "-".
   Result<> set_input(const std::string& path);
+  // So that a signature or an approval can cover all its input: stdin goes into the job, and each upload gets
+  // its hash.
+  Result<> pin();
+  // Puts every upload into the job itself.
+  Result<> take_in_uploads();
+
+  [[nodiscard]] bool is_envelope() const { return job.contains("payloadType"); }
+  [[nodiscard]] Json params() const { return {{is_envelope() ? "envelope" : "job", job}}; }
 };
 
 // Parses a job, and puts in place of each {"path": ...} what that file or folder holds, or an upload where

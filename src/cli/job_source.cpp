@@ -1,6 +1,7 @@
 #include "cli/job_source.h"
 
 #include "codec/text.h"
+#include "signing/dsse.h"
 
 namespace sandboxd::cli {
 namespace {
@@ -44,6 +45,10 @@ Result<LoadedJob> load_job(const JobSource& source) {
   }
   LoadedJob loaded = source.code ? LoadedJob{{{"code", to_content(*source.code)}}, {}, true}
                                  : TRY(load_file(source.words.front()));
+  const bool has_changes = source.words.size() > 1 || !source.policy.empty() || !source.input_file.empty() ||
+                           !source.limits.empty() || !source.key_file.empty();
+  if (loaded.is_envelope() && has_changes)
+    return fail(source.words.front() + " is signed, so no option or argument can change it");
   Json& job = loaded.job;
   for (std::size_t index = source.code ? 0 : 1; index < source.words.size(); ++index) {
     const std::string& argument = source.words[index];
@@ -52,6 +57,14 @@ Result<LoadedJob> load_job(const JobSource& source) {
     if (arguments.is_null() || arguments.is_array()) arguments.push_back(argument);
   }
   return with_options(std::move(loaded), source);
+}
+
+Result<> sign_if_asked(LoadedJob& loaded, const JobSource& source) {
+  if (source.key_file.empty()) return {};
+  const PrivateKey key = TRY(PrivateKey::read(source.key_file));
+  TRY(loaded.pin());
+  loaded.job = sign_job(std::move(loaded.job), key, std::chrono::seconds(source.valid_s));
+  return {};
 }
 
 Result<LoadedJob> load_session(const JobSource& source) {

@@ -39,7 +39,11 @@ CommandLine::CommandLine() {
   add_mcp();
   app_.add_subcommand("serve", "Serve jobs over HTTP");
   app_.add_subcommand("worker", "Run a fleet's jobs from NATS JetStream");
+  add_signing();
+  add_approve();
+  add_policy();
   add_audit();
+  add_incident();
   add_image();
   CLI::App* command =
       add(app_, "doctor", "Check this host, and try a whole cell under each policy",
@@ -59,7 +63,7 @@ int CommandLine::execute(int argc, char** argv) {
     return hand_over(part, {argv + 1, argv + argc}, failure);
   // What follows "--" is the job's, whatever it looks like.
   const int own_count = static_cast<int>(std::find(argv, argv + argc, std::string_view("--")) - argv);
-  const bool takes_arguments = first == "run" || first == "check" || second == "exec" ||
+  const bool takes_arguments = first == "run" || first == "check" || first == "sign" || second == "exec" ||
                                (argc > 2 && first == "image" && std::string_view(argv[2]) == "scan");
   try {
     app_.parse(takes_arguments ? own_count : argc, argv);

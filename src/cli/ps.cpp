@@ -1,4 +1,5 @@
 #include "cli/commands.h"
+#include "cli/readable.h"
 #include "cli/terminal.h"
 
 namespace sandboxd::cli {
@@ -9,11 +10,11 @@ std::vector<std::string> row_of(const Json& job) {
   for (const auto& [name, value] : job["labels"].items()) {
     labels += (labels.empty() ? "" : " ") + name + "=" + value.get<std::string>();
   }
-  const Json& caller = job["caller"];
   return {job["id"],
-          job[job.value("status", Json()).is_null() ? "state" : "status"],
+          job.contains("awaits_approval") ? "approval"
+                                          : job[job.value("status", Json()).is_null() ? "state" : "status"],
           job["policy"],
-          caller["user"].is_null() ? caller["uid"].dump() : caller["user"].get<std::string>(),
+          name_of_caller(job["caller"]),
           job["accepted"].get<std::string>().substr(0, sizeof "2000-01-01T00:00:00" - 1) + "Z",
           labels};
 }

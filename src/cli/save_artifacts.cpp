@@ -44,6 +44,7 @@ void free_stored_copy(Client& client, const std::string& id) {
   try {
     client.call("job.delete", {{"id", id}});
   } catch (const ClientError& error) {
+    if (error.reason() == "not_found") return;  // a regulated job goes once it is delivered
     complain(std::string("the artifacts are saved, but the daemon's copy is not deleted: ") + error.what());
   }
 }
@@ -86,6 +87,14 @@ Result<Fd> enter_folder(const Fd& parent, const std::string& name) {
   return open_at(parent.get(), name, O_PATH | O_DIRECTORY | O_NOFOLLOW);
 }
 
+Result<> save_artifacts(Client& client, const Json& result, const Fd& folder, bool skips_script) {
+  for (const Json& artifact : result["artifacts"]) {
+    if (skips_script && artifact["path"] == "main.py") continue;
+    TRY(during("save " + artifact["path"].get<std::string>(), save(client, result["id"], artifact, folder)));
+  }
+  return {};
+}
+
 Result<> save_outputs(Client& client, const Json& result, const Fd& folder, bool skips_script) {
   std::size_t count = 0;
   for (const Json& display : result["displays"]) {
@@ -94,12 +103,7 @@ Result<> save_outputs(Client& client, const Json& result, const Fd& folder, bool
   if (result.contains("value") && !result["value"].is_null()) {
     TRY(save_bundle(result["value"], "value", folder));
   }
-  for (const Json& artifact : result["artifacts"]) {
-    if (!skips_script || artifact["path"] != "main.py") {
-      TRY(during("save " + artifact["path"].get<std::string>(),
-                 save(client, result["id"], artifact, folder)));
-    }
-  }
+  TRY(save_artifacts(client, result, folder, skips_script));
   for (const Json& skipped : result["skipped"]) {
     complain("skipped " + skipped["path"].get<std::string>() + " (" + skipped["reason"].get<std::string>() +
              ")");

@@ -55,6 +55,11 @@ std::string sha256(std::string_view bytes) {
   return hash.finish();
 }
 
+bool is_sha256(std::string_view text) {
+  return text.size() == std::size_t{2} * SHA256_DIGEST_LENGTH &&
+         text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+}
+
 std::string random_hex(std::size_t bytes) {
   std::vector<unsigned char> random(bytes);
   require(::getentropy(random.data(), random.size()) == 0, "getentropy");

@@ -24,6 +24,7 @@ class Sha256 {
 };
 
 std::string sha256(std::string_view bytes);
+bool is_sha256(std::string_view text);
 std::string random_hex(std::size_t bytes);
 std::string to_base64(std::string_view bytes);
 // Takes the standard, padded alphabet, with or without line breaks.

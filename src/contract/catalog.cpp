@@ -5,13 +5,16 @@
 
 namespace sandboxd {
 
-std::string Catalog::encode(std::string_view config_text, Budget host,
-                            const std::vector<PolicyListing>& listings) {
+std::string Catalog::encode(const Files& files, Budget host, const std::vector<PolicyListing>& listings) {
   Json policies = Json::array();
-  for (const auto& [name, text, problem, revision, image_digest, python] : listings) {
-    policies.push_back(Json::array({name, text, problem, revision, image_digest, python}));
+  for (const auto& [name, text, problem, revision, image_digest, python, image_bytes, image_wheels] :
+       listings) {
+    policies.push_back(
+        Json::array({name, text, problem, revision, image_digest, python, image_bytes, image_wheels}));
   }
-  return to_text({{"config", config_text},
+  return to_text({{"config", files.config},
+                  {"keys", files.keys},
+                  {"reload_problems", files.reload_problems},
                   {"cpus", host.cpus},
                   {"memory_mib", host.memory_mib},
                   {"policies", policies}});
@@ -22,9 +25,16 @@ Checked<Catalog> Catalog::decode(std::string_view text) {
   Catalog catalog;
   catalog.config =
       TRY(parse_config(json.at("config").get<std::string>(), {json.at("cpus"), json.at("memory_mib")}));
+  auto keys = Keyring::load(catalog.config, [&](const std::string& path, bool) {
+    return json.at("keys").at(path).get<std::string>();
+  });
+  if (!keys) return refuse(Reason::unavailable, keys.error().message);
+  catalog.keys = std::make_shared<Keyring>(std::move(*keys));
+  catalog.reload_problems = json.at("reload_problems");
   std::shared_ptr<const ActivePolicy> installer;  // comes just ahead of its policy
   for (const Json& row : json.at("policies")) {
-    const PolicyListing listing{row.at(0), row.at(1), row.at(2), row.at(3), row.at(4), row.at(5)};
+    const PolicyListing listing{row.at(0), row.at(1), row.at(2), row.at(3),
+                                row.at(4), row.at(5), row.at(6), row.at(7)};
     if (!listing.problem.empty()) {
       catalog.problems[listing.name] = listing.problem;
       continue;

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "contract/config.h"
+#include "contract/keyring.h"
 #include "contract/policy.h"
 
 namespace sandboxd {
@@ -16,6 +16,8 @@ struct PolicyListing {
   std::string problem;  // why it takes no jobs, with the cure; if so, the rest is empty
   std::uint64_t revision = 0;
   std::string image_digest, python;
+  std::uint64_t image_bytes = 0;
+  std::vector<std::string> image_wheels;  // each NAME==VERSION
 };
 
 // One revision of a policy that takes jobs. A job keeps the one that accepted it.
@@ -26,18 +28,31 @@ struct ActivePolicy {
   std::shared_ptr<const ActivePolicy> installer;  // for the cells that install its packages, if it allows any
 };
 
+inline std::string named(const ActivePolicy& policy) { return "policy " + in_quotes(policy.listing.name); }
+
 // The configuration and the policies in force. Only the launcher reads their files.
 struct Catalog {
   Config config;
+  std::shared_ptr<const Keyring> keys = std::make_shared<Keyring>();
+  std::vector<std::string> reload_problems;  // of the files whose earlier versions are still in force
   std::map<std::string, std::shared_ptr<const ActivePolicy>> policies;
   std::map<std::string, std::string> problems;  // of the policies that take no jobs
 
-  static std::string encode(std::string_view config_text, Budget host,
-                            const std::vector<PolicyListing>& listings);
+  // What the launcher has read.
+  struct Files {
+    std::string config;
+    std::map<std::string, std::string> keys;  // by path
+    std::vector<std::string> reload_problems;
+  };
+
+  static std::string encode(const Files& files, Budget host, const std::vector<PolicyListing>& listings);
   static Checked<Catalog> decode(std::string_view text);
 
   [[nodiscard]] bool is_admin(const Caller& caller) const {
     return caller.uid == 0 || config.admins.has(caller);
+  }
+  [[nodiscard]] bool is_approver(const Caller& caller) const {
+    return caller.uid == 0 || config.approvers.has(caller);
   }
   // Whether `caller` may see, cancel and delete what belongs to `owner`.
   [[nodiscard]] bool may_see(const Caller& caller, uid_t owner) const {

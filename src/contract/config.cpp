@@ -1,17 +1,56 @@
 #include "contract/config.h"
 
 #include "codec/json.h"
+#include "sys/files.h"
 
 namespace sandboxd {
+namespace {
+
+Checked<> parse_key_files(const Field& root, Config& config) {
+  for (const Field& key : TRY(root["trusted_keys"].members())) {
+    if (!is_plain_name(key.key())) return key.wrong(std::string("must have ") + kPlainName);
+    TRY(key.has_only({"file", "policies"}));
+    Config::TrustedKey& trusted = config.trusted_keys[key.key()];
+    trusted.file = TRY(key["file"].absolute_path());
+    trusted.policies = TRY(key["policies"].texts());
+    if (trusted.policies.empty())
+      return key["policies"].wrong(R"(must list the policies that the key may sign for, or "*")");
+  }
+  for (const Field& file : TRY(root["store_keys"].items()))
+    config.store_key_files.push_back(TRY(file.absolute_path()));
+  return {};
+}
+
+Checked<AuditRules> parse_audit_rules(const Field& field) {
+  TRY(field.has_only({"key_file", "checkpoint_s", "file_mib", "max_mib", "retain_days"}));
+  const auto in_bytes = [](double mib) { return static_cast<std::uint64_t>(mib * kMiB); };
+  AuditRules rules;
+  if (field["key_file"]) rules.key_file = TRY(field["key_file"].absolute_path());
+  rules.checkpoint_period = std::chrono::duration<double>(TRY(field["checkpoint_s"].number(0.01, 1e6, 60)));
+  rules.file_bytes = in_bytes(TRY(field["file_mib"].number(0.01, 64, 8)));
+  if (field["max_mib"]) rules.most_bytes = in_bytes(TRY(field["max_mib"].number(0.01, 1e9)));
+  if (rules.most_bytes && *rules.most_bytes < 2 * rules.file_bytes)
+    return field["max_mib"].wrong("must be at least twice file_mib");
+  if (field["retain_days"])
+    rules.retention = TRY(field["retain_days"].number(0.00001, 36'500)) * std::chrono::days(1);
+  return rules;
+}
+
+}  // namespace
 
 Checked<Config> parse_config(std::string_view text, Budget host) {
   const auto json = parse_json(text);
   if (!json) return refuse(Reason::invalid_request, "it is not valid JSON: " + json.error().message);
   const Field root(*json, "the configuration");
   TRY(root["version"].is_version_1());
-  TRY(root.has_only({"version", "admins", "budget", "store_mib", "drain_s", "package_cache_mib", "egress"}));
+  TRY(root.has_only({"version", "admins", "budget", "store_mib", "drain_s", "package_cache_mib", "egress",
+                     "approvers", "approval_s", "trusted_keys", "store_keys", "audit"}));
   Config config;
   config.admins = TRY(CallerList::parse(root["admins"]));
+  config.approvers = TRY(CallerList::parse(root["approvers"]));
+  config.approval_time = std::chrono::duration<double>(TRY(root["approval_s"].number(0.01, 1e7, 900)));
+  TRY(parse_key_files(root, config));
+  config.audit = TRY(parse_audit_rules(root["audit"]));
   const Field budget = root["budget"];
   TRY(budget.has_only({"cpus", "memory_mib"}));
   config.budget.cpus = TRY(budget["cpus"].number(0.01, 1e6, host.cpus));

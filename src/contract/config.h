@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <map>
 #include <string>
 
 #include "contract/caller.h"
@@ -14,16 +15,35 @@ struct Budget {
   std::uint64_t memory_mib = 0;
 };
 
+struct AuditRules {
+  std::string key_file;  // without one, there are no checkpoints
+  std::chrono::duration<double> checkpoint_period{};
+  std::uint64_t file_bytes = 0;
+  std::optional<std::uint64_t> most_bytes;
+  std::optional<std::chrono::duration<double>> retention;
+};
+
 // The daemon's own configuration file.
 struct Config {
-  CallerList admins;  // besides root
+  struct TrustedKey {
+    std::string file;
+    std::vector<std::string> policies;  // globs
+  };
+
+  CallerList admins, approvers;  // besides root
   Budget budget;
   std::uint64_t store_mib = 0;  // for each caller
-  std::chrono::duration<double> drain_time{};
+  std::chrono::duration<double> drain_time{}, approval_time{};
   std::uint64_t package_cache_mib = 0;
   std::optional<Url> upstream_proxy;
   std::string ca_file;
+  std::map<std::string, TrustedKey> trusted_keys;
+  std::vector<std::string> store_key_files;
+  AuditRules audit;
 };
+
+inline constexpr const char* kDefaultConfigFile = "/etc/sandboxd/sandboxd.json";
+inline constexpr const char* kOperatorsPolicyFolder = "/etc/sandboxd/policies";
 
 // `host` is the budget where the file gives none.
 Checked<Config> parse_config(std::string_view text, Budget host);

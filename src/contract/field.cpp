@@ -94,16 +94,31 @@ std::unexpected<Refusal> Field::must_be(const std::string& wanted) const {
                                  : "must be " + wanted + ", not " + described(*value_));
 }
 
-Checked<> Field::has_only(const Names& known, const Names& reserved) const {
+Checked<Moment> Field::moment() const {
+  const auto parsed = parse_timestamp(TRY(text()));
+  if (!parsed) return wrong(R"(must be an RFC 3339 time with its zone, such as "2030-01-31T12:00:00Z")");
+  return *parsed;
+}
+
+Checked<std::string> Field::sha256() const {
+  std::string digits = TRY(text());
+  if (!is_sha256(digits)) return wrong("must be 64 lower-case hexadecimal digits");
+  return digits;
+}
+
+Checked<std::string> Field::absolute_path() const {
+  std::string path = TRY(text());
+  if (!path.starts_with('/')) return wrong("must be an absolute path");
+  return path;
+}
+
+Checked<> Field::has_only(const Names& known) const {
   if (!*this && !pointer_.empty()) return {};
   if (!*this || !value_->is_object()) return must_be("an object");
   for (const auto& [key, value] : value_->get_ref<const Json::object_t&>()) {
     if (std::ranges::count(known, key) > 0) continue;
-    if (std::ranges::count(reserved, key) == 0) {
-      return child(&value, key)
-          .wrong("is not a field of " + std::string(document_) + "; " + suggestion(key, known));
-    }
-    if (!value.is_null()) return child(&value, key).wrong("is not supported by this version of sandboxd");
+    return child(&value, key)
+        .wrong("is not a field of " + std::string(document_) + "; " + suggestion(key, known));
   }
   return {};
 }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "codec/json_fwd.h"
+#include "codec/text.h"
 #include "contract/refusal.h"
 
 namespace sandboxd {
@@ -23,9 +24,8 @@ class Field {
   [[nodiscard]] const Json& json() const { return *value_; }
   [[nodiscard]] const std::string& key() const { return key_; }
 
-  // An object, or absent, with no keys but `known`. Those in `reserved` belong to features that this version
-  // lacks.
-  Checked<> has_only(const Names& known, const Names& reserved = {}) const;
+  // An object, or absent, with no keys but `known`.
+  Checked<> has_only(const Names& known) const;
   // Absent gives none.
   Checked<std::vector<Field>> members(std::size_t most = SIZE_MAX) const;
   Checked<std::vector<Field>> items(std::size_t most = SIZE_MAX) const;
@@ -37,6 +37,9 @@ class Field {
   Checked<bool> flag(bool fallback) const;
   Checked<double> number(double least, double most, std::optional<double> fallback = {}) const;
   Checked<std::uint64_t> whole(double least, double most, std::optional<double> fallback = {}) const;
+  Checked<Moment> moment() const;
+  Checked<std::string> sha256() const;
+  Checked<std::string> absolute_path() const;
   // The contract's *content*.
   Checked<std::string> content() const;
   // The version of a stored format, which is 1 where the file does not say.

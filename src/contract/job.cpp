@@ -19,6 +19,7 @@ constexpr std::size_t kMaxDatasets = 16;
 constexpr std::size_t kLongestDataset = 512;
 constexpr std::size_t kMaxLabels = 32;
 constexpr std::size_t kLongestLabel = 256;
+constexpr std::size_t kLongestNonce = 128;
 
 std::unexpected<Refusal> too_much_for_exec(const Field& field) {
   return field.wrong(
@@ -147,8 +148,8 @@ Checked<Variables> parse_variables(const Field& field) {
 Checked<Job> parse_job(const Json& json, Job::Role role) {
   const Field root(json, "the job");
   TRY(root.has_only({"code", "args", "argv", "stdin", "files", "outputs", "env", "policy", "limits",
-                     "datasets", "packages", "network", "secrets", "labels"},
-                    {"classification", "deadline", "nonce"}));
+                     "datasets", "packages", "network", "secrets", "labels", "classification", "deadline",
+                     "nonce"}));
   Job job{.role = role};
   job.files = TRY(parse_files(root["files"]));
   TRY(parse_program(root, job));
@@ -162,6 +163,9 @@ Checked<Job> parse_job(const Json& json, Job::Role role) {
   job.network = TRY(parse_destinations(root["network"]));
   job.secrets = TRY(root["secrets"].texts(kMaxLabels, kLongestLabel));
   job.labels = TRY(parse_labels(root["labels"]));
+  job.classification = TRY(parse_classification(root["classification"]));
+  if (root["deadline"]) job.deadline = TRY(root["deadline"].moment());
+  if (root["nonce"]) job.nonce = TRY(root["nonce"].text(kLongestNonce));
   return job;
 }
 

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "contract/classification.h"
 #include "contract/job_files.h"
 #include "contract/limits.h"
 #include "contract/packages.h"
@@ -32,6 +33,10 @@ struct Job {
   Destinations network;
   std::map<std::string, std::string> labels;
   std::string code_sha256;
+  Classification classification = Classification::internal;
+  std::optional<Moment> deadline;
+  std::string nonce;
+  std::vector<std::string> signed_by;  // the ids of the keys whose signatures its envelope had
 
   [[nodiscard]] bool is_session() const { return role == Role::session; }
   [[nodiscard]] bool uploads_files() const;

@@ -2,6 +2,7 @@
 
 #include <climits>
 
+#include "codec/crypto.h"
 #include "codec/json.h"
 #include "codec/text.h"
 #include "sys/files.h"
@@ -12,12 +13,24 @@ namespace {
 constexpr double kLargestUpload = 1e13;  // so that the sizes of all files can be added up
 constexpr std::size_t kLongestPath = 1024;
 
+Checked<Upload> parse_upload(const Field& field) {
+  Upload upload{.size = TRY(field["size"].whole(0, kLargestUpload))};
+  upload.name = field.key();
+  if (!field["sha256"]) return upload;
+  upload.sha256 = TRY(field["sha256"].sha256());
+  if (upload.size == 0 && upload.sha256 != sha256(""))
+    return field["sha256"].wrong("is not that of an empty file");
+  return upload;
+}
+
 Checked<JobFile> parse_file(const Field& field) {
   using Kind = JobFile::Kind;
   if (!field.json().is_object() || field["path"]) return JobFile{Kind::plain, TRY(field.content())};
-  TRY(field.has_only({"text", "base64", "executable", "symlink", "directory", "upload", "size"}));
+  TRY(field.has_only({"text", "base64", "executable", "symlink", "directory", "upload", "size", "sha256"}));
   const bool is_upload = TRY(field["upload"].flag(false));
-  if (field["size"] && !is_upload) return field["size"].wrong("goes only with upload");
+  for (const char* name : {"size", "sha256"}) {
+    if (field[name] && !is_upload) return field[name].wrong("goes only with upload");
+  }
   const bool is_folder = TRY(field["directory"].flag(false));
   const bool is_program = TRY(field["executable"].flag(false));
   const Field text = field["text"];
@@ -36,7 +49,7 @@ Checked<JobFile> parse_file(const Field& field) {
     return JobFile{Kind::link, std::move(target)};
   }
   const Kind kind = is_program ? Kind::program : Kind::plain;
-  if (is_upload) return JobFile{kind, {}, Upload{field.key(), TRY(field["size"].whole(0, kLargestUpload))}};
+  if (is_upload) return JobFile{kind, {}, TRY(parse_upload(field))};
   if (text && !text.json().is_string()) return text.must_be("a string");
   return JobFile{kind, TRY((text ? text : field).content())};
 }

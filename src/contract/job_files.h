@@ -15,6 +15,7 @@ inline constexpr std::size_t kMaxFiles = 100'000;
 struct Upload {
   std::string name;  // the file's path as the job spelled it
   std::uint64_t size = 0;
+  std::string sha256;  // if the job says what it must be
 };
 
 struct JobFile {

@@ -122,20 +122,21 @@ std::optional<int> signal_named(std::string_view name) {
 }
 
 void Outcome::note_limit_of_status() {
-  // With a cause, it is a session's timeout.
+  // With a cause, it is a deadline or a session's end.
   if (status == Status::timeout && cause.empty()) limits_hit.insert(Limit::wall_s);
   if (status == Status::cpu_limit) limits_hit.insert(Limit::cpu_s);
   if (status == Status::memory_limit) limits_hit.insert(Limit::memory_mib);
 }
 
-bool Outcome::is_heavy() const {
-  constexpr std::uint64_t kLightBytes = 32 * kKiB;
+std::uint64_t Outcome::written_bytes() const {
   std::uint64_t bytes = output.total_bytes() + errors.total_bytes() + (value ? value->parts.size() : 0);
-  if (exception) bytes += exception->message.size() + exception->traceback.size();
+  if (exception) bytes += exception->type.size() + exception->message.size() + exception->traceback.size();
   for (const Bundle& display : displays) bytes += display.parts.size();
   for (const Artifact& artifact : artifacts) bytes += artifact.size + kKiB;
-  return bytes + (skipped.size() * kKiB) > kLightBytes;
+  return bytes + (skipped.size() * kKiB);
 }
+
+bool Outcome::is_heavy() const { return written_bytes() > 32 * kKiB; }
 
 std::string result_text(const std::string& id, const Plan& plan, const Outcome& outcome) {
   // Escaping can make a text six times as long. The streams give way first, as far as a quarter.

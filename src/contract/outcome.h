@@ -61,7 +61,7 @@ struct UncaughtException {
 // All that is known about a job that has ended.
 struct Outcome {
   Status status = Status::sandbox_error;
-  std::string cause;  // of a cancellation, a sandbox_error, or a session's timeout
+  std::string cause;  // of a cancellation, a sandbox_error, or a timeout other than wall_s
   std::optional<int> exit_code, signal, exec_errno;
   bool started_fresh = false;
   OutputBuffer output, errors;
@@ -81,6 +81,8 @@ struct Outcome {
 
   // Adds the limit that the status stands for, if any, to `limits_hit`.
   void note_limit_of_status();
+  // Roughly, of all that the job itself has put in it.
+  [[nodiscard]] std::uint64_t written_bytes() const;
   // Whether making its result is too much work for the event loop.
   [[nodiscard]] bool is_heavy() const;
 };

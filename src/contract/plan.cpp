@@ -1,6 +1,5 @@
 #include "contract/plan.h"
 
-#include <fnmatch.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -8,6 +7,8 @@
 
 #include "codec/json.h"
 #include "codec/text.h"
+#include "contract/controls.h"
+#include "contract/globs.h"
 #include "sys/files.h"
 #include "wire/realm.h"
 
@@ -20,19 +21,11 @@ constexpr std::array kStartUpVariables{"PYTHON*",  "LD_*",  "GLIBC_*",     "MALL
                                        "OMP_*",    "MKL_*", "OPENBLAS_*",  "NPY_*",    "NUMPY_*",
                                        "PANDAS_*", "MPL*",  "MATPLOTLIB*", "XDG_*",    "OPENSSL_*"};
 
-template <class Globs>
-bool matches_any(const Globs& globs, const std::string& name) {
-  return std::ranges::any_of(
-      globs, [&](const std::string& glob) { return ::fnmatch(glob.c_str(), name.c_str(), 0) == 0; });
-}
-
 template <class Map>
 Names keys_of(const Map& map) {
   const auto keys = std::views::keys(map);
   return {keys.begin(), keys.end()};
 }
-
-std::string named(const ActivePolicy& policy) { return "policy " + in_quotes(policy.listing.name); }
 
 Checked<std::shared_ptr<const ActivePolicy>> find_policy(const std::string& name, const Caller& caller,
                                                          const Catalog& catalog) {
@@ -185,11 +178,19 @@ Checked<> check_files_fit(const JobFiles& files, std::uint64_t disk_mib) {
 
 Checked<Plan> resolve(Job job, const Caller& caller, const Catalog& catalog) {
   auto policy = TRY(find_policy(job.policy, caller, catalog));
-  return resolve_under(std::move(job), std::move(policy), catalog.config.budget);
+  // First, so that a refusal tells an unsigned job nothing else about the policy.
+  const Keyring::Signer* signer = TRY(grant_signature(job, *policy, *catalog.keys));
+  Plan plan = TRY(resolve_under(std::move(job), std::move(policy), catalog.config.budget));
+  if (signer != nullptr) {
+    plan.signer = signer->name;
+    plan.signer_key = signer->key.id();
+  }
+  TRY(apply_controls(plan));
+  return plan;
 }
 
 Checked<Plan> resolve_under(Job job, std::shared_ptr<const ActivePolicy> policy, const Budget& budget) {
-  Plan plan{.policy = std::move(policy)};
+  Plan plan{.policy = std::move(policy), .classification = job.classification};
   plan.limits = TRY(grant_limits(job.limits, *plan.policy, budget));
   plan.needs_new_interpreter = TRY(grant_variables(job.variables, *plan.policy));
   TRY(grant_datasets(job.datasets, *plan.policy));
@@ -218,7 +219,11 @@ Checked<Plan> resolve_call(Job call, const Plan& session) {
   call.datasets = session.job.datasets;
   call.network = session.job.network;
   call.secrets = session.job.secrets;
-  return Plan{.job = std::move(call), .policy = session.policy, .limits = limits, .layer = session.layer};
+  return Plan{.job = std::move(call),
+              .policy = session.policy,
+              .limits = limits,
+              .layer = session.layer,
+              .classification = session.classification};
 }
 
 Json Plan::contract(bool fresh) const {
@@ -229,7 +234,10 @@ Json Plan::contract(bool fresh) const {
             {"code_sha256", job.code_sha256},
             {"start", fresh ? "fresh" : "warm"},
             {"limits", limits.to_json()},
-            {"datasets", job.datasets}};
+            {"datasets", job.datasets},
+            {"classification", name_of(classification)}};
+  if (!signer.empty()) json["signer"] = {{"name", signer}, {"key", signer_key}};
+  if (job.deadline) json["deadline"] = timestamp(*job.deadline);
   if (layer || !job.packages.empty()) json["packages"] = layer ? layer->packages : texts_of(job.packages);
   if (!job.network.empty()) json["network"] = texts_of(job.network);
   if (!job.secrets.empty()) json["secrets"] = job.secrets;

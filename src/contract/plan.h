@@ -18,9 +18,14 @@ struct Plan {
   Job job;
   std::shared_ptr<const ActivePolicy> policy;
   Limits limits;
-  bool needs_new_interpreter = false;  // it sets a variable that only a starting interpreter reads
-  std::shared_ptr<const Layer> layer;  // once its packages are installed
+  bool needs_new_interpreter = false;   // it sets a variable that only a starting interpreter reads
+  std::shared_ptr<const Layer> layer;   // once its packages are installed
+  Classification classification{};      // the job's, raised to that of its datasets
+  std::string signer, signer_key;       // the name and id of the trusted key
+  std::vector<std::string> to_approve;  // before it starts
+  bool holds_outputs = false;           // until they are approved
 
+  [[nodiscard]] bool is_regulated() const { return classification == Classification::regulated; }
   [[nodiscard]] bool starts_fresh() const {
     return job.is_command || needs_new_interpreter || policy->rules.starts_fresh;
   }

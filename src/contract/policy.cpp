@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "codec/crypto.h"
 #include "codec/json.h"
 #include "codec/text.h"
 
@@ -66,10 +67,21 @@ Checked<> parse_environment(const Field& field, Policy& policy) {
 Checked<> parse_datasets(const Field& field, Policy& policy) {
   for (const Field& dataset : TRY(field.members())) {
     if (!is_plain_name(dataset.key())) return dataset.wrong(std::string("must have ") + kPlainName);
-    TRY(dataset.has_only({"path"}, {"classification"}));
-    const std::string path = TRY(dataset["path"].text());
-    if (!path.starts_with('/')) return dataset["path"].wrong("must be an absolute path");
-    policy.datasets[dataset.key()] = path;
+    TRY(dataset.has_only({"path", "classification"}));
+    Policy::Dataset& rules = policy.datasets[dataset.key()];
+    rules.path = TRY(dataset["path"].absolute_path());
+    rules.classification = TRY(parse_classification(dataset["classification"]));
+  }
+  return {};
+}
+
+Checked<> parse_controls(const Field& root, Policy& policy) {
+  policy.most_classified = TRY(parse_classification(root["max_classification"]));
+  policy.requires_signature = TRY(root["require_signature"].flag(false));
+  for (const Field& item : TRY(root["approve"].items())) {
+    TRY(item.text());
+    policy.approve.push_back(
+        TRY(item.one_of({"run", "network", "secrets", "packages", "datasets", "outputs"}, {})));
   }
   return {};
 }
@@ -79,8 +91,7 @@ Checked<> parse_datasets(const Field& field, Policy& policy) {
 std::optional<ImageReference> ImageReference::parse(std::string_view text) {
   constexpr std::string_view kAlgorithm = "sha256:";
   const auto is_digest = [&](std::string_view digest) {
-    return digest.starts_with(kAlgorithm) && digest.size() == kAlgorithm.size() + 64 &&
-           digest.find_first_not_of("0123456789abcdef", kAlgorithm.size()) == std::string_view::npos;
+    return digest.starts_with(kAlgorithm) && is_sha256(digest.substr(kAlgorithm.size()));
   };
   if (is_digest(text)) return ImageReference{"", std::string(text)};
   const std::size_t at = text.find('@');
@@ -95,12 +106,28 @@ Checked<Policy> parse_policy(std::string_view text) {
   if (!json) return refuse(Reason::invalid_request, "it is not valid JSON: " + json.error().message);
   const Field root(*json, "the policy");
   TRY(root["version"].is_version_1());
-  TRY(root.has_only(
-      {"version", "owner", "image", "start", "preload", "callers", "limits", "max_limits", "allow", "env",
-       "datasets", "packages", "network", "secrets", "per_caller", "session", "retain_s"},
-      {"max_classification", "require_signature", "approve"}));
+  TRY(root.has_only({"version",
+                     "owner",
+                     "image",
+                     "start",
+                     "preload",
+                     "callers",
+                     "limits",
+                     "max_limits",
+                     "allow",
+                     "env",
+                     "datasets",
+                     "packages",
+                     "network",
+                     "secrets",
+                     "per_caller",
+                     "session",
+                     "retain_s",
+                     "max_classification",
+                     "require_signature",
+                     "approve"}));
   Policy policy;
-  if (root["owner"]) TRY(root["owner"].text());
+  if (root["owner"]) policy.owner = TRY(root["owner"].text());
   const auto image = ImageReference::parse(TRY(root["image"].text()));
   if (!image) {
     return root["image"].wrong(R"(must be an image's name, or "NAME@sha256:" and 64 hexadecimal digits)");
@@ -119,6 +146,7 @@ Checked<Policy> parse_policy(std::string_view text) {
   if (!policy.allow.sockets && (!policy.network.allow.empty() || !policy.network.allow_private.empty())) {
     return root["network"].wrong("is of no use while allow.sockets is false");
   }
+  TRY(parse_controls(root, policy));
   const Field per_caller = root["per_caller"];
   TRY(per_caller.has_only({"running", "queued", "sessions"}));
   policy.most_running = TRY(per_caller["running"].whole(1, 1e6, 16));

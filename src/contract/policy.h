@@ -24,18 +24,27 @@ struct Policy {
     std::vector<std::string> programs;
   };
 
+  struct Dataset {
+    std::string path;  // on the host
+    Classification classification{};
+  };
+
+  std::string owner;
   ImageReference image;
   bool starts_fresh = false;
   std::vector<std::string> preload;
   std::optional<CallerList> callers;  // without a list, whoever can reach the socket
   Limits limits, ceilings;            // both complete
   Allow allow;
-  Variables variables;                          // every job's environment: ours, then the policy's
-  std::vector<std::string> allowed_variables;   // globs
-  std::map<std::string, std::string> datasets;  // the host path of each
+  Variables variables;                         // every job's environment: ours, then the policy's
+  std::vector<std::string> allowed_variables;  // globs
+  std::map<std::string, Dataset> datasets;
   PackageRules packages;
   NetworkRules network;
   std::map<std::string, SecretRules> secrets;
+  Classification most_classified{};
+  bool requires_signature = false;
+  std::vector<std::string> approve;
   std::size_t most_running = 0, most_queued = 0, most_sessions = 0;  // for each caller
   std::chrono::duration<double> retention{}, session_idle_time{}, session_lifetime{};
 };

@@ -34,8 +34,9 @@ std::unexpected<Refusal> refuse(Reason reason, std::string message, std::string 
 }
 
 std::string_view name_of(Reason reason) {
-  constexpr std::array kNames{"invalid_request", "policy_denied", "unauthorized", "not_found",
-                              "too_large",       "busy",          "unavailable",  "file_error"};
+  constexpr std::array kNames{"invalid_request", "policy_denied",  "unauthorized", "not_found",
+                              "too_large",       "busy",           "unavailable",  "file_error",
+                              "expired",         "approval_denied"};
   return kNames.at(std::to_underlying(reason));
 }
 

@@ -16,7 +16,9 @@ enum class Reason : std::uint8_t {
   too_large,
   busy,
   unavailable,
-  file_error
+  file_error,
+  expired,
+  approval_denied
 };
 
 // Why a request got an error in place of a result.
@@ -26,6 +28,7 @@ struct Refusal {
   std::string field;     // a JSON pointer, where one field is the cause
   int error_number = 0;  // of a file_error
   std::string path;
+  std::string job;  // the one that a replayed job has been accepted as
 };
 
 template <class T = void>

@@ -50,7 +50,7 @@ std::string ending(const Plan& plan, const Outcome& outcome) {
     case Status::signaled:
       return "was ended by " + signal_name(signal) +
              (::sigdescr_np(signal) != nullptr ? std::string(" (") + ::sigdescr_np(signal) + ")" : "");
-    case Status::timeout: return plan.job.is_session() ? outcome.cause : reached(plan, Limit::wall_s);
+    case Status::timeout: return outcome.cause.empty() ? reached(plan, Limit::wall_s) : outcome.cause;
     case Status::cpu_limit: return reached(plan, Limit::cpu_s);
     case Status::memory_limit: return reached(plan, Limit::memory_mib);
     case Status::cancelled: return "was cancelled " + outcome.cause;

@@ -35,10 +35,10 @@ Result<Fd> mount_dataset(const Policy& policy, const std::string& name, uid_t re
   if (dataset == policy.datasets.end()) return fail("the policy has no dataset " + in_quotes(name));
   const std::string context = "dataset " + in_quotes(dataset->first);
 
-  auto source = open_at(AT_FDCWD, dataset->second, O_PATH);
+  auto source = open_at(AT_FDCWD, dataset->second.path, O_PATH);
   if (!source) return fail(context + ": " + source.error().message);
   struct stat whole {};
-  TRY(check(::fstat(source->get(), &whole), "stat", dataset->second));
+  TRY(check(::fstat(source->get(), &whole), "stat", dataset->second.path));
   if (!S_ISDIR(whole.st_mode) && !S_ISREG(whole.st_mode)) {
     return fail(context + " is neither a folder nor a regular file");
   }

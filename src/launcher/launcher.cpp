@@ -131,6 +131,7 @@ void Launcher::take_signals() {
       tell({NoticeKind::drain});
     } else if (const auto read = configuration_.read_files(); !read) {
       log::error("not reloaded: " + read.error().message);
+      send_catalog();
     } else {
       log::info("reloaded");
       send_catalog();

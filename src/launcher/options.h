@@ -4,8 +4,6 @@
 
 namespace sandboxd {
 
-inline constexpr const char* kDefaultConfigFile = "/etc/sandboxd/sandboxd.json";
-
 struct Options {
   std::string config_file, socket, state_folder, image_folder, policy_folder;
   std::string prefix;   // of bin/, libexec/ and share/

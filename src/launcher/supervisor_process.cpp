@@ -56,7 +56,7 @@ Result<Fd> open_state_folder(const std::string& path) {
     }
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
   }
-  for (const char* name : {"audit", "store", "layers"}) {
+  for (const char* name : {"audit", "store", "layers", "control"}) {
     TRY(make_folders(path + "/" + name, 0700));
     TRY(during(path, hand_over(folder.get(), name, supervisor_account())));
   }
@@ -88,6 +88,7 @@ Result<Process> start_supervisor(const Options& options, Fd launcher, Fd api, co
   const Fd audit = TRY(open_folder("audit", state_folder.get()));
   const Fd store = TRY(open_folder("store", state_folder.get()));
   const Fd layers = TRY(open_folder("layers", state_folder.get()));
+  const Fd control = TRY(open_folder("control", state_folder.get()));
   const Fd nothing = TRY(open_at(AT_FDCWD, "/dev/null", O_RDWR));
 
   const auto become_supervisor = [&]() -> Result<> {
@@ -99,12 +100,13 @@ Result<Process> start_supervisor(const Options& options, Fd launcher, Fd api, co
     TRY(check(::setsid(), "setsid"));
     TRY(check(::chdir("/"), "enter", "/"));
     TRY(keep_only_fds({nothing.get(), nothing.get(), STDERR_FILENO, launcher.get(), api.get(), audit.get(),
-                       store.get(), state_folder.get(), layers.get(), program.get()}));
+                       store.get(), state_folder.get(), layers.get(), control.get(), program.get()}));
     TRY(take_identity(account.user, account.group));
     TRY(drop_capabilities());
     TRY(check(::prctl(PR_SET_PDEATHSIG, SIGKILL), "ask to end with the launcher"));
-    return std::unexpected(execute_file(
-        wire::kLayerFolderFd + 1, {"sandboxd-supervisor", options.is_private() ? "private" : "shared"}, {}));
+    return std::unexpected(execute_file(wire::kControlFolderFd + 1,
+                                        {"sandboxd-supervisor", options.is_private() ? "private" : "shared"},
+                                        {}));
   };
   return start_process(CLONE_NEWNET, [&] {
     log::error("start the supervisor: " + become_supervisor().error().message);

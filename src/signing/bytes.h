@@ -19,4 +19,11 @@ inline void start() {
   if (sodium_init() < 0) std::abort();
 }
 
+inline std::string random_bytes(std::size_t count) {
+  start();
+  std::string bytes(count, '\0');
+  randombytes_buf(bytes.data(), count);
+  return bytes;
+}
+
 }  // namespace sandboxd::sodium

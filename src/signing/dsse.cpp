@@ -21,7 +21,7 @@ std::optional<std::string> from_either_base64(std::string_view text) {
 
 Json sign_job(Json job, const PrivateKey& key, std::chrono::seconds lifetime) {
   if (job["nonce"].is_null()) job["nonce"] = random_hex(16);
-  if (job["deadline"].is_null()) job["deadline"] = timestamp(std::chrono::system_clock::now() + lifetime);
+  if (job["deadline"].is_null()) job["deadline"] = timestamp(moment_now() + lifetime);
   const std::string payload = to_text(job);
   const Json signature{{"keyid", key.public_key().id()}, {"sig", to_base64(key.sign(signed_bytes(payload)))}};
   return {{"payloadType", kJobPayloadType},

@@ -65,12 +65,7 @@ PrivateKey::PrivateKey(std::string_view seed) : bytes_(crypto_sign_SECRETKEYBYTE
   crypto_sign_seed_keypair(sodium::out(public_bytes), sodium::out(bytes_), sodium::in(seed));
 }
 
-PrivateKey PrivateKey::generate() {
-  sodium::start();
-  std::string seed(kKeyBytes, '\0');
-  randombytes_buf(seed.data(), seed.size());
-  return PrivateKey(seed);
-}
+PrivateKey PrivateKey::generate() { return PrivateKey(sodium::random_bytes(kKeyBytes)); }
 
 Result<PrivateKey> PrivateKey::parse(std::string_view pem) {
   return PrivateKey(TRY(from_pem(kPrivateForm, pem)));

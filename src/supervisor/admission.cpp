@@ -139,7 +139,13 @@ Grant Admission::grant(const Demand& demand) {
           })};
 }
 
+void Admission::set_paused(bool is_paused) {
+  is_paused_ = is_paused;
+  admit_soon();
+}
+
 void Admission::admit() {
+  if (is_paused_) return;
   for (const Queued* first = nullptr; (first = next_in_turn()) != nullptr && fits(first->second.demand);) {
     Lane& lane = accounts_[first->second.demand.caller].lanes[first->second.demand.policy];
     const Waiting next = std::move(lane.waiting.extract(first->first).mapped());

@@ -30,6 +30,8 @@ class Admission {
   explicit Admission(EventLoop& loop) : loop_(loop) {}
 
   void set_budget(Budget budget);
+  // Meanwhile, those in the queue stay there.
+  void set_paused(bool is_paused);
   Checked<> check_room(const Demand& demand) const;
   // Refuses what could not start, even on a host that is otherwise idle, for the memory that sessions hold.
   Checked<> check_beside_sessions(const Demand& demand) const;
@@ -73,6 +75,7 @@ class Admission {
   std::uint64_t budget_millicpus_ = 0, budget_memory_mib_ = 0, millicpus_ = 0, memory_mib_ = 0, turns_ = 0;
   std::uint64_t sessions_mib_ = 0, last_ticket_ = 0;  // the first is a part of memory_mib_
   std::size_t queued_ = 0, running_ = 0;
+  bool is_paused_ = false;
 };
 
 }  // namespace sandboxd

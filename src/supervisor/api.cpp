@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
-#include "codec/text.h"
+#include "codec/crypto.h"
+#include "contract/description.h"
+#include "contract/envelope.h"
 #include "supervisor/discovery.h"
 #include "sys/files.h"
 
@@ -11,57 +13,32 @@ namespace {
 
 constexpr double kLargestNumber = 9e15;
 
-Json policy_info(const ActivePolicy& policy) {
-  const Policy& rules = policy.rules;
-  Json datasets = Json::array();
-  for (const auto& [name, path] : rules.datasets) datasets.push_back(name);
-  std::vector<std::string> network = texts_of(rules.network.allow);
-  std::ranges::copy(texts_of(rules.network.allow_private), std::back_inserter(network));
-  Json secrets = Json::object();
-  for (const auto& [name, secret] : rules.secrets) {
-    secrets[name] = {{"env", secret.variable}, {"hosts", texts_of(secret.hosts)}};
-  }
-  return {{"name", policy.listing.name},
-          {"problem", nullptr},
-          {"policy_sha256", policy.sha256},
-          {"image_digest", policy.listing.image_digest},
-          {"python", policy.listing.python},
-          {"start", rules.starts_fresh ? "fresh" : "warm"},
-          {"limits", rules.limits.to_json()},
-          {"max_limits", rules.ceilings.to_json()},
-          {"session",
-           {{"idle_s", json_number(rules.session_idle_time.count())},
-            {"lifetime_s", json_number(rules.session_lifetime.count())}}},
-          {"datasets", datasets},
-          {"packages", rules.packages.allow},
-          {"network", network},
-          {"secrets", secrets}};
-}
-
 }  // namespace
 
-Api::Api(Services services, Jobs& jobs)
+Api::Api(Services services, Jobs& jobs, int control_folder)
     : services_(services),
       jobs_(jobs),
       feed_(services.loop, services.audit, services.catalog),
-      sessions_(services, jobs) {
+      sessions_(services, jobs),
+      operators_(services, jobs, control_folder) {
   const auto by = [this](auto member) { return std::bind_front(member, this); };
   methods_ = {
-      {"job.run", by(&Api::run_job), {"job", "stream"}, {"envelope"}},
-      {"job.submit", by(&Api::submit_job), {"job"}, {"envelope"}},
-      {"job.check", by(&Api::check_job), {"job"}, {"envelope"}},
+      {"job.run", by(&Api::run_job), {"job", "envelope", "stream"}},
+      {"job.submit", by(&Api::submit_job), {"job", "envelope"}},
+      {"job.check", by(&Api::check_job), {"job", "envelope", "explain"}},
       {"job.write", by(&Api::write_to_job), {"id", "path", "offset", "content", "eof"}},
       {"job.wait", by(&Api::wait_for_job), {"id"}},
       {"job.cancel", by(&Api::cancel_job), {"id"}},
       {"job.delete", by(&Api::delete_job), {"id"}},
       {"job.list", by(&Api::list_jobs), {"after", "limit"}},
       {"artifact.read", by(&Api::read_artifact), {"id", "path", "offset", "length", "raw"}},
-      {"audit.subscribe", by(&Api::subscribe), {"after", "follow"}},
+      {"audit.subscribe", by(&Api::subscribe), {"after", "follow", "filter"}},
       {"daemon.info", by(&Api::give_info)},
-      {"daemon.stats", by(&Api::give_stats)},
+      {"daemon.stats", by(&Api::give_stats), {"metrics", "prometheus"}},
       {"rpc.discover", &Api::discover},
   };
   std::ranges::move(sessions_.methods(), std::back_inserter(methods_));
+  std::ranges::move(operators_.methods(), std::back_inserter(methods_));
 }
 
 void Api::serve(const std::shared_ptr<Call>& call, rpc::Request request) {
@@ -69,36 +46,59 @@ void Api::serve(const std::shared_ptr<Call>& call, rpc::Request request) {
   if (method == methods_.end()) {
     Names names;
     std::ranges::transform(methods_, std::back_inserter(names), &Method::name);
-    const bool is_reserved = request.method.starts_with("approval.");
-    const std::string cause = is_reserved ? " is not supported by this version of sandboxd"
-                                          : " is not a method; " + suggestion(request.method, names);
-    return call->refuse({Reason::invalid_request, in_quotes(request.method) + cause}, rpc::kMethodNotFound);
+    return call->refuse({Reason::invalid_request, in_quotes(request.method) + " is not a method; " +
+                                                      suggestion(request.method, names)},
+                        rpc::kMethodNotFound);
   }
   if (request.params == Json::array()) request.params = Json::object();
   const Asked asked{call, Field(request.params, "params"), request};
-  Checked<> served = asked.params.has_only(method->params, method->reserved_params);
+  Checked<> served = asked.params.has_only(method->params);
   if (served) served = method->serve(asked);
   if (!served) call->refuse(served.error());
 }
 
-Checked<> Api::run_job(const Asked& asked) {
-  Checked<Job>* job = TRY(asked.job());
-  const bool streams = TRY(asked.params["stream"].flag(false));
-  jobs_.accept(asked.call, std::move(*job), streams ? Jobs::Delivery::stream : Jobs::Delivery::answer);
+Checked<> Api::with_job(const Asked& asked, std::function<void(Checked<Job>)> take) const {
+  const Field envelope = asked.params["envelope"];
+  if (!envelope) {
+    take(std::move(*TRY(asked.job())));
+    return {};
+  }
+  if (asked.request.job) return envelope.wrong("cannot go together with job; give one of the two");
+  const std::shared_ptr<const Keyring> keys = services_.catalog.keys;
+  const bool is_heavy = !is_light_envelope(envelope.json(), *keys);
+  services_.loop.offload_if(
+      is_heavy, asked.call->caller().uid,
+      [keys, json = std::move(asked.request.params["envelope"])] { return open_envelope(json, *keys); },
+      std::move(take));
   return {};
+}
+
+Checked<> Api::run_job(const Asked& asked) {
+  const auto delivery =
+      TRY(asked.params["stream"].flag(false)) ? Jobs::Delivery::stream : Jobs::Delivery::answer;
+  return with_job(asked, [this, call = asked.call, delivery](Checked<Job> job) {
+    // One who left while the signature was checked can no longer be heard to leave.
+    if (!job || job->signed_by.empty() || !call->is_abandoned()) jobs_.accept(call, std::move(job), delivery);
+  });
 }
 
 Checked<> Api::submit_job(const Asked& asked) {
-  Checked<Job>* job = TRY(asked.job());
-  jobs_.accept(asked.call, std::move(*job), Jobs::Delivery::store);
-  return {};
+  return with_job(asked, [this, call = asked.call](Checked<Job> job) {
+    jobs_.accept(call, std::move(job), Jobs::Delivery::store);
+  });
 }
 
 Checked<> Api::check_job(const Asked& asked) {
-  Checked<Job>* job = TRY(asked.job());
-  const Plan plan = TRY(resolve(TRY(std::move(*job)), asked.call->caller(), services_.catalog));
-  asked.call->answer(plan.contract(plan.starts_fresh()));
-  return {};
+  const bool explains = TRY(asked.params["explain"].flag(false));
+  const auto check = [this, call = asked.call, explains](Checked<Job> job) -> Checked<> {
+    const Plan plan = TRY(jobs_.grant(std::move(job), call->caller()));
+    if (explains) return jobs_.advise(call, plan, explain(plan));
+    call->answer(plan.contract(plan.starts_fresh()));
+    return {};
+  };
+  return with_job(asked, [check, call = asked.call](Checked<Job> job) {
+    if (const Checked<> checked = check(std::move(job)); !checked) call->refuse(checked.error());
+  });
 }
 
 Checked<> Api::write_to_job(const Asked& asked) {
@@ -130,13 +130,15 @@ Checked<const StoredJob*> Api::find_stored(const Caller& caller, const std::stri
 
 Checked<> Api::answer_from_store(const std::shared_ptr<Call>& call, const std::string& id) const {
   const StoredJob* job = TRY(find_stored(call->caller(), id));
+  const JobFolder folder = TRY(services_.store.folder_to_read(id));
   services_.loop.offload(
       call->caller().uid,
-      [folder = services_.store.folder_of(id), unsaved = job->unsaved_result] {
-        return unsaved ? *unsaved : folder.read_result();
-      },
-      [call](Result<std::string> result) {
-        if (result) return call->answer_text(std::move(*result));
+      [folder, unsaved = job->unsaved_result] { return unsaved ? *unsaved : folder.read_result(); },
+      [this, call, id](Result<std::string> result) {
+        if (result) {
+          call->answer_text(std::move(*result));
+          return note_when_delivered(services_.store, call, id, "");
+        }
         call->refuse({result.error().code == ENOENT ? Reason::not_found : Reason::unavailable,
                       result.error().message});
       });
@@ -189,6 +191,12 @@ Checked<> Api::list_jobs(const Asked& asked) {
   return {};
 }
 
+Checked<JobFolder> Api::find_artifacts(const Caller& caller, const std::string& id) const {
+  if (auto folder = jobs_.approvals().folder_to_review(caller, id)) return std::move(*folder);
+  TRY(find_stored(caller, id));
+  return services_.store.folder_to_read(id);
+}
+
 Checked<> Api::read_artifact(const Asked& asked) {
   const std::string id = TRY(asked.params["id"].text());
   const std::string path = TRY(asked.params["path"].text());
@@ -196,17 +204,19 @@ Checked<> Api::read_artifact(const Asked& asked) {
   const std::size_t length =
       std::min(TRY(asked.params["length"].whole(0, kLargestNumber, kMaxPieceBytes)), kMaxPieceBytes);
   const bool is_raw = TRY(asked.params["raw"].flag(false));
-  TRY(find_stored(asked.call->caller(), id));
-  using Answer = rpc::TextAndRaw;
+  const JobFolder folder = TRY(find_artifacts(asked.call->caller(), id));
+  using Answer = std::pair<rpc::TextAndRaw, bool>;  // and whether it is the end
   services_.loop.offload(
       asked.call->caller().uid,
-      [folder = services_.store.folder_of(id), path, offset, length, is_raw]() -> Checked<Answer> {
+      [folder, path, offset, length, is_raw]() -> Checked<Answer> {
         JobFolder::Piece piece = TRY(folder.read_artifact(path, offset, length));
-        return rpc::piece_answer(std::move(piece.bytes), offset, piece.size, is_raw);
+        const bool is_end = offset + piece.bytes.size() == piece.size;
+        return Answer{rpc::piece_answer(std::move(piece.bytes), offset, piece.size, is_raw), is_end};
       },
-      [call = asked.call](Checked<Answer> answer) {
+      [this, call = asked.call, id, path](Checked<Answer> answer) {
         if (!answer) return call->refuse(answer.error());
-        call->answer_text(std::move(answer->text), std::move(answer->raw));
+        call->answer_text(std::move(answer->first.text), std::move(answer->first.raw));
+        if (answer->second) note_when_delivered(services_.store, call, id, sha256(path));
       });
   return {};
 }
@@ -214,7 +224,8 @@ Checked<> Api::read_artifact(const Asked& asked) {
 Checked<> Api::subscribe(const Asked& asked) {
   const auto last = static_cast<double>(services_.audit.last_seq());
   const std::uint64_t after = TRY(asked.params["after"].whole(0, kLargestNumber, last));
-  return feed_.subscribe(asked.call, after, TRY(asked.params["follow"].flag(true)));
+  const bool follows = TRY(asked.params["follow"].flag(true));
+  return feed_.subscribe(asked.call, after, follows, TRY(EventFilter::parse(asked.params["filter"])));
 }
 
 Checked<> Api::give_info(const Asked& asked) {
@@ -224,7 +235,7 @@ Checked<> Api::give_info(const Asked& asked) {
   for (const auto& [name, policy] : catalog.policies) {
     const std::optional<CallerList>& callers = policy->rules.callers;
     if (!callers || callers->has(caller) || catalog.is_admin(caller)) {
-      policies.push_back(policy_info(*policy));
+      policies.push_back(describe(*policy));
     }
   }
   for (const auto& [name, problem] : catalog.problems) {
@@ -235,6 +246,9 @@ Checked<> Api::give_info(const Asked& asked) {
   asked.call->answer({{"version", SANDBOXD_VERSION},
                       {"caller", caller.to_json()},
                       {"admin", catalog.is_admin(caller)},
+                      {"approver", catalog.is_approver(caller)},
+                      {"admission", services_.switches.to_json()},
+                      {"reload_problems", catalog.reload_problems},
                       {"budget", budget},
                       {"policies", policies},
                       {"audit_seq", services_.audit.last_seq()}});
@@ -244,10 +258,21 @@ Checked<> Api::give_info(const Asked& asked) {
 Checked<> Api::give_stats(const Asked& asked) {
   Json stats{{"uptime_s", (Clock::now() - started_) / std::chrono::seconds(1)}};
   stats.update(services_.admission.stats());
-  stats.update(jobs_.stats());
+  stats.update({{"sessions", jobs_.sessions().size()},
+                {"approvals", jobs_.approvals().size()},
+                {"paused", services_.switches.pause_reason.has_value()}});
+  stats.update(services_.metrics.totals());
   stats["pools"] = services_.pools.stats();
   stats["store"] = {{"jobs", services_.store.jobs().size()}, {"bytes", services_.store.bytes()}};
   stats["packages"] = services_.layers.stats();
+  const auto families = [&] {
+    return services_.metrics.families(stats, services_.catalog, asked.call->caller());
+  };
+  if (TRY(asked.params["prometheus"].flag(false))) {
+    stats = {{"text", prometheus_text(families())}};
+  } else if (TRY(asked.params["metrics"].flag(false))) {
+    stats["metrics"] = families();
+  }
   asked.call->answer(stats);
   return {};
 }

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "supervisor/audit_feed.h"
+#include "supervisor/operator_api.h"
 #include "supervisor/session_api.h"
 
 namespace sandboxd {
@@ -10,7 +11,7 @@ namespace sandboxd {
 // The methods of the socket API.
 class Api {
  public:
-  Api(Services services, Jobs& jobs);
+  Api(Services services, Jobs& jobs, int control_folder);
 
   void serve(const std::shared_ptr<Call>& call, rpc::Request request);
 
@@ -29,6 +30,9 @@ class Api {
   Checked<> give_stats(const Asked& asked);
   static Checked<> discover(const Asked& asked);
 
+  // Gives `take` the job, once any signature is checked.
+  Checked<> with_job(const Asked& asked, std::function<void(Checked<Job>)> take) const;
+  Checked<JobFolder> find_artifacts(const Caller& caller, const std::string& id) const;
   Checked<const StoredJob*> find_stored(const Caller& caller, const std::string& id) const;
   Checked<> answer_from_store(const std::shared_ptr<Call>& call, const std::string& id) const;
 
@@ -36,6 +40,7 @@ class Api {
   Jobs& jobs_;
   AuditFeed feed_;
   SessionApi sessions_;
+  OperatorApi operators_;
   std::vector<Method> methods_;
   Clock::time_point started_ = Clock::now();
 };

@@ -21,7 +21,7 @@ class Receiver {
 
   Result<> take(wire::Frame kind, const std::string& payload) {
     if (kind == wire::Frame::content) return add_content(payload);
-    end_artifact();
+    TRY(end_artifact());
     if (payload.size() > 2 * wire::kMaxArtifactPath) return fail("init sent too long a path");
     if (kind == wire::Frame::artifact) return start_artifact(payload);
     if (kind != wire::Frame::skipped) return fail("init sent an unknown frame");
@@ -31,8 +31,9 @@ class Receiver {
   }
 
   Result<Collected> finish() {
-    end_artifact();
+    TRY(end_artifact());
     if (order_.stores_inline_too && !is_spilled_) TRY(store_those_in_memory());
+    TRY(file_.finish());
     if (skipped_ > wire::kMaxSkipped) {
       collected_.skipped.push_back(
           {"... and " + std::to_string(skipped_ - wire::kMaxSkipped) + " more", "too_many_to_list"});
@@ -77,21 +78,23 @@ class Receiver {
     }
     Artifact& artifact = collected_.artifacts.back();
     artifact.size += bytes.size();
-    if (!artifact.content) return write_all(file_.get(), bytes);
+    if (!artifact.content) return file_.write(bytes);
     artifact.content->append(bytes);
     return {};
   }
 
-  void end_artifact() {
+  Result<> end_artifact() {
     if (hash_) collected_.artifacts.back().sha256 = hash_->finish();
     hash_.reset();
+    return file_.finish();
   }
 
   // Leaves the last one open.
   Result<> store_those_in_memory() {
     for (const Artifact& artifact : collected_.artifacts) {
+      TRY(file_.finish());
       file_ = TRY(folder_.create_artifact(artifact.path));
-      TRY(write_all(file_.get(), artifact.content ? std::string_view(*artifact.content) : ""));
+      TRY(file_.write(artifact.content ? std::string_view(*artifact.content) : ""));
     }
     return {};
   }
@@ -100,7 +103,7 @@ class Receiver {
   const JobFolder& folder_;
   Collected collected_;
   std::optional<Sha256> hash_;  // while an artifact is arriving
-  Fd file_;
+  SealedFile file_;
   std::uint64_t received_ = 0, kept_ = 0, skipped_ = 0;
   bool is_spilled_ = false;
 };

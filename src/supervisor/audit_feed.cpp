@@ -1,8 +1,22 @@
 #include "supervisor/audit_feed.h"
 
+#include "codec/json.h"
 #include "loop/log.h"
+#include "sys/files.h"
 
 namespace sandboxd {
+namespace {
+
+// The lines go out as they are, so each must be JSON.
+std::string without_damaged(std::string_view lines) {
+  std::string sound;
+  for (const std::string& line : split(lines, '\n')) {
+    if (Json::accept(line)) sound.append(line) += '\n';
+  }
+  return sound;
+}
+
+}  // namespace
 
 AuditFeed::AuditFeed(EventLoop& loop, AuditLog& log, const Catalog& catalog)
     : loop_(loop), log_(log), catalog_(catalog) {
@@ -13,13 +27,15 @@ AuditFeed::AuditFeed(EventLoop& loop, AuditLog& log, const Catalog& catalog)
   });
 }
 
-Checked<> AuditFeed::subscribe(const std::shared_ptr<Call>& call, std::uint64_t after, bool follows) {
+Checked<> AuditFeed::subscribe(const std::shared_ptr<Call>& call, std::uint64_t after, bool follows,
+                               EventFilter filter) {
   constexpr int kMostEach = 16;
   const auto caller_of = [](const auto& other) { return other->call->caller().uid; };
   if (std::ranges::count(subscribers_, call->caller().uid, caller_of) >= kMostEach) {
     return refuse(Reason::busy, "one caller can have " + std::to_string(kMostEach) + " subscriptions");
   }
-  const auto subscriber = std::make_shared<Subscriber>(call, AuditReader(log_.folder(), after));
+  const auto subscriber =
+      std::make_shared<Subscriber>(call, AuditReader(log_.folder(), after), std::move(filter));
   if (follows) {
     call->answer({{"seq", log_.last_seq()}});
   } else {
@@ -35,31 +51,34 @@ void AuditFeed::advance(const std::shared_ptr<Subscriber>& subscriber) {
   const std::uint64_t last = subscriber->last.value_or(log_.last_seq());
   subscriber->is_busy = subscriber->reader.seq() < last;
   if (subscriber->is_busy) {
-    loop_.offload(
-        subscriber->call->caller().uid, [&reader = subscriber->reader, last] { return reader.read(last); },
-        [this, subscriber](Result<std::vector<Json>> events) { deliver(subscriber, std::move(events)); });
+    const Caller& caller = subscriber->call->caller();
+    const auto pick = [&from = *subscriber, last, uid = caller.uid,
+                       sees_all = catalog_.is_admin(caller)]() -> Result<std::string> {
+      std::string lines;
+      TRY(from.reader.read(last, [&](const EventLine& event) {
+        if (sees_all || event.uid == uid) from.filter.pass(event, lines);
+      }));
+      return without_damaged(lines);
+    };
+    loop_.offload(caller.uid, pick,
+                  [this, subscriber](Result<std::string> lines) { deliver(subscriber, std::move(lines)); });
   } else if (subscriber->last) {
     subscriber->call->answer({{"seq", last}});
     subscribers_.remove(subscriber);
   }
 }
 
-void AuditFeed::deliver(const std::shared_ptr<Subscriber>& subscriber, Result<std::vector<Json>> events) {
+void AuditFeed::deliver(const std::shared_ptr<Subscriber>& subscriber, Result<std::string> lines) {
   Call& call = *subscriber->call;
-  if (!events) {
-    log::warning("read the audit log: " + events.error().message);
+  if (!lines) {
+    log::warning("read the audit log: " + lines.error().message);
     subscriber->is_busy = false;  // one that follows tries again at the next event
     if (!subscriber->last) return;
-    call.refuse({Reason::unavailable, "read the audit log: " + events.error().message});
+    call.refuse({Reason::unavailable, "read the audit log: " + lines.error().message});
     subscribers_.remove(subscriber);
     return;
   }
-  const bool sees_all = catalog_.is_admin(call.caller());
-  for (Json& event : *events) {
-    const bool is_own = event.contains("caller") && event["caller"].is_object() &&
-                        event["caller"]["uid"] == call.caller().uid;
-    if (sees_all || is_own) call.notify("audit.event", {{"event", std::move(event)}});
-  }
+  call.notify_each("audit.event", "event", *lines);
   call.when_drained([this, weak = std::weak_ptr(subscriber)] {
     if (const auto waiting = weak.lock()) advance(waiting);
   });

@@ -5,6 +5,7 @@
 
 #include "audit/audit_log.h"
 #include "audit/audit_reader.h"
+#include "audit/event_filter.h"
 #include "contract/catalog.h"
 #include "supervisor/connection.h"
 
@@ -17,18 +18,20 @@ class AuditFeed {
 
   // With `follows`, the answer comes first and events never end. Without, it comes after the last event so
   // far.
-  Checked<> subscribe(const std::shared_ptr<Call>& call, std::uint64_t after, bool follows);
+  Checked<> subscribe(const std::shared_ptr<Call>& call, std::uint64_t after, bool follows,
+                      EventFilter filter);
 
  private:
   struct Subscriber {
     std::shared_ptr<Call> call;
     AuditReader reader;
+    EventFilter filter;
     std::optional<std::uint64_t> last;
     bool is_busy = false;
   };
 
   void advance(const std::shared_ptr<Subscriber>& subscriber);
-  void deliver(const std::shared_ptr<Subscriber>& subscriber, Result<std::vector<Json>> events);
+  void deliver(const std::shared_ptr<Subscriber>& subscriber, Result<std::string> lines);
 
   EventLoop& loop_;
   AuditLog& log_;

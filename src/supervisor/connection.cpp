@@ -159,7 +159,16 @@ void Call::refuse(Refusal refusal, int code) {
 
 void Call::notify(std::string_view method, Json params) {
   params["request"] = id_.value_or(Json());
-  send(rpc::notification_line(method, params));
+  send(rpc::notification_line(method, to_text(params)));
+}
+
+void Call::notify_each(std::string_view method, std::string_view name, std::string_view lines) {
+  const std::string opening = "{" + to_text(name) + ":";
+  const std::string closing = R"(,"request":)" + to_text(id_.value_or(Json())) + "}";
+  std::string text;
+  for (const std::string& line : split(lines, '\n'))
+    text += rpc::notification_line(method, opening + line + closing);
+  send(std::move(text));
 }
 
 bool Call::is_abandoned() const {

@@ -66,6 +66,8 @@ class Call {
   void refuse(Refusal refusal, int code = 0);
   // Adds `request` to the params.
   void notify(std::string_view method, Json params);
+  // One for each line of JSON, which is its param `name`.
+  void notify_each(std::string_view method, std::string_view name, std::string_view lines);
 
   // The callback runs from the event loop, never inside another call to this object.
   void when_abandoned(std::function<void()> callback) { on_abandoned_ = std::move(callback); }

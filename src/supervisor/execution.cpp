@@ -86,7 +86,12 @@ void Execution::deliver() {
   if (plan_.has_gate() && cell_->gate() == nullptr) return cell_->open_gate(plan_);
   state_ = State::delivering;
   delivered_from_ = Clock::now();
-  input_ = std::make_unique<JobInput>(plan_, cell_->parts(), cell_->gate(), events_.wants_upload);
+  const auto refuse_upload = [this](Refusal refusal) {
+    refusal_ = std::move(refusal);
+    stop(Status::cancelled, "because an upload did not have its sha256");
+  };
+  input_ = std::make_unique<JobInput>(services_.loop, means_.demand.caller, plan_, cell_->parts(),
+                                      cell_->gate(), JobInput::Events{events_.wants_upload, refuse_upload});
   streams_ = std::make_unique<JobStreams>(
       services_.loop, plan_, cell_->parts(), outcome_,
       JobStreams::Events{[this](Clock::time_point when) { start(when); }, events_.output});
@@ -134,6 +139,10 @@ void Execution::start_session() {
       services_, id_, plan_, *cell_, means_.demand, std::move(means_.grant),
       Session::Events{events_.opened,
                       [this](Status status, const std::string& cause) { stop(status, cause); }});
+}
+
+void Execution::time_out(const std::string& cause) {
+  session_ ? session_->close(Status::timeout, cause) : stop(Status::timeout, cause);
 }
 
 void Execution::cancel(const std::string& why) {

@@ -46,6 +46,8 @@ class Execution {
   Execution(Services services, const std::string& id, const Plan& plan, Means means, Events events);
   // `why` completes "The job was cancelled ...".
   void cancel(const std::string& why);
+  // `cause` completes "The job ...".
+  void time_out(const std::string& cause);
   // Once it has ended. Null if it never had one.
   std::unique_ptr<Cell> give_up_cell() { return std::move(cell_); }
   // Null until the job has a cell.

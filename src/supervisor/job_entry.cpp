@@ -9,7 +9,7 @@ namespace sandboxd {
 namespace {
 
 // Ids of one kind sort by the time that they were made.
-std::string new_id(const Job& job, std::chrono::system_clock::time_point now) {
+std::string new_id(const Job& job, Moment now) {
   std::array<char, 16> digits{};
   std::ignore = std::snprintf(digits.data(), digits.size(), "%014lx",
                               now.time_since_epoch() / std::chrono::microseconds(1));
@@ -49,6 +49,7 @@ AuditEvent JobEntry::accepted_event() const {
   }
   const auto names = std::views::keys(job.variables);
   const char* kind = job.is_command ? "argv" : "code";
+  if (on_checked) kind = "check";
   Json asked{{"kind", job.is_session() ? "session" : kind},
              {"limits", limits},
              {"datasets", job.datasets},
@@ -56,6 +57,7 @@ AuditEvent JobEntry::accepted_event() const {
              {"files", job.files.size()},
              {"stdin_bytes", job.uploads_input ? Json() : Json(job.input.size())}};
   if (!job.packages.empty()) asked["packages"] = texts_of(job.packages);
+  if (!plan.signer.empty()) asked["nonce"] = job.nonce;
   return {"job.accepted",
           id,
           caller.to_json(),

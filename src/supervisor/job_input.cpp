@@ -39,9 +39,12 @@ std::string last_frame(const Plan& plan) {
   return wire::frame(kind, std::to_string(plan.limits.whole(Limit::output_kib) * kKiB));
 }
 
-JobInput::JobInput(const Plan& plan, Cell::Parts& cell, const Gate* gate, Asker ask)
+JobInput::JobInput(EventLoop& loop, uid_t caller, const Plan& plan, Cell::Parts& cell, const Gate* gate,
+                   Events events)
     : plan_(plan),
-      ask_(std::move(ask)),
+      loop_(loop),
+      caller_(caller),
+      events_(std::move(events)),
       job_{cell.runner},
       stdin_{cell.input},
       next_file_(plan.job.files.begin()) {
@@ -76,7 +79,7 @@ void JobInput::pack_files() {
     if (file.upload && file.size() > 0) {
       job_.offset = 0;
       job_.is_open = true;
-      return ask_(file.upload->name);
+      return events_.ask(file.upload->name);
     }
   }
   job_.is_open = has_files_left_ = false;
@@ -85,7 +88,7 @@ void JobInput::pack_files() {
 
 void JobInput::ask_for_stdin() {
   has_asked_for_stdin_ = plan_.job.uploads_input;
-  if (has_asked_for_stdin_) ask_(std::nullopt);
+  if (has_asked_for_stdin_) events_.ask(std::nullopt);
 }
 
 Checked<> JobInput::write(UploadPiece piece) {
@@ -110,25 +113,47 @@ Checked<> JobInput::write(UploadPiece piece) {
                   "/content");
   }
   if (feed.waiting.size() == kMostWaitingPieces ||
-      (!feed.waiting.empty() && feed.unsent.size() + piece.bytes.size() > kMostWaitingBytes)) {
+      (!feed.waiting.empty() &&
+       feed.unsent.size() + (check_ ? check_->waiting_bytes() : 0) + piece.bytes.size() >
+           kMostWaitingBytes)) {
     return refuse(Reason::busy, "the job has 16 pieces or 16 MiB still to take; wait for their answers");
   }
 
   if (!piece.path && feed.offset < kMiB && end >= kMiB) widen_pipe(feed.to.fd());
   feed.offset = end;
-  feed.unsent.add(std::move(piece.bytes));
   if (piece.path ? file && end == file->size : piece.is_last) {
     feed.is_open = false;
     feed.waiting.emplace_back([done = std::move(piece.done)](bool) { done(false); });
   } else {
     feed.waiting.push_back(std::move(piece.done));
   }
-  if (piece.path && !feed.is_open) {
+  const bool ends_file = piece.path && !feed.is_open;
+  if (!piece.path || !file || file->sha256.empty()) {
+    pass_on(feed, std::move(piece.bytes), ends_file);
+    return {};
+  }
+  if (!check_) check_.emplace(loop_, caller_);
+  check_->add(std::move(piece.bytes), [this, upload = *file, ends_file](std::string bytes) {
+    take_hashed(upload, std::move(bytes), ends_file);
+  });
+  return {};
+}
+
+void JobInput::take_hashed(const Upload& file, std::string bytes, bool is_last) {
+  if (!is_last || (check_ && check_->finish() == file.sha256))
+    return pass_on(job_, std::move(bytes), is_last);
+  const std::string field = pointer_to("/files", file.name);
+  events_.wrong_upload({Reason::invalid_request,
+                        "what was uploaded for " + printable(field) + " does not have its sha256", field});
+}
+
+void JobInput::pass_on(Feed& feed, std::string bytes, bool ends_file) {
+  feed.unsent.add(std::move(bytes));
+  if (ends_file) {
     ++next_file_;
     pack_files();
   }
   send(feed);
-  return {};
 }
 
 void JobInput::send(Feed& feed) {
@@ -136,6 +161,9 @@ void JobInput::send(Feed& feed) {
   if (progress == Outflow::Progress::blocked) return feed.to.when_writable([this, &feed] { send(feed); });
   if (progress == Outflow::Progress::broken) feed.is_open = false;
   if (&feed == &stdin_ && !feed.is_open) feed.to.close();
+  // Pieces that are being hashed are not in the cell yet.
+  if (&feed == &job_ && check_ && check_->waiting_bytes() > 0 && progress != Outflow::Progress::broken)
+    return;
   release(feed);
 }
 
@@ -145,6 +173,7 @@ void JobInput::release(Feed& feed) {
 }
 
 void JobInput::finish() {
+  check_.reset();
   for (Feed* feed : {&job_, &stdin_}) {
     feed->is_open = false;
     feed->to.close();

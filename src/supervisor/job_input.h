@@ -7,6 +7,7 @@
 #include "contract/plan.h"
 #include "loop/outflow.h"
 #include "supervisor/cell.h"
+#include "supervisor/upload_check.h"
 
 namespace sandboxd {
 
@@ -34,7 +35,13 @@ class JobInput {
   // Asks the caller for a file, or for stdin.
   using Asker = std::function<void(const std::optional<std::string>& path)>;
 
-  JobInput(const Plan& plan, Cell::Parts& cell, const Gate* gate, Asker ask);
+  struct Events {
+    Asker ask;
+    std::function<void(Refusal)> wrong_upload;  // the job must not start
+  };
+
+  JobInput(EventLoop& loop, uid_t caller, const Plan& plan, Cell::Parts& cell, const Gate* gate,
+           Events events);
 
   // The job has started.
   void ask_for_stdin();
@@ -53,11 +60,16 @@ class JobInput {
   };
 
   void pack_files();
+  void pass_on(Feed& feed, std::string bytes, bool ends_file);
+  void take_hashed(const Upload& file, std::string bytes, bool is_last);
   void send(Feed& feed);
   static void release(Feed& feed);
 
   const Plan& plan_;
-  Asker ask_;
+  EventLoop& loop_;
+  uid_t caller_;
+  Events events_;
+  std::optional<UploadCheck> check_;
   Feed job_, stdin_;
   JobFiles::const_iterator next_file_;
   bool has_asked_for_stdin_ = false, has_files_left_ = true;

@@ -6,6 +6,7 @@
 namespace sandboxd {
 
 void Jobs::await_packages(const std::shared_ptr<Entry>& entry) {
+  if (entry->plan.job.packages.empty()) return enqueue(*entry);
   Layers& layers = services_.layers;
   const std::string key = Layers::key_of(entry->plan);
   entry->plan.layer = layers.find(key);
@@ -38,7 +39,8 @@ Checked<> Jobs::start_installer(const Entry& first, const std::string& key) {
   Plan plan = TRY(
       resolve_under(services_.layers.installer_of(first.plan, budget), first.plan.policy->installer, budget));
   TRY(services_.admission.check_beside_sessions({.memory_mib = plan.limits.whole(Limit::memory_mib)}));
-  const std::shared_ptr<Entry> installer = TRY(admit(first.caller, std::move(plan), Delivery::answer));
+  const auto installer = std::make_shared<Entry>(first.caller, std::move(plan));
+  TRY(admit(installer));
   installer->layer_to_build = key;
   enqueue(*installer);
   return {};

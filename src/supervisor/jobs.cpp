@@ -4,8 +4,7 @@
 #include <ranges>
 
 #include "codec/text.h"
-#include "contract/verdict.h"
-#include "loop/log.h"
+#include "contract/controls.h"
 #include "sys/files.h"
 
 namespace sandboxd {
@@ -15,23 +14,35 @@ std::uint64_t Jobs::store_room(uid_t caller) const {
   return capacity - std::min(capacity, services_.store.bytes_of(caller));
 }
 
-Checked<std::shared_ptr<Jobs::Entry>> Jobs::admit(const Caller& caller, Checked<Plan> plan,
-                                                  Delivery delivery) {
-  auto entry = std::make_shared<Entry>(caller, TRY(std::move(plan)));
+Checked<Plan> Jobs::grant(Checked<Job> job, const Caller& caller) const {
+  Plan plan = TRY(resolve(TRY(std::move(job)), caller, services_.catalog));
+  TRY(check_deadline(plan, moment_now()));
+  if (!plan.signer.empty()) TRY(services_.replay_guard.check(plan));
+  TRY(services_.switches.check(*plan.policy));
+  return plan;
+}
+
+Checked<> Jobs::admit(const std::shared_ptr<Entry>& entry) {
   if (is_closed_) return refuse(Reason::unavailable, "the daemon is shutting down");
-  entry->stores_result = delivery == Delivery::store;
   if (entry->stores_result && (entry->plan.job.uploads_input || entry->plan.job.uploads_files())) {
     return refuse(Reason::invalid_request, "a job with an upload needs its caller to stay; use job.run");
   }
-  if (entry->stores_result && store_room(caller.uid) == 0) return refuse(Reason::unavailable, kStoreIsFull);
+  if (entry->stores_result && store_room(entry->caller.uid) == 0)
+    return refuse(Reason::unavailable, kStoreIsFull);
   if (entry->plan.job.is_session()) TRY(check_room_for_session(entry->demand, entry->plan.policy->rules));
   TRY(services_.admission.check_room(entry->demand));
-  const auto recorded = services_.audit.try_record(entry->accepted_event());
-  if (!recorded) return std::unexpected(audit_refusal(recorded.error()));
+  const auto record = [&]() -> Checked<> {
+    const auto recorded = services_.audit.try_record(entry->accepted_event());
+    if (!recorded) return std::unexpected(audit_refusal(recorded.error()));
+    return {};
+  };
+  TRY(entry->plan.signer.empty() ? record() : services_.replay_guard.spend(entry->plan, entry->id, record));
+  entry->store_key = services_.store.key_for_new(entry->plan.is_regulated());
   entry->pool = services_.pools.of(entry->plan.policy);
   entry->ticket = services_.admission.new_ticket();
   if (entry->plan.job.is_session()) sessions_[entry->id] = entry;
-  return jobs_[entry->id] = entry;
+  jobs_[entry->id] = entry;
+  return {};
 }
 
 Checked<> Jobs::check_room_for_session(const Demand& demand, const Policy& rules) const {
@@ -50,23 +61,16 @@ void Jobs::accept(const std::shared_ptr<Call>& call, Checked<Job> job, Delivery 
   Json facts = job ? Json{{"policy", is_plain_name(job->policy) ? Json(job->policy) : Json()},
                           {"code_sha256", job->is_session() ? Json() : Json(job->code_sha256)}}
                    : Json::object();
-  const auto admitted =
-      admit(call->caller(),
-            job ? resolve(std::move(*job), call->caller(), services_.catalog) : std::unexpected(job.error()),
-            delivery);
-  if (!admitted) {
-    const Refusal& refusal = admitted.error();
-    ++refused_[std::string(name_of(refusal.reason))];
-    // Neither the message nor the whole pointer, which may quote the job.
-    facts["reason"] = name_of(refusal.reason);
-    const std::vector<std::string> steps = split(refusal.field, '/');
-    if (!steps.empty() && is_plain_name(steps.front())) facts["field"] = "/" + steps.front();
-    std::ignore = services_.audit.try_record(
-        {.type = "job.refused", .caller = call->caller().to_json(), .facts = std::move(facts)});
-    return call->refuse(refusal);
+  if (job && !job->signed_by.empty()) facts["keys"] = job->signed_by;
+  auto plan = grant(std::move(job), call->caller());
+  const auto admitted = plan ? std::make_shared<Entry>(call->caller(), std::move(*plan)) : nullptr;
+  if (admitted) admitted->stores_result = delivery == Delivery::store;
+  if (const Checked<> taken = admitted ? admit(admitted) : std::unexpected(plan.error()); !taken) {
+    audit_refused(call->caller(), std::move(facts), taken.error());
+    return call->refuse(taken.error());
   }
 
-  Entry& entry = **admitted;
+  Entry& entry = *admitted;
   if (delivery == Delivery::store) {
     call->answer({{"id", entry.id}});
   } else {
@@ -77,11 +81,28 @@ void Jobs::accept(const std::shared_ptr<Call>& call, Checked<Job> job, Delivery 
     }
     entry.uploads_from = call;
     if (delivery == Delivery::stream) entry.streams_to = call;
-    call->when_abandoned([this, weak = std::weak_ptr(*admitted)] {
-      if (const auto abandoned = weak.lock()) stop(abandoned, "because its caller went away");
-    });
+    stop_with(call, admitted);
   }
-  entry.plan.job.packages.empty() ? enqueue(entry) : await_packages(*admitted);
+  if (entry.plan.job.deadline) watch_deadline(admitted);
+  entry.plan.to_approve.empty() ? await_packages(admitted) : await_approval(admitted);
+}
+
+void Jobs::audit_refused(const Caller& caller, Json facts, const Refusal& refusal) const {
+  const std::string policy = Field(facts, "")["policy"].text().value_or("");
+  services_.metrics.count_refused(services_.catalog.policies.contains(policy) ? policy : "", refusal.reason);
+  // Neither the message nor the whole pointer, which may quote the job.
+  facts["reason"] = name_of(refusal.reason);
+  const std::vector<std::string> steps = split(refusal.field, '/');
+  if (!steps.empty() && is_plain_name(steps.front())) facts["field"] = "/" + steps.front();
+  if (!refusal.job.empty()) facts["replay_of"] = refusal.job;
+  std::ignore = services_.audit.try_record(
+      {.type = "job.refused", .caller = caller.to_json(), .facts = std::move(facts)});
+}
+
+void Jobs::stop_with(const std::shared_ptr<Call>& call, const std::shared_ptr<Entry>& entry) {
+  call->when_abandoned([this, weak = std::weak_ptr(entry)] {
+    if (const auto abandoned = weak.lock()) stop(abandoned, "because its caller went away");
+  });
 }
 
 void Jobs::enqueue(Entry& entry) {
@@ -98,13 +119,14 @@ void Jobs::run(Entry& entry, Grant grant) {
   Execution::Events events;
   events.opened = [this, &entry] { announce_session(entry); };
   events.started = [this, &entry](bool fresh) {
+    entry.has_started = true;
     entry.started_fresh = fresh;
     Json facts{{"start", fresh ? "fresh" : "warm"}};
     if (entry.plan.layer) facts["packages"] = entry.plan.layer->packages;
     services_.audit.record({"job.started", entry.id, entry.caller.to_json(), std::move(facts)});
     if (entry.streams_to) entry.streams_to->notify("job.started", {{"id", entry.id}});
   };
-  if (entry.streams_to) {
+  if (entry.streams_to && !entry.plan.holds_outputs) {
     events.output = [&entry](const char* stream, std::string_view bytes) {
       entry.streams_to->notify("job.output",
                                {{"id", entry.id}, {"stream", stream}, {"content", to_content(bytes)}});
@@ -117,7 +139,10 @@ void Jobs::run(Entry& entry, Grant grant) {
     entry.uploads_from->notify("job.upload", {{"id", entry.id}, {"path", path ? Json(*path) : Json()}});
   };
   events.ended = [this, &entry](Outcome outcome, const std::optional<Refusal>& refusal) {
-    finish(std::shared_ptr(jobs_.at(entry.id)), std::move(outcome), refusal);
+    const std::shared_ptr<Entry> ended = jobs_.at(entry.id);
+    if (entry.plan.holds_outputs && outcome.written_bytes() > 0)
+      return hold_outputs(ended, std::move(outcome));
+    finish(ended, std::move(outcome), refusal);
   };
   const bool is_installer = !entry.layer_to_build.empty();
   const auto order_artifacts = [this, &entry, is_installer] {
@@ -125,10 +150,10 @@ void Jobs::run(Entry& entry, Grant grant) {
                          is_installer ? UINT64_MAX : store_room(entry.caller.uid),
                          is_installer || entry.stores_result};
   };
-  Execution::Means means{
-      entry.pool, entry.demand, std::move(grant),
-      is_installer ? services_.layers.draft_folder(entry.id) : services_.store.folder_of(entry.id),
-      order_artifacts};
+  Execution::Means means{entry.pool, entry.demand, std::move(grant),
+                         is_installer ? services_.layers.draft_folder(entry.id)
+                                      : services_.store.folder_of(entry.id, entry.store_key),
+                         order_artifacts};
   entry.execution =
       std::make_unique<Execution>(services_, entry.id, entry.plan, std::move(means), std::move(events));
 }
@@ -146,86 +171,34 @@ void Jobs::announce_session(Entry& entry) const {
 
 void Jobs::stop(const std::shared_ptr<Entry>& entry, const std::string& why) {
   if (entry->has_ended) return;
+  entry->is_stopped = true;
   if (entry->execution) return entry->execution->cancel(why);
+  if (entry->held_outcome) return withhold_outputs(entry, why, std::nullopt);
+  end_unstarted(entry, Status::cancelled, why, std::nullopt);
+}
+
+void Jobs::end_unstarted(const std::shared_ptr<Entry>& entry, Status status, const std::string& cause,
+                         const MaybeRefusal& refusal) {
+  approvals_.withdraw(entry->id);
   services_.admission.withdraw(entry->ticket, entry->demand);
   entry->queue_time = Clock::now() - entry->queued_at;
-  finish(entry, {.status = Status::cancelled, .cause = why, .started_fresh = entry->plan.starts_fresh()},
-         std::nullopt);
+  finish(entry, {.status = status, .cause = cause, .started_fresh = entry->plan.starts_fresh()}, refusal);
 }
 
-void Jobs::finish(const std::shared_ptr<Entry>& entry, Outcome outcome,
-                  const std::optional<Refusal>& refusal) {
-  entry->has_ended = true;
-  outcome.usage.queue = entry->queue_time;
-  ++finished_[std::string(name_of(outcome.status))];
-  services_.audit.record({"job.finished", entry->id, entry->caller.to_json(), audit_facts(outcome)});
-
-  if (!entry->layer_to_build.empty()) {
-    services_.layers.finish(entry->layer_to_build, entry->id, entry->plan, outcome);
-    return forget(*entry, false);
+std::vector<std::string> Jobs::stop_each(const std::function<bool(const JobEntry&)>& is_chosen,
+                                         const std::string& why) {
+  std::vector<std::string> ids;
+  for (const auto& [id, entry] : std::map(jobs_)) {
+    if (entry->has_ended || !is_chosen(*entry)) continue;
+    ids.push_back(id);
+    stop(entry, why);
   }
-  sessions_.erase(entry->id);
-  if (const auto opener = std::exchange(entry->opener, nullptr)) {
-    opener->refuse(refusal.value_or(Refusal{Reason::unavailable, verdict(entry->plan, outcome)}));
-  }
-  std::optional<StoredJob> stored;
-  const auto closer = entry->closer.lock();
-  const bool is_handed_over = closer && !closer->is_abandoned();
-  if ((entry->stores_result && !is_handed_over) ||
-      (!outcome.artifacts.empty() && !outcome.artifacts.front().content)) {
-    const auto expires =
-        std::chrono::system_clock::now() + from_seconds(entry->plan.policy->rules.retention.count());
-    stored = StoredJob{entry->caller.uid, std::chrono::ceil<std::chrono::milliseconds>(expires), 0,
-                       entry->summary("finished")};
-    stored->summary["status"] = name_of(outcome.status);
-    for (const Artifact& artifact : outcome.artifacts) stored->bytes += artifact.size + (4 * kKiB);
-  }
-  const bool has_spare_copy = is_handed_over && !stored && !outcome.artifacts.empty();
-  const bool heavy = stored || has_spare_copy || outcome.is_heavy();
-  auto write_out = [&id = entry->id, &plan = entry->plan, folder = services_.store.folder_of(entry->id),
-                    outcome = std::move(outcome), stored, has_spare_copy]() mutable {
-    if (has_spare_copy) folder.remove();
-    std::string result = result_text(id, plan, outcome);
-    if (stored) {
-      stored->bytes += result.size() + (12 * kKiB);
-      const auto committed = during("store a result", folder.commit(*stored, result));
-      log::if_failed(committed);
-      if (!committed) stored->unsaved_result = std::make_shared<std::string>(result);
-    }
-    return std::pair(std::move(result), std::move(stored));
-  };
-  const auto deliver = [this, entry, refusal](std::pair<std::string, std::optional<StoredJob>> written) {
-    if (written.second) services_.store.add(entry->id, std::move(*written.second));
-    if (entry->is_discarded) services_.store.remove(entry->id);
-    answer(*entry, std::move(written.first), refusal);
-    // Only now: the answer does not wait for the cell's end, and results cannot pile up ahead of the workers.
-    forget(*entry, !is_closed_ && !refusal);
-  };
-  services_.loop.offload_if(heavy, entry->caller.uid, std::move(write_out), deliver);
-}
-
-void Jobs::forget(Entry& entry, bool wants_refill) {
-  if (entry.execution) entry.pool->dispose(entry.execution->give_up_cell(), wants_refill);
-  entry.execution.reset();
-  jobs_.erase(entry.id);
-}
-
-void Jobs::answer(Entry& entry, std::string result, const std::optional<Refusal>& refusal) {
-  const Result<> audited = services_.audit.catch_up();
-  for (const auto& call : entry.waiters) {
-    if (!audited) {
-      call->refuse(audit_refusal(audited.error()));
-    } else if (refusal && !entry.stores_result) {
-      call->refuse(*refusal);
-    } else {
-      call->answer_text(call == entry.waiters.back() ? std::exchange(result, {}) : result);
-    }
-  }
+  return ids;
 }
 
 std::shared_ptr<Jobs::Entry> Jobs::find(const Caller& caller, const std::string& id) const {
   const auto found = jobs_.find(id);
-  const bool is_visible = found != jobs_.end() && found->second->layer_to_build.empty() &&
+  const bool is_visible = found != jobs_.end() && !found->second->is_daemons_own() &&
                           services_.catalog.may_see(caller, found->second->caller.uid);
   return is_visible ? found->second : nullptr;
 }
@@ -274,8 +247,10 @@ std::map<std::string, Json> Jobs::list(const Caller& caller, const std::string& 
   std::map<std::string, Json> listed;
   for (auto next = jobs_.upper_bound(after); next != jobs_.end() && listed.size() < most; ++next) {
     const Entry& entry = *next->second;
-    if (!entry.layer_to_build.empty() || !services_.catalog.may_see(caller, entry.caller.uid)) continue;
-    listed[entry.id] = entry.summary(entry.execution || entry.has_ended ? "running" : "queued");
+    if (entry.is_daemons_own() || !services_.catalog.may_see(caller, entry.caller.uid)) continue;
+    listed[entry.id] =
+        entry.summary(entry.execution || entry.has_started || entry.has_ended ? "running" : "queued");
+    if (approvals_.has(entry.id)) listed[entry.id]["awaits_approval"] = true;
   }
   return listed;
 }

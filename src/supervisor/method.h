@@ -31,7 +31,7 @@ struct Asked {
 struct Method {
   std::string_view name;
   std::function<Checked<>(const Asked&)> serve;
-  Names params, reserved_params;
+  Names params;
 };
 
 }  // namespace sandboxd

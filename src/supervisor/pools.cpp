@@ -137,24 +137,26 @@ std::shared_ptr<Pool> Pools::of(const std::shared_ptr<const ActivePolicy>& polic
   return pool;
 }
 
-void Pools::follow(const Catalog& catalog, bool keeps_spares) {
+void Pools::follow(const Catalog& catalog, const std::set<std::string>& blocked_images) {
+  const auto usable = [&](const std::string& name) {
+    const auto found = catalog.policies.find(name);
+    return found != catalog.policies.end() && !blocked_images.contains(found->second->listing.image_digest)
+               ? found->second
+               : nullptr;
+  };
   const auto for_full_load = kLeastSpares + static_cast<std::size_t>(2 * catalog.config.budget.cpus);
-  most_spares_ = keeps_spares ? std::min(for_full_load, kMostSpares) : 0;
+  most_spares_ = keeps_spares_ ? std::min(for_full_load, kMostSpares) : 0;
   std::vector<std::string> to_fill{"default"};
   std::erase_if(pools_, [&](const auto& entry) {
     const auto& [name, pool] = entry;
-    const auto current = catalog.policies.find(name);
-    if (current != catalog.policies.end() && current->second->listing.revision == pool->revision()) {
+    if (const auto current = usable(name); current && current->listing.revision == pool->revision())
       return false;
-    }
     pool->retire();
     to_fill.push_back(name);
     return true;
   });
   for (const std::string& name : to_fill) {
-    if (const auto policy = catalog.policies.find(name); policy != catalog.policies.end()) {
-      of(policy->second)->refill();
-    }
+    if (const auto policy = usable(name)) of(policy)->refill();
   }
 }
 

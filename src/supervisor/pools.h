@@ -3,6 +3,7 @@
 #include <list>
 #include <map>
 #include <memory>
+#include <set>
 
 #include "contract/plan.h"
 #include "supervisor/cell.h"
@@ -47,17 +48,20 @@ class Pool {
 // A pool for each policy that has been used.
 class Pools {
  public:
-  Pools(EventLoop& loop, LauncherLink& link) : loop_(loop), link_(link) {}
+  Pools(EventLoop& loop, LauncherLink& link, bool keeps_spares)
+      : loop_(loop), link_(link), keeps_spares_(keeps_spares) {}
 
   // `policy` is in the catalog that was last followed.
   std::shared_ptr<Pool> of(const std::shared_ptr<const ActivePolicy>& policy);
   // Retires the pools of replaced policies. Their successors are filled at once, as is `default`'s.
-  void follow(const Catalog& catalog, bool keeps_spares);
+  // A blocked image has none.
+  void follow(const Catalog& catalog, const std::set<std::string>& blocked_images);
   [[nodiscard]] Json stats() const;
 
  private:
   EventLoop& loop_;
   LauncherLink& link_;
+  bool keeps_spares_;
   std::size_t most_spares_ = 0;
   std::map<std::string, std::shared_ptr<Pool>> pools_;
 };

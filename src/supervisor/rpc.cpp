@@ -93,6 +93,7 @@ std::string error_line(const Json& id, const Fault& fault) {
   const Refusal& refusal = fault.refusal;
   Json data{{"reason", name_of(refusal.reason)}};
   if (!refusal.field.empty()) data["field"] = refusal.field;
+  if (!refusal.job.empty()) data["job"] = refusal.job;
   if (refusal.reason == Reason::file_error) {
     data.update({{"errno", refusal.error_number}, {"path", refusal.path}});
   }
@@ -102,8 +103,8 @@ std::string error_line(const Json& id, const Fault& fault) {
   return to_text({{"jsonrpc", "2.0"}, {"id", id}, {"error", error}}) + '\n';
 }
 
-std::string notification_line(std::string_view method, const Json& params) {
-  return R"({"jsonrpc":"2.0","method":")" + std::string(method) + R"(","params":)" + to_text(params) + "}\n";
+std::string notification_line(std::string_view method, const std::string& params) {
+  return R"({"jsonrpc":"2.0","method":")" + std::string(method) + R"(","params":)" + params + "}\n";
 }
 
 TextAndRaw piece_answer(std::string bytes, std::uint64_t offset, std::uint64_t size, bool is_raw) {

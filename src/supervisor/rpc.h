@@ -36,7 +36,7 @@ Request too_long_request(std::string_view start);
 std::string result_opening(const Json& id);
 inline constexpr const char* kResultClosing = "}\n";
 std::string error_line(const Json& id, const Fault& fault);
-std::string notification_line(std::string_view method, const Json& params);
+std::string notification_line(std::string_view method, const std::string& params);
 
 // A result, and the raw bytes that follow its line.
 struct TextAndRaw {

@@ -3,8 +3,11 @@
 #include "audit/audit_log.h"
 #include "supervisor/admission.h"
 #include "supervisor/layers.h"
+#include "supervisor/metrics.h"
 #include "supervisor/pools.h"
+#include "supervisor/replay_guard.h"
 #include "supervisor/store.h"
+#include "supervisor/switches.h"
 
 namespace sandboxd {
 
@@ -17,6 +20,9 @@ struct Services {
   Pools& pools;
   Store& store;
   Layers& layers;
+  ReplayGuard& replay_guard;
+  Switches& switches;
+  Metrics& metrics;
 };
 
 // Why a result is withheld, or a job refused, while the audit log fails.

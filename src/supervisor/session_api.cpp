@@ -21,7 +21,7 @@ std::vector<Method> SessionApi::methods() {
   const auto by = [this](auto member) { return std::bind_front(member, this); };
   const auto work = by(&SessionApi::take_work);
   return {
-      {"session.open", by(&SessionApi::open), {"job"}, {"envelope"}},
+      {"session.open", by(&SessionApi::open), {"job"}},
       {"session.list", by(&SessionApi::list)},
       {"session.run", work, {"id", "code", "wall_s", "stream", "tools"}},
       {"session.reply", work, {"id", "call", "value", "error"}},
@@ -83,6 +83,7 @@ Checked<> SessionApi::take_work(const Asked& asked) {
   if (!asked.request.work) return asked.params.must_be("an object");
   SessionWork work = TRY(std::move(*asked.request.work));
   const JobEntry* entry = TRY(find(asked.call->caller(), id, Right::work, "/id"));
+  if (std::holds_alternative<SessionCall>(work)) TRY(services_.switches.check(*entry->plan.policy));
   if (auto* file = std::get_if<FileCall>(&work); file != nullptr && asked.request.raw_size) {
     file->content = std::move(asked.request.raw);
   }

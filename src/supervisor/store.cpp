@@ -15,52 +15,58 @@ Checked<StoredJob> read_record(const Json& json) {
   job.caller = static_cast<uid_t>(TRY(record["caller"].whole(0, UINT32_MAX)));
   job.expires += std::chrono::milliseconds(TRY(record["expires_unix_ms"].whole(0, 1e15)));
   job.bytes = TRY(record["bytes"].whole(0, 1e15));
+  if (TRY(record["v"].whole(1, 2)) == 2) job.key_id = TRY(record["key"].text());
+  for (std::string& part : TRY(record["undelivered"].texts())) job.undelivered.insert(std::move(part));
   return job;
 }
 
 }  // namespace
 
-Result<> JobFolder::make() const {
+Result<SealedFile> JobFolder::create(const std::string& name) const {
   if (::mkdirat(store_, id_.c_str(), 0700) != 0 && errno != EEXIST) return fail_errno("make folder", id_);
-  return {};
+  const std::string path = id_ + "/" + name;
+  return SealedFile(TRY(open_at(store_, path, O_WRONLY | O_CREAT | O_EXCL, 0600)), path, key_);
 }
 
-Result<Fd> JobFolder::create_artifact(const std::string& path) const {
-  TRY(make());
-  return open_at(store_, id_ + "/" + sha256(path), O_WRONLY | O_CREAT | O_EXCL, 0600);
+Result<SealedFile> JobFolder::open(const std::string& name) const {
+  const std::string path = id_ + "/" + name;
+  return SealedFile(TRY(open_at(store_, path, O_RDONLY)), path, key_);
 }
+
+Result<SealedFile> JobFolder::create_artifact(const std::string& path) const { return create(sha256(path)); }
 
 Result<> JobFolder::commit(const StoredJob& job, std::string_view result) const {
-  TRY(make());
-  TRY(write_file(id_ + "/result.json", result, 0600, store_));
-  const Json record{{"v", 1},
-                    {"caller", job.caller},
-                    {"expires_unix_ms", job.expires.time_since_epoch().count()},
-                    {"bytes", job.bytes},
-                    {"summary", job.summary}};
+  SealedFile file = TRY(create("result.json"));
+  TRY(file.write(result));
+  TRY(file.finish());
+  Json record{{"v", key_ ? 2 : 1},
+              {"caller", job.caller},
+              {"expires_unix_ms", job.expires.time_since_epoch().count()},
+              {"bytes", job.bytes},
+              {"summary", job.summary}};
+  if (key_) record["key"] = job.key_id;
+  if (!job.undelivered.empty()) record["undelivered"] = job.undelivered;
   return write_file(id_ + "/record.json", to_text(record), 0600, store_);
 }
 
 Result<std::string> JobFolder::read_result() const {
-  std::string result = TRY(read_file(id_ + "/result.json", store_));
+  std::string result = TRY(TRY(open("result.json")).read(0, UINT64_MAX));
   if (!Json::accept(result)) return fail("the stored result is damaged");
   return result;
 }
 
 Checked<JobFolder::Piece> JobFolder::read_artifact(const std::string& path, std::uint64_t offset,
                                                    std::size_t length) const {
-  const auto file = open_at(store_, id_ + "/" + sha256(path), O_RDONLY);
-  if (!file && file.error().code == ENOENT) {
+  const auto read = [&]() -> Result<Piece> {
+    const SealedFile file = TRY(open(sha256(path)));
+    const std::uint64_t size = TRY(file.size());
+    return Piece{TRY(file.read(offset, length)), size};
+  };
+  auto piece = read();
+  if (piece) return std::move(*piece);
+  if (piece.error().code == ENOENT)
     return refuse(Reason::not_found, id_ + " has no artifact " + in_quotes(path), "/path");
-  }
-  struct stat status {};
-  if (!file || ::fstat(file->get(), &status) != 0) {
-    return refuse(Reason::unavailable, "read the artifact: " + errno_text(errno));
-  }
-  const auto size = static_cast<std::uint64_t>(status.st_size);
-  auto bytes = read_at(file->get(), offset, std::min<std::uint64_t>(length, size - std::min(size, offset)));
-  if (!bytes) return refuse(Reason::unavailable, "read the artifact: " + bytes.error().message);
-  return Piece{std::move(*bytes), size};
+  return refuse(Reason::unavailable, "read the artifact: " + piece.error().message);
 }
 
 void JobFolder::remove() const {
@@ -87,10 +93,38 @@ void Store::take_up(const std::string& id) {
   const auto record = parse_json(text.value_or(""));
   if (!record || !record->is_object()) return folder_of(id).remove();
   auto job = read_record(*record);
-  if (record->value("v", Json()) != 1 || !job) {
+  if (!job) {
     return log::warning("the stored job " + id + " is in a format that this version cannot read");
   }
+  if (job->key_id == kPassingKey) return folder_of(id).remove();
   add(id, std::move(*job));
+}
+
+std::shared_ptr<const StoreKey> Store::key_for_new(bool is_regulated) const {
+  if (!keys_->store_keys.empty()) return keys_->store_keys.front();
+  return is_regulated ? passing_key_ : nullptr;
+}
+
+std::string Store::id_of(const std::shared_ptr<const StoreKey>& key) const {
+  if (key == passing_key_) return std::string(kPassingKey);
+  return key ? key->id() : "";
+}
+
+Checked<JobFolder> Store::folder_to_read(const std::string& id) const {
+  const std::string& key_id = jobs_.at(id).key_id;
+  if (key_id.empty()) return folder_of(id);
+  if (key_id == kPassingKey) return folder_of(id, passing_key_);
+  const auto key = std::ranges::find(keys_->store_keys, key_id, &StoreKey::id);
+  if (key != keys_->store_keys.end()) return folder_of(id, *key);
+  return refuse(
+      Reason::unavailable,
+      id + " is encrypted with a key that is no longer among the daemon's store_keys; list it again");
+}
+
+void Store::note_delivered(const std::string& id, const std::string& part) {
+  const auto found = jobs_.find(id);
+  if (found != jobs_.end() && found->second.undelivered.erase(part) > 0 && found->second.undelivered.empty())
+    remove(id);
 }
 
 void Store::add(const std::string& id, StoredJob job) {

@@ -20,12 +20,16 @@ Supervisor::Supervisor(EventLoop& loop, std::unique_ptr<AuditLog> audit, bool is
             log::error("the launcher has gone");
             std::_Exit(1);
           }),
-      pools_(loop, link_),
+      pools_(loop, link_, !is_private),
       store_(loop, Fd(wire::kStoreFolderFd)),
       layers_(loop, Fd(wire::kLayerFolderFd)),
-      services_{loop, catalog_, *audit_, admission_, pools_, store_, layers_},
+      control_folder_(wire::kControlFolderFd),
+      replay_guard_(loop, control_folder_.get()),
+      switches_(Switches::load(control_folder_.get())),
+      services_{loop,   catalog_, *audit_,       admission_, pools_,
+                store_, layers_,  replay_guard_, switches_,  metrics_},
       jobs_(services_),
-      api_(services_, jobs_),
+      api_(services_, jobs_, control_folder_.get()),
       server_(loop, [this](const std::shared_ptr<Call>& call,
                            rpc::Request request) { serve(call, std::move(request)); }),
       drain_timer_(loop),
@@ -57,14 +61,27 @@ Result<> Supervisor::follow_catalog(const Packet& packet) {
   catalog_ = std::move(*catalog);
   admission_.set_budget(catalog_.config.budget);
   layers_.set_capacity(catalog_.config.package_cache_mib * kMiB);
-  pools_.follow(catalog_, !is_private_);
+  admission_.set_paused(switches_.pause_reason.has_value());
+  pools_.follow(catalog_, switches_.blocked_images);
+  store_.set_keys(catalog_.keys);
+  audit_->follow(catalog_.config.audit, catalog_.keys->audit_key);
 
   Json policies = Json::object();
   for (const auto& [name, policy] : catalog_.policies) {
     policies[name] = {{"policy_sha256", policy->sha256}, {"image_digest", policy->listing.image_digest}};
   }
-  audit_->record({.type = is_serving_ ? "daemon.reloaded" : "daemon.started",
-                  .facts = {{"version", SANDBOXD_VERSION}, {"policies", policies}}});
+  Json facts{{"version", SANDBOXD_VERSION}, {"policies", policies}};
+  for (const Keyring::Signer& signer : catalog_.keys->signers) {
+    facts["trusted_keys"][signer.name] = {{"key", signer.key.id()}, {"policies", signer.policies}};
+  }
+  if (!catalog_.reload_problems.empty()) facts["problems"] = catalog_.reload_problems.size();
+  audit_->record({.type = is_serving_ ? "daemon.reloaded" : "daemon.started", .facts = std::move(facts)});
+
+  const auto is_revoked = [this](const JobEntry& entry) {
+    return !entry.plan.signer.empty() && !entry.has_started &&
+           catalog_.keys->signer_for(entry.plan.job.signed_by, entry.plan.job.policy) == nullptr;
+  };
+  jobs_.stop_each(is_revoked, "because the key that signed it is no longer trusted");
   return {};
 }
 

@@ -36,6 +36,10 @@ class Supervisor {
   Pools pools_;
   Store store_;
   Layers layers_;
+  Fd control_folder_;
+  ReplayGuard replay_guard_;
+  Switches switches_;
+  Metrics metrics_;
   Services services_;
   Jobs jobs_;
   Api api_;

@@ -15,6 +15,7 @@ inline constexpr int kAuditFolderFd = 5;
 inline constexpr int kStoreFolderFd = 6;
 inline constexpr int kStateLockFd = 7;  // only held, so that no second daemon writes the log
 inline constexpr int kLayerFolderFd = 8;
+inline constexpr int kControlFolderFd = 9;
 
 struct CgroupLimits {
   std::uint64_t memory_mib = 0;

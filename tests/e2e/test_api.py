@@ -11,6 +11,8 @@ from harness import SLEEP, Refused, eventually, refusal
 
 ALICE, BOB = 4001, 4002
 
+NOT_TIMES = ("tomorrow", "2030-01-01", "2030-01-01T00:00:00", "2030-02-30T00:00:00Z", "2030-01-01T00:00:00.Z")
+
 
 def status_in_log(daemon, job):
     return eventually(lambda: [event["status"] for event in daemon.events(job) if event["type"] == "job.finished"])
@@ -152,7 +154,9 @@ def test_the_socket_is_for_root_and_its_group(daemon):
         ({"code": "", "stdin": {"base64": "?"}}, "/stdin/base64", "not base64"),
         ({"code": "", "env": {"N": 1}}, "/env/N", "must be a string"),
         ({"argv": "ls -l"}, "/argv", "must be a list"),
-        *(({"code": "", name: "x"}, f"/{name}", "not supported") for name in ("classification", "deadline", "nonce")),
+        ({"code": "", "classification": "secret"}, "/classification", "confidential"),
+        *(({"code": "", "deadline": time}, "/deadline", "RFC 3339") for time in NOT_TIMES),
+        ({"code": "", "files": {"f": {"upload": True, "size": 1, "sha256": "0"}}}, "/files/f/sha256", "64"),
     ],
 )
 def test_a_wrong_job_is_told_its_field_and_cause(client, job, field, words):
@@ -171,10 +175,9 @@ def test_a_wrong_job_is_told_its_field_and_cause(client, job, field, words):
         (b'{"id":1,"method":"daemon.info"}', "invalid_request", "/jsonrpc"),
         (b'{"jsonrpc":"2.0","id":1,"id":2}', "invalid_request", "twice"),
         (b'{"jsonrpc":"2.0","id":1,"method":"job.rn"}', "invalid_request", 'did you mean "job.run"'),
-        (b'{"jsonrpc":"2.0","id":1,"method":"approval.list"}', "invalid_request", "not supported"),
         (b'{"jsonrpc":"2.0","id":1,"method":"job.run"}', "invalid_request", "/job is missing"),
         (b'{"jsonrpc":"2.0","id":1,"method":"job.run","params":[1]}', "invalid_request", "must be an object"),
-        (b'{"jsonrpc":"2.0","id":1,"method":"job.run","params":{"envelope":{}}}', "invalid_request", "not supported"),
+        (b'{"jsonrpc":"2.0","id":1,"method":"job.run","params":{"envelope":{}}}', "invalid_request", "payloadType"),
         (b"[" * 65 + b"]" * 65, "too_large", "64 levels"),
         (b'"' + b"x" * (64 << 20) + b'"', "too_large", "64 MiB"),
     ],

@@ -156,7 +156,8 @@ def test_a_launcher_with_ever_fewer_fds_fails_closed_and_heals(start_daemon):
     own.client.run("")
     usual = resource.prlimit(own.process.pid, resource.RLIMIT_NOFILE)
     outcomes = set()
-    for most in range(50, 10, -1):
+    in_use = len(os.listdir(f"/proc/{own.process.pid}/fd"))
+    for most in range(in_use + 30, 10, -1):
         resource.prlimit(own.process.pid, resource.RLIMIT_NOFILE, (most, usual[1]))
         outcomes.add(outcome_of(own.client, {"code": "", "limits": {"disk_mib": 2}}))
     resource.prlimit(own.process.pid, resource.RLIMIT_NOFILE, usual)

@@ -5,7 +5,7 @@ import os
 import signal
 
 import pytest
-from harness import SLEEP, eventually, refusal
+from harness import REPOSITORY, SHIPPED, SLEEP, eventually, refusal, sbx
 
 PLAIN = {"image": "python"}
 
@@ -50,7 +50,7 @@ def test_an_unknown_policy_gets_a_suggestion(client):
         (b'{"image": "python",}', "not valid JSON"),
         ({**PLAIN, "limit": {}}, 'did you mean "limits"'),
         ({**PLAIN, "version": 2}, "only version 1"),
-        ({**PLAIN, "require_signature": True}, "not supported"),
+        ({**PLAIN, "approve": ["netwrk"]}, "/approve/0"),
         ({**PLAIN, "network": {"allow": ["example.com"]}}, "/network/allow/0 cannot be"),
         ({**PLAIN, "network": {"allow": ["a.test:1"]}, "allow": {"sockets": False}}, "allow.sockets is false"),
         ({**PLAIN, "secrets": {"a": {"file": "/a", "env": "A", "hosts": ["*:443"]}}}, "/secrets/a/hosts cannot have"),
@@ -74,7 +74,8 @@ def test_a_policy_that_others_can_change_is_not_used(start_daemon, owner, mode, 
     path = own.folder / "policies/default.json"
     os.chown(path, owner, 0)
     path.chmod(mode)
-    own.reload()
+    own.stop()
+    own.start()
     assert words in refusal(own.client.run, "").message
 
 
@@ -98,6 +99,51 @@ def test_a_reload_applies_to_new_jobs_only(start_daemon):
     assert own.client.call("job.wait", id=queued)["stdout"] == "old\n"
     assert own.client.output_of(argv=["printenv", "WORD"]) == "new\n"
     assert refusal(own.client.run, **SLEEP, policy="dropped").reason == "not_found"
+
+
+@pytest.mark.parametrize(
+    ("policy", "words"), [({**PLAIN, "limit": {}}, "/limit is not"), ({"image": "absent"}, "absent")]
+)
+def test_a_policy_that_goes_wrong_stays_as_it_was_while_the_others_change(start_daemon, policy, words):
+    own = start_daemon({"default": {**PLAIN, "limits": {"wall_s": 7}}, "other": PLAIN})
+    own.write_policy("default", policy)
+    own.write_policy("other", {**PLAIN, "limits": {"wall_s": 8}})
+    own.reload()
+    assert [own.client.run("", policy=name)["contract"]["limits"]["wall_s"] for name in ("default", "other")] == [7, 8]
+    [problem] = own.client.call("daemon.info")["reload_problems"]
+    assert words in problem and problem in own.log() and problem in own.sbx("doctor").stdout
+    own.write_policy("default", PLAIN)
+    own.reload()
+    assert own.client.call("daemon.info")["reload_problems"] == []
+    assert own.client.run("")["contract"]["limits"]["wall_s"] == 30
+
+
+def test_policy_list_and_show(daemon):
+    rows = {line.split()[0]: line.split() for line in daemon.sbx("policy", "list").stdout.splitlines()}
+    assert rows["judge"][:5] == ["judge", "python", "fresh", "internal", "no"]
+    assert rows["regulated"][3] == "regulated"
+    assert "subprocess no, sockets no" in daemon.sbx("policy", "show", "judge").stdout
+    assert json.loads(daemon.sbx("policy", "show", "judge", "--json").stdout)["per_caller"]["running"] == 16
+    assert 'did you mean "judge"' in daemon.sbx("policy", "show", "jugde").stderr
+
+
+def test_lint_names_the_file_and_field_of_each_error_and_risk(folder):
+    assert sbx("policy", "lint", REPOSITORY / "policies").stdout == f"files: {len(SHIPPED)}, errors: 0, warnings: 0\n"
+    (folder / "policies").mkdir()
+    (folder / "policies/a wrong.json").write_text(json.dumps({**PLAIN, "limits": {"wal_s": 1}}))
+    risky = {**PLAIN, "owner": "us", "network": {"allow": ["*:443"]}, "require_signature": True}
+    (folder / "policies/risky.json").write_text("\ufeff" + json.dumps(risky) + "\r\n")
+    (folder / "config.json").write_text(json.dumps({"store_keys": [str(folder / "absent")]}))
+    linted = sbx("policy", "lint", "policies", "--config", "config.json", cwd=folder)
+    assert linted.returncode == 1
+    assert [line.split()[: 4 if "wrong" in line else 3] for line in linted.stdout.splitlines()] == [
+        ["config.json:", "error:", "/store_keys/0:"],
+        ["policies/a", "wrong.json:", "error:", "/limits/wal_s"],
+        ["policies/risky.json:", "warning:", "/network/allow"],
+        ["policies/risky.json:", "warning:", "/require_signature"],
+        ["files:", "3,", "errors:"],
+    ]
+    assert sbx("policy", "lint", folder / "policies/risky.json").returncode == 0
 
 
 def test_a_wrong_configuration_is_not_loaded(start_daemon):

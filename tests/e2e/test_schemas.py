@@ -4,9 +4,10 @@ import json
 
 import jsonschema
 import pytest
-from harness import REPOSITORY, SHIPPED, refusal
+from harness import REPOSITORY, SHIPPED, eventually, refusal
 
 OF_SESSIONS = ("session.", "process.")
+OF_OPERATORS = ("approval.", "admin.")
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +52,7 @@ def test_every_method_answers_as_published(document, daemon, client):
     validate(document, "job", reader)
     client.send("job.run", job=reader)
     reading = client.receive()["params"]["id"]
-    methods = [method for method in document["methods"] if not method["name"].startswith(OF_SESSIONS)]
+    methods = [method for method in document["methods"] if not method["name"].startswith(OF_SESSIONS + OF_OPERATORS)]
     for method in sorted(methods, key=lambda method: method["name"] == "job.delete"):
         values = {
             "job": job,
@@ -59,7 +60,8 @@ def test_every_method_answers_as_published(document, daemon, client):
             "offset": 0,
             **({"id": reading} if method["name"] == "job.write" else stored),
         }
-        params = {each["name"]: values[each["name"]] for each in method["params"] if each.get("required")}
+        needed = [each["name"] for each in method["params"] if each.get("required") or each["name"] == "job"]
+        params = {name: values[name] for name in needed}
         validate(document, method["result"]["schema"], client.call(method["name"], **params))
     for event in daemon.events(stored["id"]):
         validate(document, "audit-event", event)
@@ -69,8 +71,9 @@ def test_every_method_answers_as_published(document, daemon, client):
         validate(document, "result", {**result, "usage": {}})
 
 
-def test_every_method_of_sessions_takes_and_answers_as_published(document, daemon, client):
-    untried = {method["name"]: method for method in document["methods"] if method["name"].startswith(OF_SESSIONS)}
+def published_calls(document, client, prefixes):
+    """Gives the methods that are still untried, and a function that tries one."""
+    untried = {method["name"]: method for method in document["methods"] if method["name"].startswith(prefixes)}
 
     def call(name, **params):
         method = untried.pop(name)
@@ -81,6 +84,28 @@ def test_every_method_of_sessions_takes_and_answers_as_published(document, daemo
         validate(document, method["result"]["schema"], answer)
         return answer
 
+    return untried, call
+
+
+def test_every_method_of_operators_takes_and_answers_as_published(document, start_daemon):
+    own = start_daemon({"default": {"image": "python", "approve": ["run"]}})
+    untried, call = published_calls(document, own.client, OF_OPERATORS)
+    job = own.connect(4001).call("job.submit", job={"code": ""})["id"]
+    eventually(lambda: own.client.call("approval.list")["approvals"])
+    call("approval.list")
+    call("approval.decide", id=job, allow=True, sha256=call("approval.show", id=job)["sha256"])
+    call("admin.pause", reason="a drill")
+    call("admin.kill", all=True)
+    call("admin.block", image="python")
+    call("admin.unblock", image="python")
+    call("admin.resume")
+    assert untried == {}
+    for event in own.events():
+        validate(document, "audit-event", event)
+
+
+def test_every_method_of_sessions_takes_and_answers_as_published(document, daemon, client):
+    untried, call = published_calls(document, client, OF_SESSIONS)
     own = {"id": call("session.open", job={"files": {"link": {"symlink": "f"}}, "outputs": ["*"]})["id"]}
     result = call("session.run", **own, code="display(1); 2", wall_s=5)
     assert set(result) <= set(document["components"]["schemas"]["result"]["properties"])

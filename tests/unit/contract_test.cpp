@@ -12,7 +12,7 @@ using testing::Key;
 
 Checked<Plan> plan_of(const std::string& job, const std::string& policy = R"({"image": "python"})") {
   const Catalog catalog =
-      TRY(Catalog::decode(Catalog::encode("{}", {4, 4096}, {{.name = "default", .text = policy}})));
+      TRY(Catalog::decode(Catalog::encode({"{}"}, {4, 4096}, {{.name = "default", .text = policy}})));
   return resolve(TRY(parse_job(Json::parse(job))), Caller{.uid = 1000}, catalog);
 }
 

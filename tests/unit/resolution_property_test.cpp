@@ -103,7 +103,7 @@ TEST(Resolution, AJobGetsWhatItAsksForIfItsPolicyAllowsAndOtherwiseNothing) {
     const Json asked = dice.job();
     SCOPED_TRACE(to_text({{"seed", seed}, {"policy", policy}, {"job", asked}}));
     const auto catalog =
-        Catalog::decode(Catalog::encode("{}", {4, 4096}, {{.name = "default", .text = to_text(policy)}}));
+        Catalog::decode(Catalog::encode({"{}"}, {4, 4096}, {{.name = "default", .text = to_text(policy)}}));
     auto job = parse_job(asked);
     if (!catalog || !job) continue;
 

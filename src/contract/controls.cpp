@@ -1,0 +1,117 @@
+#include "contract/controls.h"
+
+#include <algorithm>
+
+namespace sandboxd {
+namespace {
+
+std::unexpected<Refusal> no_sessions(const ActivePolicy& policy, const std::string& because) {
+  return refuse(Reason::policy_denied,
+                named(policy) + " " + because + ", and a session's code comes only later; run a job instead",
+                "/policy");
+}
+
+Checked<> grant_classification(Plan& plan) {
+  const Policy& rules = plan.policy->rules;
+  std::string subject = "the job is ";
+  std::string field = "/classification";
+  for (std::size_t index = 0; index < plan.job.datasets.size(); ++index) {
+    const std::string& asked = plan.job.datasets[index];
+    const Classification level = rules.datasets.at(asked.substr(0, asked.find('/'))).classification;
+    if (level <= plan.classification) continue;
+    plan.classification = level;
+    subject = "the dataset " + in_quotes(asked) + " is ";
+    field = "/datasets/" + std::to_string(index);
+  }
+  if (plan.classification > rules.most_classified) {
+    return refuse(Reason::policy_denied,
+                  subject + name_of(plan.classification) + ", but the max_classification of " +
+                      named(*plan.policy) + " is " + name_of(rules.most_classified),
+                  field);
+  }
+  if (plan.is_regulated() && plan.has_gate()) {
+    return refuse(Reason::policy_denied, subject + "regulated, so it cannot go with a network or secrets",
+                  plan.job.network.empty() ? "/secrets" : "/network");
+  }
+  return {};
+}
+
+void list_approvals(Plan& plan) {
+  const Job& job = plan.job;
+  const auto is_listed = [&](const char* name) {
+    return std::ranges::count(plan.policy->rules.approve, name) > 0;
+  };
+  // A secret opens the way to its hosts.
+  for (const auto& [name, is_asked] : {std::pair{"run", true},
+                                       {"network", plan.has_gate()},
+                                       {"secrets", !job.secrets.empty()},
+                                       {"packages", !job.packages.empty()},
+                                       {"datasets", !job.datasets.empty()}}) {
+    if (is_asked && is_listed(name)) plan.to_approve.emplace_back(name);
+  }
+  plan.holds_outputs = is_listed("outputs");
+}
+
+// A signature or an approval must cover every byte that the job gets.
+Checked<> check_input_is_fixed(const Job& job) {
+  constexpr const char* kWhose = "a job that is signed or needs approval";
+  if (job.uploads_input)
+    return refuse(Reason::policy_denied,
+                  std::string(kWhose) + " cannot upload its stdin; send it with the job", "/stdin");
+  for (const auto& [path, file] : job.files) {
+    if (!file.upload || !file.upload->sha256.empty()) continue;
+    return refuse(Reason::policy_denied, std::string(kWhose) + " must give the sha256 of each upload",
+                  pointer_to("/files", file.upload->name));
+  }
+  return {};
+}
+
+}  // namespace
+
+Checked<const Keyring::Signer*> grant_signature(const Job& job, const ActivePolicy& policy,
+                                                const Keyring& keys) {
+  if (job.signed_by.empty()) {
+    if (!policy.rules.requires_signature) return nullptr;
+    if (job.is_session()) return no_sessions(policy, "takes only signed code");
+    return refuse(Reason::unauthorized,
+                  named(policy) + " takes only signed jobs; sign this one with sbx sign", "/envelope");
+  }
+  const Keyring::Signer* signer = keys.signer_for(job.signed_by, policy.listing.name);
+  if (signer == nullptr)
+    return refuse(Reason::unauthorized, "the key that signed this job is not trusted for " + named(policy),
+                  "/envelope");
+  if (!job.deadline)
+    return refuse(Reason::invalid_request, "/deadline is missing; a signed job needs one", "/deadline");
+  if (job.nonce.empty())
+    return refuse(Reason::invalid_request, "/nonce is missing; a signed job needs one", "/nonce");
+  return signer;
+}
+
+Checked<> apply_controls(Plan& plan) {
+  TRY(grant_classification(plan));
+  list_approvals(plan);
+  if (plan.job.is_session() && (plan.holds_outputs || !plan.to_approve.empty())) {
+    return no_sessions(*plan.policy, "has a person approve " +
+                                         in_quotes(plan.holds_outputs ? "outputs" : plan.to_approve.front()));
+  }
+  if (!plan.signer.empty() || !plan.to_approve.empty()) TRY(check_input_is_fixed(plan.job));
+  return {};
+}
+
+Checked<> check_deadline(const Plan& plan, Moment now) {
+  const std::optional<Moment>& deadline = plan.job.deadline;
+  if (!deadline) return {};
+  if (*deadline <= now) {
+    return refuse(Reason::expired,
+                  "the job's deadline was " + timestamp(*deadline) + ", and it is now " + timestamp(now),
+                  "/deadline");
+  }
+  // With room for a signer whose clock is ahead.
+  if (!plan.signer.empty() && *deadline > now + std::chrono::days(7) + std::chrono::minutes(5)) {
+    return refuse(Reason::invalid_request, "/deadline of a signed job can be at most 7 days ahead",
+                  "/deadline");
+  }
+  return {};
+}
+
+}  // namespace sandboxd

@@ -1,0 +1,143 @@
+#include "contract/description.h"
+
+#include <algorithm>
+
+#include "codec/crypto.h"
+#include "codec/json.h"
+#include "sys/files.h"
+
+namespace sandboxd {
+namespace {
+
+Json allow_json(const Policy::Allow& allow) {
+  return {{"subprocess", allow.subprocess},
+          {"sockets", allow.sockets},
+          {"native_code", allow.native_code},
+          {"programs", allow.programs}};
+}
+
+Json destinations_of(const Plan& plan) {
+  std::vector<std::string> destinations = texts_of(plan.job.network);
+  for (const std::string& name : plan.job.secrets) {
+    for (const std::string& host : texts_of(plan.policy->rules.secrets.at(name).hosts)) {
+      if (std::ranges::count(destinations, host) == 0) destinations.push_back(host);
+    }
+  }
+  return destinations;
+}
+
+// Content goes in while there is `room`. Otherwise its hash stands for it.
+Json shown(std::string_view bytes, std::size_t& room) {
+  Json json{{"size", bytes.size()}, {"sha256", sha256(bytes)}};
+  if (bytes.size() > room) return json;
+  room -= bytes.size();
+  json["content"] = to_content(bytes);
+  return json;
+}
+
+Json shown(const std::string& path, const JobFile& file, std::size_t& room) {
+  using Kind = JobFile::Kind;
+  Json json{{"path", path}};
+  if (file.kind == Kind::program) json["executable"] = true;
+  if (file.kind == Kind::folder) {
+    json["directory"] = true;
+  } else if (file.kind == Kind::link) {
+    json["symlink"] = file.content;
+  } else {
+    json.update(file.upload ? Json{{"size", file.size()}, {"sha256", file.upload->sha256}}
+                            : shown(file.content, room));
+  }
+  return json;
+}
+
+}  // namespace
+
+Json describe(const ActivePolicy& policy) {
+  const Policy& rules = policy.rules;
+  Json datasets = Json::array();
+  for (const auto& [name, dataset] : rules.datasets) datasets.push_back(name);
+  std::vector<std::string> network = texts_of(rules.network.allow);
+  std::ranges::copy(texts_of(rules.network.allow_private), std::back_inserter(network));
+  Json secrets = Json::object();
+  for (const auto& [name, secret] : rules.secrets) {
+    secrets[name] = {{"env", secret.variable}, {"hosts", texts_of(secret.hosts)}};
+  }
+  return {
+      {"name", policy.listing.name},
+      {"problem", nullptr},
+      {"policy_sha256", policy.sha256},
+      {"image_digest", policy.listing.image_digest},
+      {"python", policy.listing.python},
+      {"start", rules.starts_fresh ? "fresh" : "warm"},
+      {"limits", rules.limits.to_json()},
+      {"max_limits", rules.ceilings.to_json()},
+      {"session",
+       {{"idle_s", json_number(rules.session_idle_time.count())},
+        {"lifetime_s", json_number(rules.session_lifetime.count())}}},
+      {"datasets", datasets},
+      {"packages", rules.packages.allow},
+      {"network", network},
+      {"secrets", secrets},
+      {"owner", rules.owner},
+      {"image", rules.image.name},
+      {"image_packages", policy.listing.image_wheels},
+      {"preload", rules.preload},
+      {"callers",
+       rules.callers ? Json{{"users", rules.callers->users}, {"groups", rules.callers->groups}} : Json()},
+      {"allow", allow_json(rules.allow)},
+      {"max_classification", name_of(rules.most_classified)},
+      {"require_signature", rules.requires_signature},
+      {"approve", rules.approve},
+      {"per_caller",
+       {{"running", rules.most_running}, {"queued", rules.most_queued}, {"sessions", rules.most_sessions}}},
+      {"retain_s", json_number(rules.retention.count())}};
+}
+
+Json explain(const Plan& plan) {
+  const Policy& rules = plan.policy->rules;
+  const Job& job = plan.job;
+  Json json = plan.contract(plan.starts_fresh());
+  json["image"] = rules.image.name;
+  json["user"] = {{"name", "sandbox"}, {"uid", 1000}};
+  Json& files =
+      json["files"] = {{"given", Json::array()},
+                       {"writable", {"/workspace", "/tmp", "/var/tmp", "/dev/shm", "/home/sandbox"}},
+                       {"read_only", Json::array({"/"})}};
+  for (const auto& [path, file] : job.files) files["given"].push_back("/workspace/" + path);
+  for (const std::string& dataset : job.datasets) files["read_only"].push_back("/data/" + dataset);
+  json["destinations"] = destinations_of(plan);
+  json["secrets"] = job.secrets;
+  json["allow"] = allow_json(rules.allow);
+  json["lifetime_s"] = json_number(plan.limits.of(Limit::wall_s));
+  json["approve"] = plan.to_approve;
+  if (plan.holds_outputs) json["approve"].push_back("outputs");
+  json["survives"] = {{"outputs", job.outputs},
+                      {"retain_s", json_number(rules.retention.count())},
+                      {"only_until_delivered", plan.is_regulated()}};
+  return json;
+}
+
+std::string approval_subject(const std::string& id, const Caller& caller, const Plan& plan,
+                             const Outcome* outcome) {
+  const Job& job = plan.job;
+  std::size_t room = 4 * kMiB;
+  Json json{{"job", id},
+            {"caller", caller.to_json()},
+            {"asks", outcome != nullptr ? Json::array({"outputs"}) : Json(plan.to_approve)},
+            {"contract", plan.contract(plan.starts_fresh())},
+            {"destinations", destinations_of(plan)},
+            {job.is_command ? "argv" : "args", job.arguments},
+            {"env", job.variables},
+            {"outputs", job.outputs},
+            {"labels", job.labels}};
+  if (!job.is_command) json["code"] = shown(job.files.at("main.py").content, room);
+  if (!job.uploads_input) json["stdin"] = shown(job.input, room);
+  Json& files = json["files"] = Json::array();
+  for (const auto& [path, file] : job.files) {
+    if (job.is_command || path != "main.py") files.push_back(shown(path, file, room));
+  }
+  if (outcome != nullptr) json["result"] = Json::parse(result_text(id, plan, *outcome));
+  return to_text(json);
+}
+
+}  // namespace sandboxd

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "contract/outcome.h"
+
+namespace sandboxd {
+
+// Policies and plans as people read them.
+
+// Its entry in daemon.info. It names no path of the host.
+Json describe(const ActivePolicy& policy);
+// The contract, and all else that the job would be held to. For job.check.
+Json explain(const Plan& plan);
+// What an approver is shown, as JSON text. With an `outcome`, that is what is to be released.
+std::string approval_subject(const std::string& id, const Caller& caller, const Plan& plan,
+                             const Outcome* outcome);
+
+}  // namespace sandboxd

@@ -1,0 +1,137 @@
+#include "supervisor/approvals.h"
+
+#include "codec/crypto.h"
+#include "contract/description.h"
+#include "sys/files.h"
+
+namespace sandboxd {
+
+Checked<> Approvals::ask(const std::shared_ptr<JobEntry>& entry, std::shared_ptr<const Outcome> outcome,
+                         Then then) {
+  const auto request = std::make_shared<Request>(services_.loop);
+  request->entry = entry;
+  request->is_of_outputs = outcome != nullptr;
+  request->then = std::move(then);
+  // It is in neither the queue nor the store, whose bounds would hold it. Its subject is a second copy.
+  const std::uint64_t bytes = entry->demand.queued_bytes + (outcome ? outcome->written_bytes() : 0);
+  request->held_bytes = TRY(
+      services_.admission.hold_bytes(entry->caller.uid, bytes + std::min(bytes, 64 * kMiB) + (64 * kKiB)));
+  waiting_[entry->id] = request;
+  // The entry stays with the callback, on the loop, until the worker is done with it.
+  services_.loop.offload(
+      entry->caller.uid,
+      [&of = *entry, outcome] {
+        std::string subject = approval_subject(of.id, of.caller, of.plan, outcome.get());
+        std::string hash = sha256(subject);
+        return std::pair(std::move(subject), std::move(hash));
+      },
+      [this, entry, outcome, weak = std::weak_ptr(request)](std::pair<std::string, std::string> made) {
+        const auto waiting = weak.lock();
+        if (!waiting) return;
+        std::tie(waiting->subject, waiting->sha256) = std::move(made);
+        publish(*waiting, outcome.get());
+      });
+  return {};
+}
+
+void Approvals::publish(Request& request, const Outcome* outcome) {
+  const JobEntry& entry = *request.entry;
+  const double patience_s = services_.catalog.config.approval_time.count();
+  const Json asks = request.is_of_outputs ? Json::array({"outputs"}) : Json(entry.plan.to_approve);
+  request.summary = {
+      {"id", entry.id},
+      {"caller", entry.caller.to_json()},
+      {"policy", entry.plan.job.policy},
+      {"asks", asks},
+      {"sha256", request.sha256},
+      {"expires", timestamp(moment_now() + std::chrono::floor<Moment::duration>(from_seconds(patience_s)))}};
+  Json facts{{"asks", asks}};
+  if (outcome != nullptr) facts["ended"] = name_of(outcome->status);
+  services_.audit.record({"approval.requested", entry.id, entry.caller.to_json(), std::move(facts)});
+  if (entry.streams_to) entry.streams_to->notify("job.waiting", {{"id", entry.id}, {"asks", asks}});
+  request.expiry.after(
+      from_seconds(patience_s), [this, id = entry.id, caller = entry.caller.to_json(), patience_s] {
+        services_.audit.record({"approval.expired", id, caller});
+        const std::string cause = "nobody approved it within " + number_text(patience_s) + " s";
+        settle(id, Denial{{Reason::expired, "the job needs approval, and " + cause}, "because " + cause});
+      });
+}
+
+void Approvals::settle(const std::string& id, const std::optional<Denial>& denial) {
+  const Then then = std::move(waiting_.at(id)->then);
+  waiting_.erase(id);
+  then(denial);
+}
+
+// A caller sees that its own jobs wait, but not the hash, which is of outputs that it may not have.
+Json Approvals::list(const Caller& caller) const {
+  constexpr std::size_t kMostListed = 1000;
+  const bool is_approver = services_.catalog.is_approver(caller);
+  Json listed = Json::array();
+  for (const auto& [id, request] : waiting_) {
+    const uid_t owner = request->entry->caller.uid;
+    if (request->subject.empty() || (!is_approver && !services_.catalog.may_see(caller, owner))) continue;
+    if (listed.size() == kMostListed) return {{"approvals", std::move(listed)}, {"more", true}};
+    listed.push_back(request->summary);
+    if (!is_approver || owner == caller.uid) listed.back()["sha256"] = nullptr;
+  }
+  return {{"approvals", std::move(listed)}, {"more", false}};
+}
+
+Checked<const Approvals::Request*> Approvals::find(const Caller& caller, const std::string& id) const {
+  if (!services_.catalog.is_approver(caller)) {
+    return refuse(Reason::unauthorized, "uid " + std::to_string(caller.uid) +
+                                            " is not among the approvers in the daemon's configuration");
+  }
+  const auto found = waiting_.find(id);
+  if (found == waiting_.end() || found->second->subject.empty())
+    return refuse(Reason::not_found, "no job " + in_quotes(id) + " is waiting for approval", "/id");
+  if (found->second->entry->caller.uid == caller.uid)
+    return refuse(Reason::unauthorized, "nobody can approve their own job", "/id");
+  return found->second.get();
+}
+
+Checked<std::string> Approvals::show(const Caller& caller, const std::string& id) const {
+  const Request* request = TRY(find(caller, id));
+  std::string text = to_text(request->summary);
+  text.back() = ',';
+  return text + R"("subject":)" + request->subject + '}';
+}
+
+Checked<> Approvals::decide(const Caller& caller, const Field& params) {
+  constexpr std::size_t kLongestReason = 256;
+  const std::string id = TRY(params["id"].text());
+  if (!params["allow"]) return params["allow"].must_be("true or false");
+  const bool allows = TRY(params["allow"].flag(false));
+  const std::string reason = params["reason"] ? TRY(params["reason"].text(kLongestReason)) : "";
+  const Request* request = TRY(find(caller, id));
+  if ((allows || params["sha256"]) && TRY(params["sha256"].sha256()) != request->sha256) {
+    return params["sha256"].wrong("is not that of what waits now; look at the job again");
+  }
+  // No job goes on without a record of who let it.
+  const auto recorded = services_.audit.try_record({"approval.decided",
+                                                    id,
+                                                    request->entry->caller.to_json(),
+                                                    {{"allowed", allows},
+                                                     {"by", caller.to_json()},
+                                                     {"asks", request->summary["asks"]},
+                                                     {"sha256", allows ? Json(request->sha256) : Json()},
+                                                     {"reason", reason}}});
+  if (!recorded) return std::unexpected(audit_refusal(recorded.error()));
+  const std::string cause =
+      (caller.user.empty() ? "uid " + std::to_string(caller.uid) : printable(caller.user)) +
+      (request->is_of_outputs ? " denied the release of its outputs" : " denied it") +
+      (reason.empty() ? "" : ": " + in_quotes(reason));
+  settle(id, allows ? std::nullopt
+                    : std::optional(Denial{{Reason::approval_denied, "the job needs approval, and " + cause},
+                                           "because " + cause}));
+  return {};
+}
+
+std::optional<JobFolder> Approvals::folder_to_review(const Caller& caller, const std::string& id) const {
+  const auto request = find(caller, id);
+  if (!request || !(*request)->is_of_outputs) return std::nullopt;
+  return services_.store.folder_of(id, (*request)->entry->store_key);
+}
+
+}  // namespace sandboxd

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <set>
+#include <string>
+
+#include "codec/json_fwd.h"
+#include "contract/catalog.h"
+#include "sys/fd.h"
+
+namespace sandboxd {
+
+// What an admin has stopped. It holds across restarts.
+struct Switches {
+  std::optional<std::string> pause_reason;  // set while admission is stopped
+  std::set<std::string> blocked_images;
+
+  // A file that cannot be read stops admission.
+  static Switches load(int folder);
+  Result<> save(int folder) const;
+
+  // Whether work may start under this policy.
+  Checked<> check(const ActivePolicy& policy) const;
+  [[nodiscard]] Json to_json() const;
+};
+
+}  // namespace sandboxd
