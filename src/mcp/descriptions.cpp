@@ -48,6 +48,14 @@ std::string limits_of(const Terms& terms) {
          amount(limits, "processes") + " processes or threads.";
 }
 
+std::string bans_of(const Terms& terms) {
+  const Json allow = terms.policy.value("allow", Json::object());
+  std::string text;
+  if (!allow.value("subprocess", true)) text += " Its policy refuses all commands and new processes.";
+  if (!allow.value("sockets", true)) text += " Its policy refuses sockets.";
+  return text;
+}
+
 std::string reach_of(const Terms& terms) {
   const Words hosts = terms.contract.value("network", Words());
   std::string text = hosts.empty()
@@ -73,7 +81,7 @@ Facts facts_of(const Result<Terms>& terms) {
   }
   const Json& session = terms->policy["session"];
   Facts facts{.python = python_of(*terms),
-              .limits = limits_of(*terms),
+              .limits = limits_of(*terms) + bans_of(*terms),
               .reach = reach_of(*terms),
               .lifetime = " The sandbox is also replaced after " + amount(session, "idle_s") +
                           " s without a call, and at the age of " + amount(session, "lifetime_s") + " s.",

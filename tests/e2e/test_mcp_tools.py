@@ -17,10 +17,16 @@ def test_python_gives_output_displays_value_and_errors(mcp):
     assert "variables are gone" in mcp.error_of("run_python", code="import os; os._exit(1)")
 
 
-def test_a_command_gives_its_output_and_exit_code(mcp, start_mcp):
+def test_a_command_gives_its_output_and_exit_code(mcp):
     said = mcp.error_of("run_command", command="cat; echo {a,b} $PWD; exit 3")
     assert said == "a b /workspace\n[The call exited with code 3.]"
-    assert "allow.subprocess" in start_mcp("--policy", "judge").error_of("run_command", command="true")
+
+
+def test_a_policy_without_processes_says_so_beforehand_and_refuses_a_command(mcp, start_mcp):
+    judge = start_mcp("--policy", "judge")
+    assert "refuses all commands" in judge.descriptions()["run_command"]
+    assert "refuses" not in mcp.descriptions()["run_command"]
+    assert "allow.subprocess" in judge.error_of("run_command", command="true")
 
 
 def test_wrong_arguments_are_results_that_the_model_can_act_on(mcp):
@@ -117,8 +123,9 @@ def test_the_descriptions_name_the_packages_that_are_installed(start_mcp, mcp):
     data = start_mcp("--policy", "data")
     description = data.descriptions()["run_python"]
     code = "import importlib.metadata as m, platform; print(platform.python_version(), m.version('pandas'))"
-    python, _ = data.text_of("run_python", code=code).split()
+    python, pandas = data.text_of("run_python", code=code).split()
     assert f"Python {python} " in description
+    assert f"pandas=={pandas}" in description
     assert "Count on no other package" in mcp.descriptions()["run_python"]
 
 
@@ -139,9 +146,9 @@ def test_the_descriptions_state_what_the_job_is_granted(start_mcp, start_daemon,
     (folder / "job.json").write_text(json.dumps({"datasets": ["sales"], "network": [host], "secrets": ["api"]}))
     descriptions = start_mcp(folder / "job.json", "--limit", "memory_mib=777", socket=own.socket).descriptions()
     for tool in ("run_python", "run_command"):
-        for fact in ("after 7 s", "up to 70", "777 MiB of memory", "33 MiB of disk", host, "$API_TOKEN", "/data/sales"):
+        for fact in ("after 7 s", "up to 70", "777 MiB of memory", "33 MiB of disk", "$API_TOKEN", "/data/sales"):
             assert fact in descriptions[tool]
-        assert "unasked" not in descriptions[tool]
+        assert f"proxy, already set, to: {host}." in descriptions[tool]
         assert "no network" in mcp.descriptions()[tool]
     assert "55 s without a call" in descriptions["reset"]
 

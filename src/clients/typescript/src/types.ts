@@ -20,6 +20,8 @@ export interface Limits {
   artifacts_mib: number;
 }
 
+export type Classification = "public" | "internal" | "confidential" | "regulated";
+
 /** A job without a program. */
 export interface SessionJob {
   files?: Record<string, JobFile>;
@@ -31,7 +33,7 @@ export interface SessionJob {
   packages?: string[];
   network?: string[];
   secrets?: string[];
-  classification?: "public" | "internal" | "confidential" | "regulated";
+  classification?: Classification;
   deadline?: string;
   labels?: Record<string, string>;
 }
@@ -72,6 +74,8 @@ export interface Contract {
   packages?: string[];
   network?: string[];
   secrets?: string[];
+  classification?: Classification;
+  deadline?: string;
   session?: { idle_s: number; lifetime_s: number };
 }
 
