@@ -12,7 +12,7 @@ BIN = Path(__file__).resolve().parents[1] / "build/bin"
 
 
 @contextmanager
-def running_daemon(images: str, *options: str) -> Iterator[str]:
+def running_daemon(images: str, *options: str, state_folder: str = "") -> Iterator[str]:
     """Gives the path of its socket."""
     with tempfile.TemporaryDirectory() as state:
         Path(state).chmod(0o711)  # for callers other than root
@@ -22,7 +22,7 @@ def running_daemon(images: str, *options: str) -> Iterator[str]:
             "--socket",
             path,
             "--state-dir",
-            f"{state}/state",
+            state_folder or f"{state}/state",
             "--image-dir",
             images,
             *options,

@@ -39,12 +39,6 @@ bool covers(const Destinations& patterns, const Destination& destination) {
                              [&](const Destination& pattern) { return pattern.covers(destination); });
 }
 
-std::vector<std::string> texts_of(const Destinations& destinations) {
-  std::vector<std::string> texts;
-  std::ranges::transform(destinations, std::back_inserter(texts), &Destination::text);
-  return texts;
-}
-
 Checked<NetworkRules> NetworkRules::parse(const Field& field) {
   TRY(field.has_only({"allow", "allow_private", "max_open", "max_connections", "max_mib"}));
   NetworkRules rules;

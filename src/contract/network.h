@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <string>
 #include <vector>
@@ -14,7 +15,13 @@ using Destinations = std::vector<Destination>;
 
 Checked<Destinations> parse_destinations(const Field& field);
 bool covers(const Destinations& patterns, const Destination& destination);
-std::vector<std::string> texts_of(const Destinations& destinations);
+
+template <class Item>
+std::vector<std::string> texts_of(const std::vector<Item>& items) {
+  std::vector<std::string> texts;
+  std::ranges::transform(items, std::back_inserter(texts), &Item::text);
+  return texts;
+}
 
 struct NetworkRules {
   Destinations allow, allow_private;

@@ -53,12 +53,6 @@ Checked<std::vector<Requirement>> Requirement::parse_all(const Field& field) {
   return requirements;
 }
 
-std::vector<std::string> texts_of(const std::vector<Requirement>& requirements) {
-  std::vector<std::string> texts;
-  std::ranges::transform(requirements, std::back_inserter(texts), &Requirement::text);
-  return texts;
-}
-
 Checked<PackageRules> PackageRules::parse(const Field& field) {
   TRY(field.has_only({"allow", "index", "hosts", "wheels", "max_mib"}));
   PackageRules rules;

@@ -20,8 +20,6 @@ struct Requirement {
   auto operator<=>(const Requirement&) const = default;
 };
 
-std::vector<std::string> texts_of(const std::vector<Requirement>& requirements);
-
 // A policy's `packages`.
 struct PackageRules {
   std::vector<std::string> allow;  // globs of names

@@ -4,7 +4,6 @@ import ast
 import base64
 import importlib.util
 import json
-import os
 import shutil
 import sys
 import warnings
@@ -12,11 +11,15 @@ from collections.abc import Iterator
 from typing import Any
 
 MOST_ADVICE = 200
-PROCESSES = ("subprocess.", "os.system", "os.popen", "os.fork", "os.spawn", "os.posix_spawn", "pty.spawn")
-PROCESSES += ("multiprocessing.Pool", "multiprocessing.Process", "concurrent.futures.ProcessPoolExecutor")
-PROCESSES += ("asyncio.create_subprocess_",)
-CONNECTIONS = ("socket.create_connection", "urllib.request.urlopen", "urllib.request.urlretrieve", "http.client.HTTP")
-CONNECTIONS += ("requests.", "httpx.", "aiohttp.ClientSession", "ftplib.", "smtplib.", "asyncio.open_connection")
+PROCESSES = (
+    *("subprocess.", "os.system", "os.popen", "os.fork", "os.spawn", "os.posix_spawn", "pty.spawn"),
+    *("multiprocessing.Pool", "multiprocessing.Process", "concurrent.futures.ProcessPoolExecutor"),
+    "asyncio.create_subprocess_",
+)
+CONNECTIONS = (
+    *("socket.create_connection", "urllib.request.urlopen", "urllib.request.urlretrieve", "http.client.HTTP"),
+    *("requests.", "httpx.", "aiohttp.ClientSession", "ftplib.", "smtplib.", "asyncio.open_connection"),
+)
 SOCKETS = ("socket.socket", "socket.create_server", "asyncio.start_server", "socketserver.", "http.server.")
 NATIVE_CODE = ("ctypes.CFUNCTYPE", "cffi.FFI", "numba.")
 NEVER = ("os.setuid", "os.setgid", "os.chroot", "os.unshare", "os.setns", "os.mknod", "socket.sethostname")

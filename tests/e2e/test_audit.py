@@ -60,6 +60,19 @@ def test_the_chain_and_a_subscriber_cross_segments_and_restarts(start_daemon):
     assert expected[-1]["job"] == job
 
 
+def test_a_subscriber_that_stops_reading_holds_up_no_job_and_resumes_by_number(start_daemon):
+    own = start_daemon()
+    slow = own.connect()
+    slow.call("audit.subscribe")
+    for _ in range(150):  # more than its socket holds
+        assert own.client.run("", labels={str(key): "x" * 256 for key in range(32)})["status"] == "ok"
+    first = [slow.await_notification("audit.event")["event"] for _ in range(10)]
+    slow.close()
+    resumed = own.connect()
+    resumed.call("audit.subscribe", after=first[-1]["seq"], follow=False)
+    assert first + [each["params"]["event"] for each in resumed.notifications] == own.events()[1:]
+
+
 def test_a_subscriber_starts_from_now(client):
     client.run("")
     request = client.send("audit.subscribe")

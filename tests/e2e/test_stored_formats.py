@@ -1,11 +1,13 @@
-"""What version 1 of each format stored still opens. These samples are written as the docs say, and never change."""
+"""What each version of each format stored still opens. These samples are written as the docs say, and never change."""
 
+import base64
 import hashlib
 import json
 import os
+import time
 
 import pytest
-from harness import sbx
+from harness import eventually, refusal, sbx
 
 JOB = "job_06637afb9521a773427377ebbca4c399"
 LOG_1 = (
@@ -35,6 +37,46 @@ def test_an_audit_log_and_a_stored_job(start_daemon):
     assert (lost["type"], lost["seq"], lost["prev"], lost["caller"]["uid"]) == ("job.lost", 2, sha256(LOG_1), 7)
     assert own.client.call("job.wait", id=JOB) == {"status": "ok"}
     assert own.client.call("artifact.read", id=JOB, path="out/a.txt")["content"] == "kept"
+
+
+def test_an_encrypted_job(start_daemon, folder):
+    (folder / "store.key").write_bytes(base64.b64encode(b"k" * 32))
+    (folder / "store.key").chmod(0o600)
+    own = start_daemon(config={"store_keys": [str(folder / "store.key")]})
+    own.stop()
+    stored = own.state / "store" / JOB
+    stored.mkdir()
+    os.chown(stored, stored.parent.stat().st_uid, -1)
+    key = sha256("sandboxd store key " + "k" * 32)[:16]
+    (stored / "record.json").write_text(json.dumps({**RECORD_1, "v": 2, "key": key, "undelivered": ["", sha256("a")]}))
+    for name, sealed in (
+        ("result.json", "c3Nzc3Nzc3Nzc3Nzc3Nzc4DifDXZkJRSt7FyOWlSitq5FS8RPtLIfl77+Ll+f1k="),
+        (sha256("a"), "c3Nzc3Nzc3Nzc3Nzc3Nzc5ClfzUlUhrBvcv2FzQrLjdUBifk"),
+    ):
+        (stored / name).write_bytes(base64.b64decode(sealed))
+    own.start()
+
+    assert own.client.call("job.wait", id=JOB) == {"status": "ok"}
+    assert own.client.call("artifact.read", id=JOB, path="a")["content"] == "kept"
+    assert refusal(own.client.call, "job.wait", id=JOB).reason == "not_found"
+
+
+def test_switches_and_nonces(start_daemon, folder):
+    sbx("keygen", folder / "ci")
+    own = start_daemon(config={"trusted_keys": {"ci": {"file": str(folder / "ci.pub"), "policies": ["*"]}}})
+    own.stop()
+    switches = {"paused": True, "reason": "a drill", "blocked_images": ["sha256:" + "0" * 64]}
+    (own.state / "control/switches.json").write_text(json.dumps({"v": 1, **switches}))
+    hour, mark = int(time.time() / 3600), sha256("default\0once")[:32]
+    (own.state / f"control/nonces-v1-{hour}").write_text(f"{mark} {JOB}\nhalf a line")
+    (own.state / f"control/nonces-v1-{hour - 2}").write_text("")
+    os.chown(own.state / "control", 0, 0)  # so that the next start hands all of it over
+    own.start()
+
+    assert own.client.call("daemon.info")["admission"] == switches
+    envelope = json.loads(sbx("sign", "--key", folder / "ci.key", "-", input='{"code": "", "nonce": "once"}').stdout)
+    assert refusal(own.client.call, "job.run", envelope=envelope).data["job"] == JOB
+    eventually(lambda: len(list(own.state.glob("control/nonces-*"))) == 1)
 
 
 @pytest.mark.in_vm

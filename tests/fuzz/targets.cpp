@@ -7,8 +7,10 @@
 #include <cstdlib>
 #include <map>
 
+#include "audit/event_filter.h"
 #include "codec/lines.h"
 #include "codec/text.h"
+#include "contract/envelope.h"
 #include "contract/plan.h"
 #include "supervisor/artifacts.h"
 #include "supervisor/rpc.h"
@@ -122,6 +124,27 @@ void fuzz_host(std::string_view bytes) {
   }
 }
 
+// No input has this key's signature.
+void fuzz_envelope(std::string_view bytes) {
+  static const Keyring kKeys{.signers = {{"key", PrivateKey::generate().public_key(), {"*"}}}};
+  const auto json = parse_json(bytes);
+  if (!json) return;
+  std::ignore = is_light_envelope(*json, kKeys);
+  const auto job = open_envelope(*json, kKeys);
+  require(!job);
+  require_sound(job.error());
+}
+
+void fuzz_audit(std::string_view bytes) {
+  const Json wanted{{"status", "ok"}, {"image", "a"}};
+  auto filter = EventFilter::parse(Field(wanted, "the filter"));
+  std::string picked;
+  for (const std::string& line : split(bytes, '\n')) {
+    if (const auto event = EventLine::scan(line)) filter->pass(*event, picked);
+  }
+  require(picked.size() <= bytes.size() + 1);
+}
+
 // As a job that writes to the runner's socket.
 void fuzz_runner(std::string_view bytes) {
   const Plan plan{.policy = std::make_shared<ActivePolicy>(), .limits = Limits::defaults()};
@@ -141,7 +164,7 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
   using namespace sandboxd;
   static const std::map<std::string, void (*)(std::string_view)> kTargets{
       {"framing", fuzz_framing}, {"job", fuzz_job},       {"policy", fuzz_policy},
-      {"init", fuzz_init},       {"runner", fuzz_runner}, {"host", fuzz_host}};
+      {"init", fuzz_init},       {"runner", fuzz_runner}, {"host", fuzz_host}, {"envelope", fuzz_envelope}, {"audit", fuzz_audit}};
   const char* name = std::getenv("FUZZ_TARGET");
   kTargets.at(name != nullptr ? name : "")({data, size});
   return 0;

@@ -12,12 +12,12 @@ from pathlib import Path
 
 from own_daemon import BIN, image_root, running_daemon
 
-from . import chart, overhead, paced, packages, scaling, sessions, sustained
+from . import audit, chart, overhead, paced, packages, scaling, sessions, sustained
 from .contestants import GROUP_BY, MERGE, TRIVIAL, Arena
 from .report import Targets
 from .service import Service
 
-PARTS = ("footprint", "paced", "sustained", "overhead", "scaling", "packages", "sessions")
+PARTS = ("footprint", "paced", "sustained", "overhead", "scaling", "packages", "sessions", "audit")
 CLONE_NEWNS = 0x20000
 
 
@@ -84,6 +84,8 @@ def main() -> None:
     arguments = parse_arguments()
     targets = Targets()
     print(describe_host(), end="\n\n", flush=True)
+    if "audit" in arguments.only:
+        audit.measure(arguments.image_dir)
     with ExitStack() as stack:
         plain, data = set_up(stack, arguments.image_dir)
         if "footprint" in arguments.only:
