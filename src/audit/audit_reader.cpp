@@ -13,8 +13,10 @@ Result<bool> AuditReader::open_next_segment() {
   if (!file_ && next != segments.begin()) --next;
   if (next == segments.end()) return false;
   auto file = open_at(folder_, segment_name(*next), O_RDONLY);
-  if (!file && file.error().code == ENOENT && !std::ranges::binary_search(TRY(list_segments(folder_)), *next))
+  if (!file && file.error().code == ENOENT &&
+      !std::ranges::binary_search(TRY(list_segments(folder_)), *next)) {
     return open_next_segment();  // just pruned
+  }
   file_ = TRY(std::move(file));
   segment_ = *next;
   offset_ = 0;

@@ -58,8 +58,9 @@ bool EventFilter::follow_job(const EventLine& event, std::string& picked) {
            event.fact("code_sha256").starts_with(code_);
   }
   if (event.type == "job.accepted") {
-    if (!agrees(policy_, event.term("policy")) || !event.term("image_digest").starts_with(image_))
+    if (!agrees(policy_, event.term("policy")) || !event.term("image_digest").starts_with(image_)) {
       return false;
+    }
     const bool has_code = event.term("code_sha256").starts_with(code_);
     open_[std::string(event.job)] = {status_.empty() ? "" : std::string(event.text), has_code};
     return status_.empty() && has_code;

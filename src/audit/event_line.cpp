@@ -41,8 +41,9 @@ std::optional<EventLine> EventLine::scan(std::string_view text) {
   constexpr std::string_view kPrev = R"(,"prev":")";
   constexpr std::size_t kEndSize = kPrev.size() + kHashDigits + 2;
   if (text.size() < kEndSize || !text.substr(text.size() - kEndSize).starts_with(kPrev) ||
-      !text.ends_with("\"}"))
+      !text.ends_with("\"}")) {
     return std::nullopt;
+  }
   EventLine line{.text = text, .prev = text.substr(text.size() - kHashDigits - 2, kHashDigits)};
   std::string_view rest = text.substr(0, text.size() - kEndSize);
   if (!skip(rest, R"({"v":1,"seq":)")) return std::nullopt;

@@ -30,11 +30,12 @@ Result<> find_open_jobs(int folder, LogEnd& end) {
   while (reader.seq() < end.seq) {
     TRY(reader.read(end.seq, [&](const EventLine& event) {
       const std::string job(event.job);
-      if (event.type == "job.accepted")
+      if (event.type == "job.accepted") {
         end.open_jobs[job] = {
             {"uid", event.uid.value_or(0)},
             {"user",
              event.user.empty() ? Json() : Json::parse('"' + std::string(event.user) + '"', nullptr, false)}};
+      }
       if (event.type == "job.finished" || event.type == "job.lost") end.open_jobs.erase(job);
     }));
   }

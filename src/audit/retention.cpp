@@ -19,8 +19,9 @@ Result<std::vector<OldSegment>> find_old_segments(int folder, const AuditRules& 
   std::vector<OldSegment> old;
   for (std::size_t index = 0; index + 1 < segments.size() && segments[index + 1] - 1 <= settled; ++index) {
     const auto age = moment_now() - Moment(std::chrono::seconds(statuses[index].st_mtime));
-    if (bytes <= rules.most_bytes.value_or(UINT64_MAX) && (!rules.retention || age <= *rules.retention))
+    if (bytes <= rules.most_bytes.value_or(UINT64_MAX) && (!rules.retention || age <= *rules.retention)) {
       break;
+    }
     OldSegment segment{segments[index], segments[index + 1] - 1};
     AuditReader reader(folder, segment.last_seq);
     while (reader.seq() == segment.last_seq) {

@@ -47,8 +47,9 @@ class Chain {
 
   Verification finish() {
     if (waiting_) judge(*waiting_, {});
-    for (const Gap& gap : gaps_)
+    for (const Gap& gap : gaps_) {
       fault(gap.place + events_text(gap.first, gap.last) + " missing before this line");
+    }
     found_.first_seq = first_.seq;
     found_.head = {last_.seq, last_.hash};
     if (!has_enough()) check_ends();
@@ -64,8 +65,9 @@ class Chain {
   void fault(std::string text) { found_.faults.push_back(std::move(text)); }
 
   void changed(const Link& link, std::uint64_t seq) {
-    if (std::exchange(last_changed_, seq) != seq)
+    if (std::exchange(last_changed_, seq) != seq) {
       fault(link.place() + "event " + std::to_string(seq) + " has been changed");
+    }
   }
 
   void examine(const EventLine& event, const Link& link) {
@@ -134,8 +136,9 @@ class Chain {
 
   void check_ends() {
     if (first_.seq == 0) return fault("there are no events");
-    if (first_.seq == 1 && first_.prev != std::string(kHashDigits, '0') && found_.faults.empty())
+    if (first_.seq == 1 && first_.prev != std::string(kHashDigits, '0') && found_.faults.empty()) {
       changed(first_, 1);
+    }
     if (first_.seq > 1 && !is_start_explained_ && !expected_.is_partial && found_.faults.empty()) {
       fault(first_.place() + events_text(1, first_.seq - 1) +
             " missing, and no log.pruned event accounts for that; add --partial if they were moved away");
@@ -143,10 +146,12 @@ class Chain {
     if (expected_.head && expected_.head->seq > last_.seq) {
       fault(last_.place() + events_text(last_.seq + 1, expected_.head->seq) + " missing after this line");
     }
-    if (expected_.head && expected_.head->seq < first_.seq)
+    if (expected_.head && expected_.head->seq < first_.seq) {
       fault("the head that was given is older than the first event here, so it cannot be checked");
-    if (!expected_.keys.empty() && found_.checkpoints == 0)
+    }
+    if (!expected_.keys.empty() && found_.checkpoints == 0) {
       fault("there is no checkpoint, so nothing here is signed");
+    }
   }
 
   const Expectations& expected_;
@@ -176,8 +181,9 @@ Result<> read_segment(int folder, std::uint64_t segment, bool is_last, Chain& ch
       start = end + 1;
     }
     buffer.erase(0, start);
-    if (buffer.size() > kMaxMessageBytes)
+    if (buffer.size() > kMaxMessageBytes) {
       return fail(segment_name(segment) + " has a line that is too long to be an event");
+    }
   }
   // The daemon may be in the middle of the very last.
   if (!buffer.empty() && !is_last && !chain.has_enough()) chain.add(segment, ++number, buffer);

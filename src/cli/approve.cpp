@@ -30,8 +30,9 @@ Result<> print_text(std::string_view text) {
 // Gives whether all of it could be shown.
 Result<bool> print_file(const std::string& title, const Json& file) {
   const std::string heading = '\n' + all_visible(title) + (file.contains("executable") ? ", executable" : "");
-  if (file.contains("symlink"))
+  if (file.contains("symlink")) {
     TRY(print_line(heading + ", a link to " + all_visible(to_text(file["symlink"]))));
+  }
   if (file.contains("directory")) TRY(print_line(heading + ", a folder"));
   if (!file.contains("size")) return true;
   const bool is_shown = file.contains("content");
@@ -46,8 +47,9 @@ Result<std::size_t> print_outputs(const Json& result) {
   for (const std::string name : {"stdout", "stderr"}) {
     const bool is_binary = result.contains(name + "_base64");
     const Json content = is_binary ? Json{{"base64", result[name + "_base64"]}} : result[name];
-    if (result[name + "_bytes"] != 0)
+    if (result[name + "_bytes"] != 0) {
       TRY(print_file(name, {{"size", result[name + "_bytes"]}, {"content", content}}));
+    }
   }
   for (const char* name : {"exception", "displays", "skipped", "denials"}) {
     if (result[name].empty()) continue;
@@ -55,8 +57,9 @@ Result<std::size_t> print_outputs(const Json& result) {
     TRY(print_text(to_text(result[name], 2)));
   }
   std::size_t hidden = 0;
-  for (const Json& artifact : result["artifacts"])
+  for (const Json& artifact : result["artifacts"]) {
     hidden += TRY(print_file("artifact " + to_text(artifact["path"]), artifact)) ? 0U : 1U;
+  }
   return hidden;
 }
 
@@ -78,11 +81,13 @@ Result<> print_request(const Json& request) {
   TRY(print_members(rows));
   std::size_t hidden = 0;
   for (const char* name : {"code", "stdin"}) {
-    if (subject.contains(name) && subject[name]["size"] != 0)
+    if (subject.contains(name) && subject[name]["size"] != 0) {
       hidden += TRY(print_file(name, subject[name])) ? 0U : 1U;
+    }
   }
-  for (const Json& file : subject["files"])
+  for (const Json& file : subject["files"]) {
     hidden += TRY(print_file("file " + to_text(file["path"]), file)) ? 0U : 1U;
+  }
   if (subject.contains("result")) hidden += TRY(print_outputs(subject["result"]));
   // Again, since the top may have scrolled away.
   return print_line(
@@ -112,9 +117,10 @@ Result<> review(Client& client, const ApproveOptions& options, const std::string
   if (options.json) return print_line(to_text(request));
   TRY(print_request(request));
   const std::string sha256 = request["sha256"];
-  if (!is_interactive(options))
+  if (!is_interactive(options)) {
     return print_line("To allow it: sbx approve " + id + " --allow " + sha256 +
                       "\nTo deny it:  sbx approve " + id + " --deny");
+  }
   ::tcflush(STDIN_FILENO, TCIFLUSH);  // what was typed before it was shown is no answer
   TRY(print(STDOUT_FILENO, "Type allow or deny, or nothing to leave it waiting: "));
   const std::string answer = TRY(read_once(STDIN_FILENO, kKiB));
@@ -130,8 +136,9 @@ Result<int> go_through_all(Client& client, const ApproveOptions& options) {
     rows.push_back({request["id"], name_of_caller(request["caller"]), request["policy"],
                     in_words(request["asks"]), request["expires"]});
   }
-  if (!options.json)
+  if (!options.json) {
     TRY(waiting.empty() ? print_line("Nothing is waiting for approval.") : print_table(rows));
+  }
   for (const Json& request : waiting) {
     if (!is_interactive(options) || request["sha256"].is_null()) continue;
     try {

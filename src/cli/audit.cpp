@@ -59,12 +59,14 @@ Result<> print_step(Json event, Moment began) {
 
 Result<Expectations> expectations_of(const VerifyOptions& options) {
   Expectations expected{.is_partial = options.is_partial};
-  for (const std::string& path : options.key_files)
+  for (const std::string& path : options.key_files) {
     expected.keys.push_back(TRY(during(path, PublicKey::parse(TRY(read_file(path, AT_FDCWD, kMiB))))));
+  }
   if (options.head.empty()) return expected;
   expected.head = {leading_number(options.head).value_or(0), options.head.substr(options.head.find(':') + 1)};
-  if (expected.head->seq == 0 || !is_sha256(expected.head->hash))
+  if (expected.head->seq == 0 || !is_sha256(expected.head->hash)) {
     return fail("--head takes SEQ:HASH, as sbx audit checkpoint prints it");
+  }
   return expected;
 }
 
@@ -109,8 +111,9 @@ Result<int> show_timeline(const DaemonOptions& daemon, const AuditOptions& optio
     TRY(print_step(std::move(event), *began));
     return true;
   }));
-  if (!began)
+  if (!began) {
     return fail("the audit log has no job " + in_quotes(options.filter.at("job")) + " that you may see");
+  }
   return 0;
 }
 

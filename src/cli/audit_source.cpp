@@ -46,10 +46,12 @@ Json filter_of(const AuditOptions& options) {
 Result<Fd> open_audit_folder(const std::string& path) {
   auto folder = open_folder(exists(path + "/audit") ? path + "/audit" : path);
   const auto segments = folder ? list_segments(folder->get()) : std::unexpected(folder.error());
-  if (!segments)
+  if (!segments) {
     return fail(segments.error().message + (segments.error().code == EACCES ? "; use sudo" : ""));
-  if (segments->empty())
+  }
+  if (segments->empty()) {
     return fail(path + " holds no audit log, whose files have names such as " + segment_name(1));
+  }
   return folder;
 }
 
@@ -58,8 +60,9 @@ Result<std::uint64_t> read_from_daemon(Client& client, const Json& params, const
   while (true) {
     Json message = client.receive().value_or(Json());
     if (message.contains("error")) throw ClientError(message["error"]);
-    if (message["id"] == request && params["follow"] == false)
+    if (message["id"] == request && params["follow"] == false) {
       return message["result"]["seq"].get<std::uint64_t>();
+    }
     if (message["params"]["request"] == request && !TRY(take(to_text(message["params"]["event"])))) return 0;
   }
 }

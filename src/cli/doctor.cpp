@@ -103,8 +103,9 @@ void examine_daemon(const DaemonOptions& daemon, const DoctorOptions& options, F
   for (const Json& problem : info["reload_problems"]) findings.bad("reload", problem);
   const std::string chosen = options.policy.empty() && options.verifies ? "default" : options.policy;
   for (const Json& policy : info["policies"]) {
-    if (policy["name"] == chosen && waits_for_a_person(policy))
+    if (policy["name"] == chosen && waits_for_a_person(policy)) {
       return findings.doubtful("policy " + chosen, kNotTried);
+    }
   }
   if (options.verifies) {
     const Result<> verified = verify_boundary(client, chosen, findings);

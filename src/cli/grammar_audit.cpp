@@ -47,9 +47,10 @@ void CommandLine::add_audit() {
     command->add_flag("-f,--follow", audit_.follows, "Go on showing new ones");
     command->add_flag("--json", audit_.json, "The lines of the log itself");
   }
-  for (CLI::App* command : {query, show})
+  for (CLI::App* command : {query, show}) {
     command->add_option("--dir", audit_.folder, "Read this copy of a log, without a daemon")
         ->type_name("DIR");
+  }
   query->get_option("--dir")->excludes("--follow");
   for (CLI::App* command : {tail, query, show, checkpoint}) add_daemon_options(*command, false);
 

@@ -47,8 +47,9 @@ Result<LoadedJob> load_job(const JobSource& source) {
                                  : TRY(load_file(source.words.front()));
   const bool has_changes = source.words.size() > 1 || !source.policy.empty() || !source.input_file.empty() ||
                            !source.limits.empty() || !source.key_file.empty();
-  if (loaded.is_envelope() && has_changes)
+  if (loaded.is_envelope() && has_changes) {
     return fail(source.words.front() + " is signed, so no option or argument can change it");
+  }
   Json& job = loaded.job;
   for (std::size_t index = source.code ? 0 : 1; index < source.words.size(); ++index) {
     const std::string& argument = source.words[index];

@@ -59,8 +59,9 @@ int CommandLine::execute(int argc, char** argv) {
   const bool runs_code =
       first == "run" || first == "batch" || first == "shell" || second == "run" || second == "exec";
   const int failure = runs_code ? kDidNotRun : 1;
-  if (const char* part = part_for({argv + 1, argv + argc}))
+  if (const char* part = part_for({argv + 1, argv + argc})) {
     return hand_over(part, {argv + 1, argv + argc}, failure);
+  }
   // What follows "--" is the job's, whatever it looks like.
   const int own_count = static_cast<int>(std::find(argv, argv + argc, std::string_view("--")) - argv);
   const bool takes_arguments = first == "run" || first == "check" || first == "sign" || second == "exec" ||

@@ -19,9 +19,10 @@ std::vector<std::string> doubts_about(const Policy& policy) {
   const bool is_guarded = policy.most_classified > Classification::internal;
   if (policy.owner.empty()) doubts.emplace_back("/owner is missing, so nobody answers for this policy");
   for (const std::string& destination : texts_of(policy.network.allow)) {
-    if (destination.starts_with("*:"))
+    if (destination.starts_with("*:")) {
       doubts.push_back("/network/allow has " + destination +
                        ", so a job can send what it holds to any public host");
+    }
   }
   if (!policy.callers && (!policy.secrets.empty() || (is_guarded && !policy.datasets.empty())) &&
       !policy.requires_signature) {
@@ -42,8 +43,9 @@ std::vector<std::string> doubts_about(const Policy& policy) {
                                          {"secrets", !policy.secrets.empty()},
                                          {"packages", !policy.packages.allow.empty()},
                                          {"datasets", !policy.datasets.empty()}}) {
-    if (approves(name) && !is_offered)
+    if (approves(name) && !is_offered) {
       doubts.push_back(std::string("/approve lists ") + name + ", which this policy gives no job");
+    }
   }
   return doubts;
 }
@@ -91,8 +93,9 @@ class Linter {
       return std::nullopt;
     }
     // It may be a draft that is not in place yet.
-    if (const auto trusted = read_trusted(path); !trusted)
+    if (const auto trusted = read_trusted(path); !trusted) {
       warn(path, "the daemon would not take it: " + trusted.error().message);
+    }
     return std::move(*text);
   }
 
@@ -114,17 +117,20 @@ class Linter {
 
 Result<int> lint_policies(std::vector<std::string> paths, const std::string& config_file) {
   Linter linter;
-  if (!config_file.empty() || (paths.empty() && exists(kDefaultConfigFile)))
+  if (!config_file.empty() || (paths.empty() && exists(kDefaultConfigFile))) {
     linter.read_config(config_file.empty() ? kDefaultConfigFile : config_file);
-  if (paths.empty())
+  }
+  if (paths.empty()) {
     paths.push_back(exists(kOperatorsPolicyFolder) ? kOperatorsPolicyFolder
                                                    : TRY(install_prefix()) + "/share/sandboxd/policies");
+  }
   for (const std::string& path : paths) {
     const auto names = list_folder(path);
     if (!names) linter.read_policy(path);
     for (const std::string& name : names.value_or(std::vector<std::string>{})) {
-      if (!name.starts_with('.') && name.ends_with(".json"))
+      if (!name.starts_with('.') && name.ends_with(".json")) {
         linter.read_policy(std::filesystem::path(path) / name);
+      }
     }
   }
   return linter.report();
@@ -142,13 +148,15 @@ Result<int> list_policies(const DaemonOptions& daemon, bool json) {
     } else {
       rows.emplace_back();
       for (const char* name : {"name", "image", "start", "max_classification", "require_signature", "approve",
-                               "network", "owner"})
+                               "network", "owner"}) {
         rows.back().push_back(in_words(policy[name]));
+      }
     }
   }
   if (!json) TRY(print_table(rows));
-  for (const Json& problem : info["reload_problems"])
+  for (const Json& problem : info["reload_problems"]) {
     complain("the last reload failed: " + in_words(problem));
+  }
   return 0;
 }
 

@@ -42,8 +42,9 @@ Result<int> show_stats(const DaemonOptions& daemon, bool prometheus, bool json) 
     const std::string name = family["name"].get<std::string>().substr(sizeof "sandboxd_" - 1);
     for (Json sample : family["samples"]) {
       Json& labels = sample["labels"];
-      if (labels.contains("digest"))
+      if (labels.contains("digest")) {
         labels["digest"] = labels["digest"].get<std::string>().substr(0, sizeof "sha256:0123456789a");
+      }
       const Json& value = sample["value"];
       rows.push_back({name, labels.empty() ? "" : in_words(labels),
                       value.is_object() ? spread(name, value) : amount(name, value)});

@@ -119,8 +119,9 @@ std::optional<Moment> parse_timestamp(const std::string& text) {
   if (text.size() <= kWholeSize || !std::string_view("Tt ").contains(text[10])) return std::nullopt;
   std::tm fields{};
   const std::string whole = text.substr(0, 10) + 'T' + text.substr(11, 8);
-  if (::strptime(whole.c_str(), "%Y-%m-%dT%H:%M:%S", &fields) != whole.c_str() + kWholeSize)
+  if (::strptime(whole.c_str(), "%Y-%m-%dT%H:%M:%S", &fields) != whole.c_str() + kWholeSize) {
     return std::nullopt;
+  }
   const year_month_day date = year(fields.tm_year + 1900) / (fields.tm_mon + 1) / fields.tm_mday;
   if (!date.ok()) return std::nullopt;
   Moment moment{seconds(::timegm(&fields))};

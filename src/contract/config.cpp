@@ -13,11 +13,13 @@ Checked<> parse_key_files(const Field& root, Config& config) {
     Config::TrustedKey& trusted = config.trusted_keys[key.key()];
     trusted.file = TRY(key["file"].absolute_path());
     trusted.policies = TRY(key["policies"].texts());
-    if (trusted.policies.empty())
+    if (trusted.policies.empty()) {
       return key["policies"].wrong(R"(must list the policies that the key may sign for, or "*")");
+    }
   }
-  for (const Field& file : TRY(root["store_keys"].items()))
+  for (const Field& file : TRY(root["store_keys"].items())) {
     config.store_key_files.push_back(TRY(file.absolute_path()));
+  }
   return {};
 }
 
@@ -29,10 +31,12 @@ Checked<AuditRules> parse_audit_rules(const Field& field) {
   rules.checkpoint_period = std::chrono::duration<double>(TRY(field["checkpoint_s"].number(0.01, 1e6, 60)));
   rules.file_bytes = in_bytes(TRY(field["file_mib"].number(0.01, 64, 8)));
   if (field["max_mib"]) rules.most_bytes = in_bytes(TRY(field["max_mib"].number(0.01, 1e9)));
-  if (rules.most_bytes && *rules.most_bytes < 2 * rules.file_bytes)
+  if (rules.most_bytes && *rules.most_bytes < 2 * rules.file_bytes) {
     return field["max_mib"].wrong("must be at least twice file_mib");
-  if (field["retain_days"])
+  }
+  if (field["retain_days"]) {
     rules.retention = TRY(field["retain_days"].number(0.00001, 36'500)) * std::chrono::days(1);
+  }
   return rules;
 }
 

@@ -55,9 +55,10 @@ void list_approvals(Plan& plan) {
 // A signature or an approval must cover every byte that the job gets.
 Checked<> check_input_is_fixed(const Job& job) {
   constexpr const char* kWhose = "a job that is signed or needs approval";
-  if (job.uploads_input)
+  if (job.uploads_input) {
     return refuse(Reason::policy_denied,
                   std::string(kWhose) + " cannot upload its stdin; send it with the job", "/stdin");
+  }
   for (const auto& [path, file] : job.files) {
     if (!file.upload || !file.upload->sha256.empty()) continue;
     return refuse(Reason::policy_denied, std::string(kWhose) + " must give the sha256 of each upload",
@@ -77,13 +78,16 @@ Checked<const Keyring::Signer*> grant_signature(const Job& job, const ActivePoli
                   named(policy) + " takes only signed jobs; sign this one with sbx sign", "/envelope");
   }
   const Keyring::Signer* signer = keys.signer_for(job.signed_by, policy.listing.name);
-  if (signer == nullptr)
+  if (signer == nullptr) {
     return refuse(Reason::unauthorized, "the key that signed this job is not trusted for " + named(policy),
                   "/envelope");
-  if (!job.deadline)
+  }
+  if (!job.deadline) {
     return refuse(Reason::invalid_request, "/deadline is missing; a signed job needs one", "/deadline");
-  if (job.nonce.empty())
+  }
+  if (job.nonce.empty()) {
     return refuse(Reason::invalid_request, "/nonce is missing; a signed job needs one", "/nonce");
+  }
   return signer;
 }
 

@@ -33,8 +33,9 @@ Checked<std::vector<std::string>> verified_keys(const Field& signatures, const s
     const std::string bytes = TRY(decoded(signature["sig"]));
     const Keyring::Signer* hinted = hinted_signer(signature, keys);
     for (const Keyring::Signer& signer : keys.signers) {
-      if ((hinted == nullptr || hinted == &signer) && signer.key.has_signed(message, bytes))
+      if ((hinted == nullptr || hinted == &signer) && signer.key.has_signed(message, bytes)) {
         ids.push_back(signer.key.id());
+      }
     }
   }
   return ids;
@@ -48,8 +49,9 @@ struct Opened {
 // DSSE has readers ignore the fields that they do not know.
 Checked<Opened> verify(const Field& envelope, const Keyring& keys) {
   if (!envelope.json().is_object()) return envelope.must_be("an object");
-  if (TRY(envelope["payloadType"].text()) != kJobPayloadType)
+  if (TRY(envelope["payloadType"].text()) != kJobPayloadType) {
     return envelope["payloadType"].wrong("must be " + in_quotes(kJobPayloadType));
+  }
   Opened opened;
   opened.payload = TRY(decoded(envelope["payload"]));
   opened.signed_by = TRY(verified_keys(envelope["signatures"], opened.payload, keys));
@@ -67,8 +69,9 @@ bool is_light_envelope(const Json& envelope, const Keyring& keys) {
 
 Checked<Job> open_envelope(const Json& envelope, const Keyring& keys) {
   auto opened = verify(Field(envelope, "it"), keys);
-  if (!opened)
+  if (!opened) {
     return refuse(opened.error().reason, "the envelope is malformed: " + opened.error().message, "/envelope");
+  }
   if (opened->signed_by.empty()) {
     return refuse(Reason::unauthorized,
                   "the envelope has no valid signature by one of the daemon's trusted_keys: its key is not "

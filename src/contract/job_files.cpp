@@ -18,8 +18,9 @@ Checked<Upload> parse_upload(const Field& field) {
   upload.name = field.key();
   if (!field["sha256"]) return upload;
   upload.sha256 = TRY(field["sha256"].sha256());
-  if (upload.size == 0 && upload.sha256 != sha256(""))
+  if (upload.size == 0 && upload.sha256 != sha256("")) {
     return field["sha256"].wrong("is not that of an empty file");
+  }
   return upload;
 }
 

@@ -24,8 +24,9 @@ Result<Keyring> Keyring::load(const Config& config, const Reader& read) {
         TRY(load_key<StoreKey>(read, "/store_keys/" + std::to_string(keys.store_keys.size()), file, true));
     keys.store_keys.push_back(std::make_shared<StoreKey>(std::move(key)));
   }
-  if (!config.audit.key_file.empty())
+  if (!config.audit.key_file.empty()) {
     keys.audit_key = TRY(load_key<PrivateKey>(read, "/audit/key_file", config.audit.key_file, true));
+  }
   return keys;
 }
 

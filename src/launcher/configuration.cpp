@@ -13,8 +13,9 @@ constexpr std::size_t kOldRevisionsKept = 256;
 
 Result<std::string> read_policy(const std::string& path) {
   std::string text = TRY(read_trusted(path));
-  if (const auto rules = parse_policy(text); !rules)
+  if (const auto rules = parse_policy(text); !rules) {
     return fail(rules.error().message + "; mend " + path + ", then send sandboxd SIGHUP");
+  }
   return text;
 }
 

@@ -32,8 +32,9 @@ StoreKey StoreKey::generate() { return StoreKey(sodium::random_bytes(kStoreKeyBy
 Result<StoreKey> StoreKey::parse(std::string_view text) {
   constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
   auto bytes = from_base64(text.substr(text.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0));
-  if (!bytes || bytes->size() != kStoreKeyBytes)
+  if (!bytes || bytes->size() != kStoreKeyBytes) {
     return fail("it is not 32 bytes in base64; make a key with sbx keygen --store");
+  }
   return StoreKey(std::move(*bytes));
 }
 

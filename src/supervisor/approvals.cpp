@@ -6,8 +6,8 @@
 
 namespace sandboxd {
 
-Checked<> Approvals::ask(const std::shared_ptr<JobEntry>& entry, std::shared_ptr<const Outcome> outcome,
-                         Then then) {
+Checked<> Approvals::ask(const std::shared_ptr<JobEntry>& entry,
+                         const std::shared_ptr<const Outcome>& outcome, Then then) {
   const auto request = std::make_shared<Request>(services_.loop);
   request->entry = entry;
   request->is_of_outputs = outcome != nullptr;
@@ -84,10 +84,12 @@ Checked<const Approvals::Request*> Approvals::find(const Caller& caller, const s
                                             " is not among the approvers in the daemon's configuration");
   }
   const auto found = waiting_.find(id);
-  if (found == waiting_.end() || found->second->subject.empty())
+  if (found == waiting_.end() || found->second->subject.empty()) {
     return refuse(Reason::not_found, "no job " + in_quotes(id) + " is waiting for approval", "/id");
-  if (found->second->entry->caller.uid == caller.uid)
+  }
+  if (found->second->entry->caller.uid == caller.uid) {
     return refuse(Reason::unauthorized, "nobody can approve their own job", "/id");
+  }
   return found->second.get();
 }
 

@@ -20,7 +20,8 @@ class Approvals {
   explicit Approvals(Services services) : services_(services) {}
 
   // With an `outcome`, it is about that. `then` runs once, later, unless the request is withdrawn first.
-  Checked<> ask(const std::shared_ptr<JobEntry>& entry, std::shared_ptr<const Outcome> outcome, Then then);
+  Checked<> ask(const std::shared_ptr<JobEntry>& entry, const std::shared_ptr<const Outcome>& outcome,
+                Then then);
   void withdraw(const std::string& id) { waiting_.erase(id); }
 
   [[nodiscard]] bool has(const std::string& id) const { return waiting_.contains(id); }

@@ -166,8 +166,9 @@ void Call::notify_each(std::string_view method, std::string_view name, std::stri
   const std::string opening = "{" + to_text(name) + ":";
   const std::string closing = R"(,"request":)" + to_text(id_.value_or(Json())) + "}";
   std::string text;
-  for (const std::string& line : split(lines, '\n'))
+  for (const std::string& line : split(lines, '\n')) {
     text += rpc::notification_line(method, opening + line + closing);
+  }
   send(std::move(text));
 }
 

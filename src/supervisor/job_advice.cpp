@@ -22,8 +22,9 @@ Job adviser_for(const Plan& plan) {
     if (names.size() == kMostNames) break;
     if (!path.ends_with(".py") && !path.ends_with(".so")) continue;
     names.push_back(path);
-    if (!path.ends_with(".py") || file.kind == JobFile::Kind::link || file.kind == JobFile::Kind::folder)
+    if (!path.ends_with(".py") || file.kind == JobFile::Kind::link || file.kind == JobFile::Kind::folder) {
       continue;
+    }
     const bool fits = !file.upload && file.content.size() <= room;
     if (fits) room -= file.content.size();
     sources.emplace_back(path, fits ? Json(to_base64(file.content)) : Json());

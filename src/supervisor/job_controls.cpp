@@ -27,8 +27,9 @@ void Jobs::await_approval(const std::shared_ptr<Entry>& entry) {
         entry->queued_at = Clock::now();
         await_packages(entry);
       });
-  if (!asked)
+  if (!asked) {
     end_unstarted(entry, Status::cancelled, "because too much of its caller's is waiting", asked.error());
+  }
 }
 
 // All that the job wrote is held, since it could print what it may not leave in a file. Its cell is not.
@@ -36,14 +37,16 @@ void Jobs::hold_outputs(const std::shared_ptr<Entry>& entry, Outcome outcome) {
   entry->held_outcome = std::make_shared<Outcome>(std::move(outcome));
   entry->deadline.reset();
   give_up_cell(*entry, true);
-  if (entry->is_stopped || is_closed_)
+  if (entry->is_stopped || is_closed_) {
     return withhold_outputs(entry, "before its outputs were approved", std::nullopt);
+  }
   const auto asked = approvals_.ask(
       entry, entry->held_outcome, [this, entry](const std::optional<Approvals::Denial>& denial) {
         denial ? withhold_outputs(entry, denial->why, denial->refusal) : release_outputs(entry);
       });
-  if (!asked)
+  if (!asked) {
     withhold_outputs(entry, "because its outputs are too large to wait for approval", asked.error());
+  }
 }
 
 void Jobs::release_outputs(const std::shared_ptr<Entry>& entry) {

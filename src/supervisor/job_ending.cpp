@@ -12,8 +12,9 @@ void note_when_delivered(Store& store, const std::shared_ptr<Call>& call, const 
                          const std::string& part) {
   const auto stored = store.jobs().find(id);
   if (stored == store.jobs().end() || stored->second.undelivered.empty() ||
-      stored->second.caller != call->caller().uid)
+      stored->second.caller != call->caller().uid) {
     return;
+  }
   call->when_drained([&store, call, id, part] {
     if (!call->is_abandoned()) store.note_delivered(id, part);
   });

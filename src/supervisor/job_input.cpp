@@ -127,21 +127,26 @@ Checked<> JobInput::write(UploadPiece piece) {
   } else {
     feed.waiting.push_back(std::move(piece.done));
   }
-  const bool ends_file = piece.path && !feed.is_open;
-  if (!piece.path || !file || file->sha256.empty()) {
-    pass_on(feed, std::move(piece.bytes), ends_file);
-    return {};
+  if (piece.path && file) {
+    take_file_piece(*file, std::move(piece.bytes));
+  } else {
+    pass_on(feed, std::move(piece.bytes), false);
   }
-  if (!check_) check_.emplace(loop_, caller_);
-  check_->add(std::move(piece.bytes), [this, upload = *file, ends_file](std::string bytes) {
-    take_hashed(upload, std::move(bytes), ends_file);
-  });
   return {};
 }
 
+void JobInput::take_file_piece(const Upload& file, std::string piece) {
+  const bool ends_file = !job_.is_open;
+  if (file.sha256.empty()) return pass_on(job_, std::move(piece), ends_file);
+  if (!check_) check_.emplace(loop_, caller_);
+  check_->add(std::move(piece),
+              [this, file, ends_file](std::string bytes) { take_hashed(file, std::move(bytes), ends_file); });
+}
+
 void JobInput::take_hashed(const Upload& file, std::string bytes, bool is_last) {
-  if (!is_last || (check_ && check_->finish() == file.sha256))
+  if (!is_last || (check_ && check_->finish() == file.sha256)) {
     return pass_on(job_, std::move(bytes), is_last);
+  }
   const std::string field = pointer_to("/files", file.name);
   events_.wrong_upload({Reason::invalid_request,
                         "what was uploaded for " + printable(field) + " does not have its sha256", field});
@@ -162,8 +167,9 @@ void JobInput::send(Feed& feed) {
   if (progress == Outflow::Progress::broken) feed.is_open = false;
   if (&feed == &stdin_ && !feed.is_open) feed.to.close();
   // Pieces that are being hashed are not in the cell yet.
-  if (&feed == &job_ && check_ && check_->waiting_bytes() > 0 && progress != Outflow::Progress::broken)
+  if (&feed == &job_ && check_ && check_->waiting_bytes() > 0 && progress != Outflow::Progress::broken) {
     return;
+  }
   release(feed);
 }
 

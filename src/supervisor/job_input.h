@@ -61,6 +61,7 @@ class JobInput {
 
   void pack_files();
   void pass_on(Feed& feed, std::string bytes, bool ends_file);
+  void take_file_piece(const Upload& file, std::string piece);
   void take_hashed(const Upload& file, std::string bytes, bool is_last);
   void send(Feed& feed);
   static void release(Feed& feed);

@@ -27,8 +27,9 @@ Checked<> Jobs::admit(const std::shared_ptr<Entry>& entry) {
   if (entry->stores_result && (entry->plan.job.uploads_input || entry->plan.job.uploads_files())) {
     return refuse(Reason::invalid_request, "a job with an upload needs its caller to stay; use job.run");
   }
-  if (entry->stores_result && store_room(entry->caller.uid) == 0)
+  if (entry->stores_result && store_room(entry->caller.uid) == 0) {
     return refuse(Reason::unavailable, kStoreIsFull);
+  }
   if (entry->plan.job.is_session()) TRY(check_room_for_session(entry->demand, entry->plan.policy->rules));
   TRY(services_.admission.check_room(entry->demand));
   const auto record = [&]() -> Checked<> {
@@ -140,8 +141,9 @@ void Jobs::run(Entry& entry, Grant grant) {
   };
   events.ended = [this, &entry](Outcome outcome, const std::optional<Refusal>& refusal) {
     const std::shared_ptr<Entry> ended = jobs_.at(entry.id);
-    if (entry.plan.holds_outputs && outcome.written_bytes() > 0)
+    if (entry.plan.holds_outputs && outcome.written_bytes() > 0) {
       return hold_outputs(ended, std::move(outcome));
+    }
     finish(ended, std::move(outcome), refusal);
   };
   const bool is_installer = !entry.layer_to_build.empty();

@@ -117,8 +117,9 @@ Json Metrics::families(const Json& load, const Catalog& catalog, const Caller& c
          "System calls and connections that jobs were refused."}}) {
     Json& samples = add_family(families, name, "counter", help);
     for (const auto& [policy, counts] : policies_) {
-      for (const auto& [value, count] : counts.*member)
+      for (const auto& [value, count] : counts.*member) {
         samples.push_back(sample({{"policy", policy}, {label, value}}, count));
+      }
     }
   }
   for (const auto& [name, member, help] :
@@ -128,15 +129,17 @@ Json Metrics::families(const Json& load, const Catalog& catalog, const Caller& c
     Json& samples = add_family(families, name, "histogram", help);
     const auto bounds = member == &OfPolicy::memory ? std::span<const double>(kByteBounds) : kSecondBounds;
     for (const auto& [policy, counts] : policies_) {
-      if (!(counts.*member).counts.empty())
+      if (!(counts.*member).counts.empty()) {
         samples.push_back(sample({{"policy", policy}}, (counts.*member).to_json(bounds)));
+      }
     }
   }
   Json& callers = add_family(families, "cpu_seconds_total", "counter",
                              "CPU time of the jobs and sessions that have ended.");
   for (const auto& [uid, used] : cpu_seconds_) {
-    if (catalog.may_see(caller, uid))
+    if (catalog.may_see(caller, uid)) {
       callers.push_back(sample({{"uid", std::to_string(uid)}, {"user", used.first}}, used.second));
+    }
   }
   add_load(families, load, catalog);
   return families;

@@ -54,8 +54,9 @@ Checked<std::string> OperatorApi::digest_of(const Field& image) const {
   if (reference && !reference->digest.empty()) return reference->digest;
   std::set<std::string> digests;
   for (const auto& [name, policy] : services_.catalog.policies) {
-    if (reference && policy->rules.image.name == reference->name)
+    if (reference && policy->rules.image.name == reference->name) {
       digests.insert(policy->listing.image_digest);
+    }
   }
   if (digests.size() == 1) return *digests.begin();
   return image.wrong(
@@ -123,8 +124,9 @@ Checked<> OperatorApi::block(const Asked& asked) {
 Checked<> OperatorApi::unblock(const Asked& asked) {
   TRY(reason_in(asked.params));
   const std::string digest = TRY(digest_of(asked.params["image"]));
-  if (services_.switches.blocked_images.erase(digest) == 0)
+  if (services_.switches.blocked_images.erase(digest) == 0) {
     return refuse(Reason::not_found, digest + " is not blocked", "/image");
+  }
   record(asked, {{"image", digest}});
   apply_switches(asked.call);
   return {};
@@ -141,8 +143,9 @@ Checked<> OperatorApi::kill(const Asked& asked) {
   if (params["image"]) wanted["image"] = TRY(digest_of(params["image"]));
   if (params["policy"]) wanted["policy"] = TRY(params["policy"].text());
   if (params["key"]) wanted["key"] = TRY(params["key"].text());
-  if (TRY(params["all"].flag(false)) != wanted.empty())
+  if (TRY(params["all"].flag(false)) != wanted.empty()) {
     return params.wrong("must have either all, or any of caller, policy, image and key");
+  }
 
   const auto is_chosen = [&](const JobEntry& entry) {
     const auto agrees = [&](const char* name, const std::string& value) {
@@ -162,8 +165,9 @@ Checked<> OperatorApi::kill(const Asked& asked) {
 }
 
 Checked<> OperatorApi::checkpoint(const Asked& asked) const {
-  if (const auto written = services_.audit.checkpoint(); !written)
+  if (const auto written = services_.audit.checkpoint(); !written) {
     return std::unexpected(audit_refusal(written.error()));
+  }
   asked.call->answer({{"seq", services_.audit.last_seq()},
                       {"hash", services_.audit.last_hash()},
                       {"signed", services_.catalog.keys->audit_key.has_value()}});

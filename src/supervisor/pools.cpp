@@ -149,8 +149,9 @@ void Pools::follow(const Catalog& catalog, const std::set<std::string>& blocked_
   std::vector<std::string> to_fill{"default"};
   std::erase_if(pools_, [&](const auto& entry) {
     const auto& [name, pool] = entry;
-    if (const auto current = usable(name); current && current->listing.revision == pool->revision())
+    if (const auto current = usable(name); current && current->listing.revision == pool->revision()) {
       return false;
+    }
     pool->retire();
     to_fill.push_back(name);
     return true;

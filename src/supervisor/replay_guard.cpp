@@ -69,8 +69,9 @@ Result<> ReplayGuard::take_up() {
 
 Result<ReplayGuard::Hour*> ReplayGuard::open_hour(std::uint64_t hour) {
   Hour& found = hours_[hour];
-  if (!found.file)
+  if (!found.file) {
     found.file = std::make_shared<Fd>(TRY(open_at(folder_, file_of(hour), O_WRONLY | O_CREAT, 0600)));
+  }
   return &found;
 }
 

@@ -64,8 +64,9 @@ Checked<JobFolder::Piece> JobFolder::read_artifact(const std::string& path, std:
   };
   auto piece = read();
   if (piece) return std::move(*piece);
-  if (piece.error().code == ENOENT)
+  if (piece.error().code == ENOENT) {
     return refuse(Reason::not_found, id_ + " has no artifact " + in_quotes(path), "/path");
+  }
   return refuse(Reason::unavailable, "read the artifact: " + piece.error().message);
 }
 
@@ -123,8 +124,10 @@ Checked<JobFolder> Store::folder_to_read(const std::string& id) const {
 
 void Store::note_delivered(const std::string& id, const std::string& part) {
   const auto found = jobs_.find(id);
-  if (found != jobs_.end() && found->second.undelivered.erase(part) > 0 && found->second.undelivered.empty())
+  if (found != jobs_.end() && found->second.undelivered.erase(part) > 0 &&
+      found->second.undelivered.empty()) {
     remove(id);
+  }
 }
 
 void Store::add(const std::string& id, StoredJob job) {

@@ -14,8 +14,9 @@ Checked<Switches> parse_switches(const Json& json) {
   TRY(root["v"].whole(1, 1));
   Switches switches;
   if (TRY(root["paused"].flag(false))) switches.pause_reason = TRY(root["reason"].text());
-  for (std::string& digest : TRY(root["blocked_images"].texts()))
+  for (std::string& digest : TRY(root["blocked_images"].texts())) {
     switches.blocked_images.insert(std::move(digest));
+  }
   return switches;
 }
 
@@ -24,8 +25,9 @@ Checked<Switches> parse_switches(const Json& json) {
 Switches Switches::load(int folder) {
   const auto text = read_file(kSwitchesFile, folder);
   if (!text && text.error().code == ENOENT) return {};
-  if (auto switches = parse_switches(parse_json(text.value_or("")).value_or(Json())))
+  if (auto switches = parse_switches(parse_json(text.value_or("")).value_or(Json()))) {
     return std::move(*switches);
+  }
   const std::string reason = std::string("control/") + kSwitchesFile + " in the state folder cannot be read";
   log::error(reason + ", so admission is stopped");
   return {.pause_reason = reason};

@@ -163,8 +163,8 @@ void fuzz_runner(std::string_view bytes) {
 extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
   using namespace sandboxd;
   static const std::map<std::string, void (*)(std::string_view)> kTargets{
-      {"framing", fuzz_framing}, {"job", fuzz_job},       {"policy", fuzz_policy},
-      {"init", fuzz_init},       {"runner", fuzz_runner}, {"host", fuzz_host}, {"envelope", fuzz_envelope}, {"audit", fuzz_audit}};
+      {"framing", fuzz_framing}, {"job", fuzz_job},   {"policy", fuzz_policy},     {"init", fuzz_init},
+      {"runner", fuzz_runner},   {"host", fuzz_host}, {"envelope", fuzz_envelope}, {"audit", fuzz_audit}};
   const char* name = std::getenv("FUZZ_TARGET");
   kTargets.at(name != nullptr ? name : "")({data, size});
   return 0;
