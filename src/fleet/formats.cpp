@@ -1,0 +1,103 @@
+#include "fleet/formats.h"
+
+#include "codec/crypto.h"
+#include "codec/text.h"
+#include "contract/field.h"
+#include "signing/dsse.h"
+#include "sys/files.h"
+
+namespace sandboxd::fleet {
+
+Parcel Parcel::of(const Message& message) {
+  const std::string object = message.header(kObjectHeader);
+  return is_sha256(object) ? Parcel{{}, object} : Parcel{std::string(message.body())};
+}
+
+Result<Parcel> Parcel::pack(std::string text, std::size_t largest_body, const Objects& objects) {
+  if (text.size() <= largest_body) return Parcel{std::move(text)};
+  const std::string name = sha256(text);
+  TRY(objects.put_bytes(name, text));
+  return Parcel{{}, name};
+}
+
+Headers Parcel::headers() const {
+  Headers headers{{kVersionHeader, "1"}};
+  if (!object.empty()) headers[kObjectHeader] = object;
+  return headers;
+}
+
+Result<std::string> Parcel::unpack(const Objects& objects) const {
+  if (object.empty()) return body;
+  return objects.read_bytes(object, kMaxMessageBytes + kMiB);
+}
+
+Result<> check_version(const Message& message) {
+  const std::string version = message.header(kVersionHeader);
+  if (version == "1") return {};
+  return fail("the message has " + std::string(kVersionHeader) + " " + in_quotes(version) +
+              ", and this version of sbx reads only 1");
+}
+
+Checked<Claims> Claims::read(const Json& envelope) {
+  const std::string payload = Field(envelope, "the envelope")["payload"].text().value_or("");
+  const Json job = parse_json(from_either_base64(payload).value_or("")).value_or(Json());
+  if (!job.is_object()) {
+    return refuse(Reason::invalid_request, "the envelope's payload must be a job's JSON in base64",
+                  "/envelope");
+  }
+  const Field root(job, "the job");
+  Claims claims{root["policy"] ? TRY(root["policy"].text()) : "default"};
+  if (!is_plain_name(claims.policy)) return root["policy"].must_be(kPlainName);
+  if (const auto cpus = root["limits"]["cpus"].number(0, 1e9)) claims.cpus = *cpus;
+  if (const auto memory = root["limits"]["memory_mib"].number(0, 1e9)) claims.memory_mib = *memory;
+  claims.deadline = parse_timestamp(root["deadline"].text().value_or("")).value_or(claims.deadline);
+  for (const Field& file : root["files"].members().value_or(std::vector<Field>())) {
+    if (!file["upload"].flag(false).value_or(false)) continue;
+    if (const auto name = file["sha256"].text()) claims.uploads[file.key()] = *name;
+  }
+  return claims;
+}
+
+Json error_answer(const Refusal& refusal) {
+  Json data{{"reason", name_of(refusal.reason)}};
+  if (!refusal.field.empty()) data["field"] = refusal.field;
+  return {{"error", {{"message", refusal.message}, {"data", data}}}};
+}
+
+Json error_answer(const std::string& during, const Error& error) {
+  Reason reason = Reason::unavailable;
+  if (error.code == ENOENT) reason = Reason::not_found;
+  if (error.code == EFBIG) reason = Reason::too_large;
+  return error_answer({reason, during + ": " + error.message});
+}
+
+std::string error_detail(const Json& answer, const char* name) {
+  return Field(answer, "the answer")["error"]["data"][name].text().value_or("");
+}
+
+bool is_replay(const Json& answer) {
+  return error_detail(answer, "reason") == "unauthorized" && error_detail(answer, "field") == "/nonce";
+}
+
+std::string result_message(const std::string& id, const std::string& worker, Json answer) {
+  const char* kind = answer.contains("error") ? "error" : "result";
+  Json message{{"job", id}, {"worker", worker}};
+  message[kind] = std::move(answer[kind]);
+  return to_text(message);
+}
+
+Json answer_in(std::string_view message, const std::string& id) {
+  Json stored = Json::parse(message, nullptr, false);
+  const Field root(stored, "the result");
+  const bool is_error = root["error"]["message"].text() && root["error"]["data"]["reason"].text();
+  if (root["job"].text().value_or("") != id || (!is_error && !root["result"]["status"].text())) {
+    return error_answer(
+        {Reason::unavailable, "what is stored for job " + id + " is not a result of that job"});
+  }
+  const char* kind = is_error ? "error" : "result";
+  Json answer;
+  answer[kind] = std::move(stored[kind]);
+  return answer;
+}
+
+}  // namespace sandboxd::fleet
