@@ -1,0 +1,48 @@
+"""The client of sandboxd: `sandboxd.Client().run("print(6 * 7)").stdout`."""
+
+from ._blocking import Client, Session
+from ._client import AsyncClient
+from ._errors import (
+    ApprovalDenied,
+    Busy,
+    Expired,
+    FileError,
+    InvalidRequest,
+    JobFailed,
+    NotFound,
+    PolicyDenied,
+    SandboxdError,
+    TooLarge,
+    Unauthorized,
+    Unavailable,
+)
+from ._job import Job, Limits
+from ._result import Artifact, Output, Result, Uncaught, Usage
+from ._session import AsyncSession
+
+__version__ = "0.1.0"
+__all__ = [
+    "ApprovalDenied",
+    "Artifact",
+    "AsyncClient",
+    "AsyncSession",
+    "Busy",
+    "Client",
+    "Expired",
+    "FileError",
+    "InvalidRequest",
+    "Job",
+    "JobFailed",
+    "Limits",
+    "NotFound",
+    "Output",
+    "PolicyDenied",
+    "Result",
+    "SandboxdError",
+    "Session",
+    "TooLarge",
+    "Unauthorized",
+    "Unavailable",
+    "Uncaught",
+    "Usage",
+]

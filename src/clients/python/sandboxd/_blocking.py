@@ -1,0 +1,130 @@
+"""The blocking client: each method runs that of the asyncio client, on a runtime that never suspends."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, TypeVar, overload
+
+from ._batch import WINDOW, Inputs, Programs
+from ._client import AsyncClient
+from ._connection import Json
+from ._errors import SandboxdError
+from ._job import JobFields, SessionFields
+from ._result import Result
+from ._runtime import Blocking, complete
+from ._session import AsyncSession
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from .signing import Signer
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _blocking(method: Callable[Concatenate[Any, P], Awaitable[T]]) -> Callable[Concatenate[Any, P], T]:
+    @functools.wraps(method)
+    def call(self: Client | Session, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return complete(method(self._core, *args, **kwargs))
+
+    return call
+
+
+def _iterate(items: AsyncGenerator[T, None]) -> Generator[T, None, None]:
+    try:
+        while True:
+            yield complete(items.__anext__())
+    except StopAsyncIteration:
+        return
+    finally:
+        complete(items.aclose())
+
+
+class _BlockingCore(AsyncClient):
+    _new_runtime = Blocking
+
+
+class Session:
+    """Keeps its variables, files and processes from one call to the next. `result` is set once it is closed."""
+
+    def __init__(self, core: AsyncSession) -> None:
+        self._core = core
+        self.id = core.id
+        self.contract = core.contract
+
+    @property
+    def result(self) -> Result | None:
+        return self._core.result
+
+    run = _blocking(AsyncSession.run)
+    exec = _blocking(AsyncSession.exec)
+    write = _blocking(AsyncSession.write)
+    read = _blocking(AsyncSession.read)
+    download = _blocking(AsyncSession.download)
+    files = _blocking(AsyncSession.files)
+    interrupt = _blocking(AsyncSession.interrupt)
+    close = _blocking(AsyncSession.close)
+    __exit__ = _blocking(AsyncSession.__aexit__)
+
+    def __enter__(self) -> Session:
+        return self
+
+    def __repr__(self) -> str:
+        return repr(self._core)
+
+
+class Client:
+    """Holds no connection between calls, so there is nothing to close, and threads and forks can share one."""
+
+    def __init__(self, socket: str | os.PathLike[str] | None = None, *, signer: Signer | None = None) -> None:
+        self._core = _BlockingCore(socket, signer=signer)
+
+    run = _blocking(AsyncClient.run)
+    exec = _blocking(AsyncClient.exec)
+    submit = _blocking(AsyncClient.submit)
+    wait = _blocking(AsyncClient.wait)
+    cancel = _blocking(AsyncClient.cancel)
+    delete = _blocking(AsyncClient.delete)
+    read_artifact = _blocking(AsyncClient.read_artifact)
+    save_artifacts = _blocking(AsyncClient.save_artifacts)
+    info = _blocking(AsyncClient.info)
+    call = _blocking(AsyncClient.call)
+
+    @overload
+    def run_many(
+        self,
+        programs: Programs,
+        inputs: Inputs = None,
+        *,
+        window: int = WINDOW,
+        return_exceptions: Literal[False] = False,
+        **fields: Unpack[JobFields],
+    ) -> Generator[Result, None, None]: ...
+
+    @overload
+    def run_many(
+        self,
+        programs: Programs,
+        inputs: Inputs = None,
+        *,
+        window: int = WINDOW,
+        return_exceptions: bool,
+        **fields: Unpack[JobFields],
+    ) -> Generator[Result | SandboxdError, None, None]: ...
+
+    def run_many(
+        self, programs: Programs, inputs: Inputs = None, **options: Any
+    ) -> Generator[Result | SandboxdError, None, None]:
+        """Runs many programs, or one on many `inputs`, and yields the results in order, at most `window` ahead."""
+        return _iterate(self._core.run_many(programs, inputs, **options))
+
+    def session(self, **fields: Unpack[SessionFields]) -> Session:
+        """Opens a cell that lasts."""
+        return Session(complete(self._core.session(**fields)))
+
+    def events(self, *, after: int = 0, follow: bool = False) -> Generator[Json, None, None]:
+        """Yields the audit events whose `seq` is above `after`. With `follow` it then waits for more."""
+        return _iterate(self._core.events(after=after, follow=follow))

@@ -1,0 +1,152 @@
+"""The client for asyncio. `Client` is the same code, run without an event loop."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, overload
+
+from ._batch import WINDOW, Inputs, Programs, jobs_of, run_in_order
+from ._calls import OnOutput, perform
+from ._connection import Daemon, Json, result_of
+from ._content import Content
+from ._downloads import new_file_beneath, read_artifact
+from ._errors import NotFound, SandboxdError
+from ._job import Job, JobFields, Request, SessionFields, pack_job
+from ._result import Result
+from ._runtime import Asyncio, Runtime
+from ._session import AsyncSession, Opening
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from .signing import Signer
+
+
+class AsyncClient:
+    """Holds no connection between calls, so there is nothing to close. Cancelling a call cancels its job."""
+
+    _new_runtime: Callable[[], Runtime] = Asyncio
+
+    def __init__(self, socket: str | os.PathLike[str] | None = None, *, signer: Signer | None = None) -> None:
+        path = os.fspath(socket or os.environ.get("SANDBOXD_SOCKET") or "/run/sandboxd/api.sock")
+        self._daemon = Daemon(os.path.abspath(path), type(self)._new_runtime())
+        self._signer = signer
+
+    async def run(self, code: Content, *, on_output: OnOutput | None = None, **fields: Unpack[JobFields]) -> Result:
+        """Runs Python source, or the script that a `pathlib.Path` names, in a sandbox of its own."""
+        return await self._run({"code": code, **fields}, on_output)
+
+    async def exec(
+        self, argv: Sequence[str], *, on_output: OnOutput | None = None, **fields: Unpack[JobFields]
+    ) -> Result:
+        """Runs a command in a sandbox of its own."""
+        return await self._run({"argv": argv, **fields}, on_output)
+
+    @overload
+    def run_many(
+        self,
+        programs: Programs,
+        inputs: Inputs = None,
+        *,
+        window: int = WINDOW,
+        return_exceptions: Literal[False] = False,
+        **fields: Unpack[JobFields],
+    ) -> AsyncGenerator[Result, None]: ...
+
+    @overload
+    def run_many(
+        self,
+        programs: Programs,
+        inputs: Inputs = None,
+        *,
+        window: int = WINDOW,
+        return_exceptions: bool,
+        **fields: Unpack[JobFields],
+    ) -> AsyncGenerator[Result | SandboxdError, None]: ...
+
+    def run_many(
+        self,
+        programs: Programs,
+        inputs: Inputs = None,
+        *,
+        window: int = WINDOW,
+        return_exceptions: bool = False,
+        **fields: Unpack[JobFields],
+    ) -> AsyncGenerator[Result | SandboxdError, None]:
+        """Runs many programs, or one on many `inputs`, and yields the results in order, at most `window` ahead."""
+        return run_in_order(self._daemon, self._pack, jobs_of(programs, inputs, fields), window, return_exceptions)
+
+    def session(self, **fields: Unpack[SessionFields]) -> Opening:
+        """Opens a cell that lasts."""
+
+        async def open_session() -> AsyncSession:
+            opened = await perform(self._daemon, "session.open", await pack_job(self._daemon.runtime, fields))
+            return AsyncSession(self._daemon, opened["id"], opened["contract"])
+
+        return Opening(open_session)
+
+    async def submit(self, code: Content | None = None, /, **fields: Unpack[Job]) -> str:
+        """Queues a job that outlives this process, and gives its id."""
+        job = fields if code is None else {"code": code, **fields}
+        request = await pack_job(self._daemon.runtime, job, self._signer, can_upload=False)
+        return str((await self._daemon.call("job.submit", request.params))["id"])
+
+    async def wait(self, id: str) -> Result:
+        """Gives a submitted job's result, once there is one."""
+        return Result.from_json(await self.call("job.wait", id=id))
+
+    async def cancel(self, id: str) -> Result:
+        """Ends a job, and gives its result."""
+        return Result.from_json(await self.call("job.cancel", id=id))
+
+    async def delete(self, id: str) -> None:
+        """Ends a job, and removes its stored result and artifacts."""
+        await self.call("job.delete", id=id)
+
+    async def read_artifact(self, result: Result, path: str) -> bytes:
+        """Gives an artifact's bytes, whether they came with the result or are stored."""
+        artifact = next((each for each in result.artifacts if each.path == path), None)
+        if artifact is None:
+            raise NotFound(f"{result.id} has no artifact {path!r}; see its `skipped`, and the job's `outputs`")
+        content = io.BytesIO()
+        await read_artifact(self._daemon, result.id, artifact, content.write)
+        return content.getvalue()
+
+    async def save_artifacts(self, result: Result, folder: str | os.PathLike[str]) -> list[Path]:
+        """Writes all artifacts beneath `folder`, through no link, and gives their paths."""
+        os.makedirs(folder, exist_ok=True)
+        for artifact in result.artifacts:
+            with new_file_beneath(Path(folder), artifact.path) as file:
+                await read_artifact(self._daemon, result.id, artifact, file.write)
+        return [Path(folder, artifact.path) for artifact in result.artifacts]
+
+    async def events(self, *, after: int = 0, follow: bool = False) -> AsyncGenerator[Json, None]:
+        """Yields the audit events whose `seq` is above `after`. With `follow` it then waits for more."""
+        async with self._daemon.connect() as connection:
+            connection.send("audit.subscribe", {"after": after, "follow": follow})
+            while True:
+                message = await connection.receive()
+                if message.get("method") == "audit.event":
+                    yield message["params"]["event"]
+                elif "id" in message:
+                    result_of(message)
+                    if not follow:
+                        return
+
+    async def info(self) -> Json:
+        """The daemon's version, and its policies with what they allow."""
+        return await self.call("daemon.info")
+
+    async def call(self, method: str, /, **params: object) -> Json:
+        """Any method of the socket API, with params and result as they are."""
+        return await self._daemon.call(method, params)
+
+    async def _pack(self, job: Mapping[str, Any]) -> Request:
+        return await pack_job(self._daemon.runtime, job, self._signer)
+
+    async def _run(self, job: Json, on_output: OnOutput | None) -> Result:
+        async with self._daemon.runtime.turn():
+            return Result.from_json(await perform(self._daemon, "job.run", await self._pack(job), on_output))

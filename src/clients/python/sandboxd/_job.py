@@ -1,0 +1,140 @@
+"""A job as Python gives it, and as the daemon takes it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, TypedDict
+
+from ._connection import LONGEST_MESSAGE, MIB, Json
+from ._content import Content, Source, entries_of, source_of
+from ._errors import InvalidRequest, TooLarge
+from ._runtime import Runtime
+
+if TYPE_CHECKING:
+    from .signing import Signer
+
+# Content beyond this is uploaded, which needs no encoding and goes straight into the cell.
+INLINE_BYTES = MIB
+
+
+class Limits(TypedDict, total=False):
+    wall_s: float
+    cpu_s: float
+    memory_mib: int
+    cpus: float
+    processes: int
+    disk_mib: int
+    output_kib: int
+    artifacts_mib: int
+
+
+class SessionFields(TypedDict, total=False):
+    files: Mapping[str, Content | Mapping[str, Any]]
+    outputs: Sequence[str]
+    env: Mapping[str, str]
+    policy: str
+    limits: Limits
+    datasets: Sequence[str]
+    packages: Sequence[str]
+    network: Sequence[str]
+    secrets: Sequence[str]
+    labels: Mapping[str, str]
+    classification: str
+    deadline: str | datetime
+
+
+class JobFields(SessionFields, total=False):
+    args: Sequence[str]
+    stdin: Content
+    nonce: str
+
+
+class Job(JobFields, total=False):
+    """The fields of a job. It has either `code` or `argv`."""
+
+    code: Content
+    argv: Sequence[str]
+
+
+@dataclass
+class Request:
+    """`uploads` are by path in the cell, and None is stdin."""
+
+    params: Json
+    uploads: dict[str | None, Source] = field(default_factory=dict)
+
+
+class Packer:
+    """Puts small content into a message, and sets the rest aside to upload."""
+
+    def __init__(self, can_upload: bool = True, is_signed: bool = False) -> None:
+        self.uploads: dict[str | None, Source] = {}
+        self._can_upload = can_upload
+        self._is_signed = is_signed
+        self._inline_bytes = 0
+
+    def fields(self, given: Mapping[str, Any]) -> Json:
+        packed = {name: _plain(value) for name, value in given.items() if value is not None}
+        if "code" in packed:
+            packed["code"] = self._inline(source_of(given["code"], "code"), "code")
+        if "stdin" in packed:
+            packed["stdin"] = self._stdin(source_of(given["stdin"], "stdin"))
+        if "files" in packed:
+            packed["files"] = self._files(given["files"])
+        return packed
+
+    def _inline(self, source: Source, name: str) -> Json:
+        self._inline_bytes += source.size
+        if self._inline_bytes > LONGEST_MESSAGE * 3 // 4:
+            raise TooLarge(f"{name} does not fit in one message; pass large input to run() or session() as files")
+        return source.inline()
+
+    def _is_upload(self, source: Source) -> bool:
+        return self._can_upload and source.size > 0 and self._inline_bytes + source.size > INLINE_BYTES
+
+    def _stdin(self, source: Source) -> Json:
+        if self._is_signed or not self._is_upload(source):
+            return self._inline(source, "stdin")
+        self.uploads[None] = source
+        return {"upload": True}
+
+    def _files(self, files: object) -> Json:
+        if not isinstance(files, Mapping):
+            raise InvalidRequest('files must be a dict, such as {"a.csv": Path("a.csv")}', {"field": "/files"})
+        packed: Json = {}
+        for name, content in files.items():
+            path = os.fspath(name)
+            for inner, entry in [(path, dict(content))] if isinstance(content, Mapping) else entries_of(path, content):
+                self.uploads.pop(inner, None)
+                packed[inner] = self._file(inner, entry) if isinstance(entry, Source) else entry
+        return packed
+
+    def _file(self, path: str, source: Source) -> Json:
+        mode = {"executable": True} if source.executable else {}
+        if not self._is_upload(source):
+            return self._inline(source, f"the file {path!r}") | mode
+        self.uploads[path] = source
+        return {"upload": True, "size": source.size, **mode, **({"sha256": source.sha256()} if self._is_signed else {})}
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, datetime):
+        return value.astimezone().isoformat()
+    if isinstance(value, Mapping):
+        return dict(value)
+    return list(value) if isinstance(value, Sequence) and not isinstance(value, str | bytes | bytearray) else value
+
+
+async def pack_job(
+    runtime: Runtime, job: Mapping[str, Any], signer: Signer | None = None, can_upload: bool = True
+) -> Request:
+    def pack() -> Request:
+        packer = Packer(can_upload, is_signed=signer is not None)
+        packed = packer.fields(job)
+        return Request({"envelope": signer.sign(packed)} if signer else {"job": packed}, packer.uploads)
+
+    may_read_files = "files" in job or any(isinstance(value, os.PathLike) for value in job.values())
+    return await runtime.offload(pack) if may_read_files else pack()

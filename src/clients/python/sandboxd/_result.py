@@ -1,0 +1,166 @@
+"""What comes back from a cell. All of it is data: nothing here is evaluated, or shown as markup."""
+
+from __future__ import annotations
+
+import base64
+import html
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from ._connection import Json
+from ._content import bytes_of
+from ._errors import JobFailed
+
+_BASE64 = re.compile(r"[A-Za-z0-9+/]+={0,2}")
+
+
+@dataclass(frozen=True)
+class Output:
+    """A piece of `stdout` or `stderr`, as it was written."""
+
+    stream: str
+    text: str
+    data: bytes
+
+
+@dataclass(frozen=True)
+class Uncaught:
+    type: str
+    message: str
+    traceback: str
+
+
+@dataclass(frozen=True)
+class Usage:
+    queue_ms: float
+    start_ms: float
+    wall_ms: float
+    cpu_ms: float
+    peak_memory_bytes: int
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """`content` is None for one that the daemon stores. `Client.read_artifact` reads either kind."""
+
+    path: str
+    size: int
+    sha256: str
+    content: bytes | None = field(repr=False)
+
+
+def _known(kind: type, given: Json) -> Json:
+    return {each.name: given[each.name] for each in fields(kind) if each.name in given}
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Result:
+    """What a job or a session's call did. `json` is the daemon's whole answer."""
+
+    id: str
+    status: str
+    exit_code: int | None
+    signal: str | None
+    message: str
+    stdout: str
+    stderr: str
+    stdout_truncated: bool
+    stderr_truncated: bool
+    exception: Uncaught | None
+    displays: list[dict[str, Any]]
+    limits_hit: list[str]
+    denials: list[Json]
+    artifacts: list[Artifact]
+    skipped: list[Json]
+    labels: dict[str, str]
+    usage: Usage
+    contract: Json
+    value: dict[str, Any] | None
+    state_kept: bool = True
+    background_output: str = ""
+    json: Json
+
+    @classmethod
+    def from_json(cls, given: Json) -> Result:
+        parsed: Json = {
+            "exception": given["exception"] and Uncaught(**_known(Uncaught, given["exception"])),
+            "displays": [bundle["data"] for bundle in given["displays"]],
+            "value": given["value"]["data"] if given.get("value") else None,
+            "artifacts": [
+                Artifact(each["path"], each["size"], each["sha256"], _content_of(each)) for each in given["artifacts"]
+            ],
+            "usage": Usage(**_known(Usage, given["usage"])),
+            "json": given,
+        }
+        return cls(**_known(cls, given) | parsed)
+
+    @property
+    def ok(self) -> bool:
+        return self.status == "ok"
+
+    @property
+    def stdout_data(self) -> bytes:
+        """The exact bytes, also where they are not UTF-8."""
+        return self._exact("stdout")
+
+    @property
+    def stderr_data(self) -> bytes:
+        return self._exact("stderr")
+
+    def check(self) -> Result:
+        """Gives the result if its status is `ok`, and otherwise raises JobFailed."""
+        if self.ok:
+            return self
+        error = JobFailed(f"{self.message} Its stderr ends: {self.stderr[-1000:]!r}" if self.stderr else self.message)
+        error.result = self
+        raise error
+
+    def _exact(self, stream: str) -> bytes:
+        encoded = self.json.get(f"{stream}_base64")
+        return base64.b64decode(encoded) if encoded else bytes_of(self.json[stream])
+
+    def __repr__(self) -> str:
+        shown = {"message": self.message, "stdout": self.stdout, "stderr": self.stderr, "value": text_of(self.value)}
+        parts = [f"{name}={shorten(text, 400)!r}" for name, text in shown.items() if text]
+        parts += [f"{name}={len(items)}" for name in ("displays", "artifacts") if (items := getattr(self, name))]
+        return " ".join([f"<Result {self.status}", *parts]) + ">"
+
+    def _repr_html_(self) -> str:
+        return f"<div>{''.join(self._html_parts())}</div>"
+
+    def _html_parts(self) -> Iterator[str]:
+        """The cell's own HTML, SVG and JavaScript would run with the notebook's rights, so they are left out."""
+
+        def block(text: str, style: str = "") -> str:
+            return f'<pre style="white-space:pre-wrap;{style}">{html.escape(text)}</pre>' if text else ""
+
+        yield f"<b>{html.escape(self.status)}</b> in {self.usage.wall_ms:.1f} ms"
+        yield block(self.message) + block(self.stdout) + block(self.stderr, "color:#c33")
+        for bundle in [*self.displays, self.value or {}]:
+            url = image_url_of(bundle)
+            yield f'<img src="{url}" alt="{html.escape(text_of(bundle))}">' if url else block(text_of(bundle))
+        yield block("\n".join(f"{each.path} ({each.size:,} bytes)" for each in self.artifacts))
+
+
+def _content_of(artifact: Json) -> bytes | None:
+    return bytes_of(artifact["content"]) if "content" in artifact else None
+
+
+def text_of(bundle: Json | None) -> str:
+    return str((bundle or {}).get("text/plain", ""))
+
+
+def image_url_of(bundle: Json) -> str | None:
+    for kind in ("image/png", "image/jpeg"):
+        if isinstance(form := bundle.get(kind), str) and _BASE64.fullmatch(encoded := form.replace("\n", "")):
+            return f"data:{kind};base64,{encoded}"
+    return None
+
+
+def shorten(text: str, limit: int) -> str:
+    if len(text) <= limit:
+        return text
+    half = limit // 2
+    return f"{text[:half]}\n[... {len(text) - 2 * half} characters left out ...]\n{text[-half:]}"

@@ -1,0 +1,140 @@
+"""A cell that lasts, for asyncio. `Session` is the same code, run without an event loop."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+from collections.abc import Awaitable, Callable, Generator, Iterable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ._calls import OnOutput, Tools, perform
+from ._connection import MIB, Connection, Daemon, Json
+from ._content import Content, Source, entries_of
+from ._downloads import new_file_beneath, read_pieces
+from ._errors import NotFound, SandboxdError
+from ._job import pack_job
+from ._result import Result
+
+
+class AsyncSession:
+    """Keeps its variables, files and processes from one call to the next. `result` is set once it is closed."""
+
+    def __init__(self, daemon: Daemon, id: str, contract: Json) -> None:
+        self._daemon = daemon
+        self.id = id
+        self.contract = contract
+        self.result: Result | None = None
+
+    async def run(
+        self,
+        code: Content,
+        *,
+        tools: Tools | Iterable[Callable[..., object]] = (),
+        wall_s: float | None = None,
+        on_output: OnOutput | None = None,
+    ) -> Result:
+        """Runs code as a notebook would. It can call `tools`, which run in this process, with JSON values."""
+        named = tools if isinstance(tools, Mapping) else {tool.__name__: tool for tool in tools}
+        return await self._perform("session.run", on_output, named, code=code, wall_s=wall_s, tools=list(named))
+
+    async def exec(
+        self,
+        argv: Sequence[str],
+        *,
+        stdin: Content | None = None,
+        cwd: str | None = None,
+        env: Mapping[str, str] | None = None,
+        wall_s: float | None = None,
+        on_output: OnOutput | None = None,
+    ) -> Result:
+        """Runs a command."""
+        return await self._perform(
+            "session.exec", on_output, {}, argv=argv, stdin=stdin, cwd=cwd, env=env, wall_s=wall_s
+        )
+
+    async def write(self, path: str, content: Content, *, executable: bool | None = None) -> None:
+        """Writes text or bytes, or copies in the file or folder that a `pathlib.Path` names."""
+        entries = await self._daemon.runtime.offload(lambda: list(entries_of(path, content)))
+        async with self._daemon.connect() as connection:
+            for inner, entry in entries:
+                file = {"id": self.id, "path": inner}
+                if isinstance(entry, Source):
+                    mode = {"executable": entry.executable if executable is None else executable}
+                    await _write_pieces(connection, file | mode, entry)
+                else:
+                    await connection.call("session.write", file | entry)
+
+    async def read(self, path: str, *, max_bytes: int | None = 1024 * MIB) -> bytes:
+        """Gives a file's bytes. A sparse file can be of any size, hence the limit."""
+        content = io.BytesIO()
+        await read_pieces(self._daemon, "session.read", {"id": self.id, "path": path}, content.write, max_bytes)
+        return content.getvalue()
+
+    async def download(self, path: str, destination: str | os.PathLike[str], *, max_bytes: int | None = None) -> None:
+        """Copies a file to the file `destination` on the host, a piece at a time."""
+        target = Path(destination)
+        if target.is_dir():
+            raise IsADirectoryError(f"cannot download {path!r} to the folder {str(target)!r}; name a file in it")
+        with new_file_beneath(target.parent, target.name) as file:
+            await read_pieces(self._daemon, "session.read", {"id": self.id, "path": path}, file.write, max_bytes)
+
+    async def files(self, path: str = ".") -> list[Json]:
+        """Lists a folder, each entry with its `name`, `type` and `size`."""
+        return list((await self._daemon.call("session.files", {"id": self.id, "path": path}))["entries"])
+
+    async def interrupt(self) -> bool:
+        """Ends the running call and all commands. Says whether there was one."""
+        return bool((await self._daemon.call("session.interrupt", {"id": self.id}))["interrupted"])
+
+    async def close(self) -> Result:
+        """Gives the session's `outputs` and total usage, also if it had already ended."""
+        if self.result is None:
+            try:
+                answer = await self._daemon.call("session.close", {"id": self.id})
+            except NotFound:
+                answer = await self._daemon.call("job.wait", {"id": self.id})
+            self.result = Result.from_json(answer)
+        return self.result
+
+    async def __aenter__(self) -> AsyncSession:
+        return self
+
+    async def __aexit__(self, kind: object, error: object, traceback: object) -> None:
+        # A session that is gone is closed, and a failure to close must not hide the block's own error.
+        with contextlib.suppress(SandboxdError if error else NotFound):
+            await self.close()
+
+    def __repr__(self) -> str:
+        return f"<Session {self.id} policy={self.contract['policy']!r}>"
+
+    async def _perform(self, method: str, on_output: OnOutput | None, offered: Tools, /, **params: object) -> Result:
+        request = await pack_job(self._daemon.runtime, params)
+        request.params = {"id": self.id, **request.params["job"]}
+        return Result.from_json(await perform(self._daemon, method, request, on_output, offered))
+
+
+async def _write_pieces(connection: Connection, file: Json, source: Source) -> None:
+    step = 4 * MIB
+    for offset in range(0, source.size or 1, step):
+        piece = await connection.runtime.offload(partial(source.read, offset, step))
+        await connection.call("session.write", {**file, "offset": offset}, piece)
+
+
+class Opening:
+    """Either `await` it, or use it in `async with`."""
+
+    def __init__(self, open_session: Callable[[], Awaitable[AsyncSession]]) -> None:
+        self._open = open_session
+
+    def __await__(self) -> Generator[Any, None, AsyncSession]:
+        return self._open().__await__()
+
+    async def __aenter__(self) -> AsyncSession:
+        self._session = await self
+        return self._session
+
+    async def __aexit__(self, kind: object, error: object, traceback: object) -> None:
+        await self._session.__aexit__(kind, error, traceback)

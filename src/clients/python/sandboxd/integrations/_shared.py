@@ -1,0 +1,71 @@
+"""What the adapters have in common: a session for either kind of caller, and words for a model."""
+
+from __future__ import annotations
+
+import signal
+
+from .. import AsyncSession, Result, Session
+from .._connection import Daemon, Json
+from .._result import shorten, text_of
+from .._runtime import Asyncio, Blocking, complete
+
+MODEL_CHARACTERS = 20_000
+
+
+class Twins:
+    """Frameworks call a tool with or without an event loop, whichever way its session was opened."""
+
+    def __init__(self, session: Session | AsyncSession) -> None:
+        core = session._core if isinstance(session, Session) else session
+        self._daemon = Daemon(core._daemon.path, Blocking())
+        self.blocking = Session(AsyncSession(self._daemon, core.id, core.contract))
+        self.asyncio = AsyncSession(Daemon(self._daemon.path, Asyncio()), core.id, core.contract)
+
+    def policy(self) -> Json:
+        return policy_in(complete(self._daemon.call("daemon.info", {})), self.blocking.contract["policy"])
+
+    def describe_python(self) -> str:
+        contract = self.blocking.contract
+        packages = [*self.policy().get("image_packages", []), *contract.get("packages", [])]
+        return (
+            f"Run Python {contract['python']} code in a sandbox. Variables and files last from one call to the next. "
+            "Gives what the code prints, and the value of its last expression. "
+            f"Installed: {', '.join(['the standard library', *packages])}. {self.describe_limits()}"
+        )
+
+    def describe_limits(self) -> str:
+        contract = self.blocking.contract
+        limits, hosts = contract["limits"], ", ".join(contract.get("network", []))
+        network = f"The network reaches only {hosts}." if hosts else "There is no network."
+        return f"A call can take {limits['wall_s']} s and {limits['memory_mib']} MiB of memory. {network}"
+
+
+def policy_in(info: Json, name: str) -> Json:
+    """Empty for one that is missing or broken, which the daemon explains when it is used."""
+    return next((policy for policy in info["policies"] if policy["name"] == name and not policy["problem"]), {})
+
+
+def lines(*parts: str) -> str:
+    return "\n".join(part.rstrip("\n") for part in parts if part)
+
+
+def sandbox_notes(result: Result) -> str:
+    """What the output alone does not say: a limit, a refusal, or lost variables."""
+    limits = set(result.limits_hit) - {"cpus"}  # which only slows the code
+    is_plain = result.status in ("ok", "error") and result.state_kept and not (limits or result.denials)
+    return "" if is_plain else result.message
+
+
+def text_for_model(result: Result) -> str:
+    shown = [text_of(bundle) for bundle in (*result.displays, result.value)]
+    output = shorten(lines(result.background_output, result.stdout, *shown, result.stderr), MODEL_CHARACTERS)
+    ending = sandbox_notes(result) if result.ok or result.exception else result.message
+    return lines(output, shorten(ending, MODEL_CHARACTERS // 10)) or "(no output)"
+
+
+def shell_status(result: Result) -> int:
+    if result.exit_code is not None:
+        return result.exit_code
+    if result.status in ("timeout", "cpu_limit"):
+        return 124
+    return 128 + signal.Signals.__members__.get(result.signal or "", signal.SIGKILL)

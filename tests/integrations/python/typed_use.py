@@ -1,0 +1,26 @@
+"""For mypy alone: the types that users see. An ignore that is not needed is an error."""
+
+from pathlib import Path
+from typing import assert_type
+
+import sandboxd
+from sandboxd import Result, SandboxdError
+
+
+def blocking(client: sandboxd.Client) -> None:
+    assert_type(client.run("1", limits={"wall_s": 1}, files={"a": Path("a"), "b": b""}).stdout, str)
+    assert_type(next(client.run_many("1", ["a", {"args": ["b"]}])), Result)
+    assert_type(next(client.run_many(["1"], return_exceptions=True)), Result | SandboxdError)
+    with client.session(policy="data") as session:
+        assert_type(session.read("a"), bytes)
+        session.run("1", wall_s="1")  # type: ignore[arg-type]
+    client.run("1", polcy="data")  # type: ignore[call-arg]
+    client.run("1", limits={"wall": 1})  # type: ignore[typeddict-unknown-key]
+
+
+async def awaiting(client: sandboxd.AsyncClient) -> None:
+    async with client.session() as session:
+        assert_type(await session.exec(["ls"]), Result)
+    assert_type(await client.session(), sandboxd.AsyncSession)
+    async for result in client.run_many(["1"]):
+        assert_type(result, Result)
