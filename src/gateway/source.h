@@ -1,0 +1,56 @@
+#pragma once
+
+#include <functional>
+
+#include "codec/json.h"
+#include "gateway/handler.h"
+#include "loop/event_loop.h"
+
+namespace sandboxd::gateway {
+
+// A job on its way.
+struct Order {
+  Json content;  // the job, or its envelope
+  bool is_signed = false;
+  std::function<Json(unsigned attempt)> sign_again;  // under a new nonce, where the nonce is our own
+  bool streams = false;
+  bool is_heavy = false;  // too large to write out on the event loop
+};
+
+// Where results come from: one daemon, or a fleet. A callback may run before its call returns, and must not
+// drop that call's Work.
+class Source {
+ public:
+  struct Events {
+    // Where the order streams. `kind` is "started" or "output".
+    std::function<void(const std::string& kind, const Json& facts)> progress;
+    // Every artifact of the result has its content.
+    std::function<void(Served<Json> result)> ended;
+  };
+
+  Source() = default;
+  Source(const Source&) = delete;
+  Source& operator=(const Source&) = delete;
+  virtual ~Source() = default;
+
+  virtual Work run(Order order, Events events) = 0;
+  // Whether there is any progress to hear of.
+  [[nodiscard]] virtual bool tells_progress() const = 0;
+  // Fails if jobs could not run now; with EAGAIN where that is by intent, and no reason not to start.
+  virtual Work check(std::function<void(Result<>)> done) = 0;
+  // Its own, in Prometheus's text format. Empty if there are none.
+  virtual Work read_metrics(std::function<void(std::string)> done) = 0;
+};
+
+// As EventLoop::offload_if, but `done` is left out if `owner` has gone.
+template <class Task, class Done>
+void offload_for(std::weak_ptr<void> owner, EventLoop& loop, bool is_heavy, Task task, Done done) {
+  loop.offload_if(is_heavy, 0, std::move(task),
+                  [owner = std::move(owner), done = std::move(done)](auto made) mutable {
+                    if (!owner.expired()) done(std::move(made));
+                  });
+}
+
+inline constexpr std::size_t kHeavyBytes = std::size_t{128} << 10U;
+
+}  // namespace sandboxd::gateway

@@ -1,0 +1,37 @@
+"""The gateway in front of a fleet."""
+
+import base64
+
+from fleets import Fleet
+from gateways import Gateway
+from harness import SHIPPED, eventually
+
+HELLO = {"code": "print(6 * 7)"}
+
+
+def test_both_routes_reach_a_worker_through_nats(folder, start_daemon):
+    with Fleet(folder, start_daemon) as fleet:
+        url = fleet.start_server().url
+        fleet.add_worker(fleet.add_daemon({"default": SHIPPED["default"], "other": SHIPPED["default"]}))
+        gateway = fleet.enter_context(Gateway(None, "--nats", url, "--key", fleet.key))
+        keyless = fleet.enter_context(Gateway(None, "--nats", url))
+
+        assert gateway.post(HELLO).body["stdout"] == "42\n"
+        assert gateway.post(HELLO, "/v1/jobs?stream=true").body[-1]["result"]["stdout"] == "42\n"
+        assert gateway.post({**HELLO, "limits": {"wall_s": 1e4}}).refusal == (403, "policy_denied")
+        assert keyless.post(fleet.sign(HELLO)).body["stdout"] == "42\n"
+        assert keyless.post(fleet.sign({**HELLO, "policy": "other"})).refusal == (403, "policy_denied")
+        assert keyless.post(HELLO).refusal == (403, "unauthorized")
+
+        answer = gateway.run_code("open('a', 'w').write('x' * 1_100_000); exit(3)", fetch_files=["a"]).body
+        assert (answer["status"], answer["run_result"]["return_code"]) == ("Failed", 3)
+        assert base64.b64decode(answer["files"]["a"]) == b"x" * 1_100_000
+        spinning = gateway.run_code("while True: pass", run_timeout=0.05).body
+        assert spinning["run_result"]["status"] == "TimeLimitExceeded"
+        # It has 0.5 s in all, which says nothing about code that may take 50.
+        assert gateway.run_code("import time; time.sleep(9)", compile_timeout=-58.5).status == 504
+
+        assert gateway.get("/healthz").status == 200
+        fleet.server.stop()
+        eventually(lambda: gateway.get("/healthz").status == 503)
+        assert gateway.run_code("", compile_timeout=-58.9).status == 504
