@@ -104,8 +104,9 @@ class BatchLines {
     if (line.is_too_long) return fail("the line is longer than 64 MiB");
     slot.loaded = TRY(parse_job_file(line.text, folder_of(options_.file)));
     if (options_.policy.empty()) return {};
-    if (slot.is_envelope())
+    if (slot.is_envelope()) {
       return fail("--policy cannot change a signed job; name the policy before signing");
+    }
     slot.loaded.job["policy"] = options_.policy;
     return {};
   }

@@ -95,8 +95,9 @@ class FleetBatch {
 
   Checked<Submission> prepare(Slot& slot) const {
     if (slot.is_envelope()) return Submission{std::move(slot.loaded.job)};
-    if (!signer_)
+    if (!signer_) {
       return refuse(Reason::unauthorized, "a fleet runs only signed jobs; add --key FILE", "/envelope");
+    }
     Result<Submission> submission = signer_->sign(std::move(slot.loaded), slot.line);
     if (!submission) return refuse(Reason::invalid_request, submission.error().message);
     return std::move(*submission);
@@ -112,8 +113,9 @@ class FleetBatch {
       mailbox_.post([this, &slot, bytes, answer = std::move(answer)]() -> Result<> {
         --in_flight_;
         sent_bytes_ -= bytes;
-        if (folder_)
+        if (folder_) {
           TRY(during("save the artifacts of line " + std::to_string(slot.line), save_artifacts(answer)));
+        }
         lines_.answer(slot, answer);
         return {};
       });

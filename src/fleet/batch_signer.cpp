@@ -59,8 +59,9 @@ void BatchSigner::adopt(std::string_view record) {
   const Moment deadline = parse_timestamp(root["deadline"].text().value_or("")).value_or(Moment());
   // The record is not signed, so it cannot make a job live longer than this command allows.
   if (!root["version"].is_version_1() || !seed || deadline <= moment_now() ||
-      deadline > moment_now() + lifetime_)
+      deadline > moment_now() + lifetime_) {
     return;
+  }
   seed_ = *seed;
   deadline_ = deadline;
   is_resumed_ = true;
@@ -69,8 +70,9 @@ void BatchSigner::adopt(std::string_view record) {
 Result<Submission> BatchSigner::sign(cli::LoadedJob loaded, std::size_t line) const {
   TRY(loaded.pin());
   Submission submission;
-  for (const auto& [path, source] : loaded.uploads)
+  for (const auto& [path, source] : loaded.uploads) {
     submission.files[loaded.job["files"][path]["sha256"]] = source.file;
+  }
   Json job = std::move(loaded.job);
   if (deadline_ && job["deadline"].is_null()) job["deadline"] = timestamp(*deadline_);
   if (!job["nonce"].is_null()) {

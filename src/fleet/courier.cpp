@@ -75,8 +75,9 @@ Attempt Courier::attempt(Delivery& delivery) const {
                                                    " times by the workers that took it; see their logs"})};
   }
   if (delivery.fault) return std::move(*delivery.fault);
-  if (!means_.room.offers(delivery.policy))
+  if (!means_.room.offers(delivery.policy)) {
     return {Attempt::Kind::put_off, error_answer({Reason::unavailable})};
+  }
   const bool is_passed = std::ranges::count(delivery.passed_by, means_.worker) > 0;
   if (is_passed && has_other_taker(delivery)) return {Attempt::Kind::particular};
   Attempt tried = means_.daemon.run(std::move(delivery.envelope), delivery.claims);
@@ -116,11 +117,12 @@ void Courier::carry(Delivery delivery) {
   Result<> done;
   std::vector<std::string> receipts;
   if (tried.kind == Attempt::Kind::settled) {
-    if (!tried.answer.is_null()) done = store(delivery.id, std::move(tried.answer));
+    if (!tried.answer.is_null()) done = store(delivery, std::move(tried.answer));
     receipts = let_go(delivery.id);
   } else {
-    if (!tried.answer.is_null())
+    if (!tried.answer.is_null()) {
       log::info("job " + delivery.id + " goes back to the queue: " + cause_in(tried.answer));
+    }
     if (tried.kind == Attempt::Kind::lost) ++delivery.losses;
     // Until the next survey.
     if (tried.kind != Attempt::Kind::particular) means_.room.set_offer({});
@@ -132,9 +134,11 @@ void Courier::carry(Delivery delivery) {
   for (const std::string& receipt : receipts) log::if_failed(means_.link.publish(receipt, "+ACK"));
 }
 
-// The job keeps its room meanwhile, so a worker that cannot store results takes no more.
-Result<> Courier::store(const std::string& id, Json answer) const {
+// The next job starts meanwhile, unless the result is large or refused: results must not pile up here.
+Result<> Courier::store(Delivery& delivery, Json answer) const {
+  const std::string& id = delivery.id;
   std::string text = result_message(id, means_.worker, std::move(answer));
+  if (text.size() <= means_.link.largest_body()) delivery.hold.reset();
   for (bool is_first = true;; is_first = false) {
     const Result<Parcel> parcel = Parcel::pack(text, means_.link.largest_body(), means_.objects);
     if (!parcel && parcel.error().code != ENOTCONN) {
@@ -147,6 +151,7 @@ Result<> Courier::store(const std::string& id, Json answer) const {
                                        : std::unexpected(parcel.error());
     if (stored || stored.error().code == kSubjectIsTaken) return {};
     if (is_readable(means_.abort_fd)) return std::unexpected(stored.error());
+    if (!delivery.hold) delivery.hold = means_.room.hold(delivery.claims);
     if (is_first) log::warning("the result of job " + id + " is not stored yet: " + stored.error().message);
     std::this_thread::sleep_for(1s);
   }

@@ -51,7 +51,7 @@ class Courier {
   Attempt attempt(Delivery& delivery) const;
   // Whether a worker that has not passed the job by could take it.
   bool has_other_taker(Delivery& delivery) const;
-  Result<> store(const std::string& id, Json answer) const;
+  Result<> store(Delivery& delivery, Json answer) const;
   Result<> requeue(const Delivery& delivery) const;
   std::vector<std::string> let_go(const std::string& id);
 

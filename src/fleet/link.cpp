@@ -30,10 +30,10 @@ Link::Relay* lasting_relay() {
   return &kRelays->emplace_back();
 }
 
-void relay(void* closure, auto event, auto... arguments) {
+void relay(void* closure, auto event, auto&&... arguments) {
   auto& to = *static_cast<Link::Relay*>(closure);
   const std::scoped_lock lock(to.mutex);
-  if (to.events.*event) (to.events.*event)(std::move(arguments)...);
+  if (to.events.*event) (to.events.*event)(std::forward<decltype(arguments)>(arguments)...);
 }
 
 Result<> checked(natsStatus status) {
@@ -85,8 +85,9 @@ Result<> set_login(natsOptions* options, const std::string& file) {
     const std::string quoted = to_text(part);
     return quoted.substr(1, quoted.size() - 2);
   };
-  if (text.empty() || text.contains('\n'))
+  if (text.empty() || text.contains('\n')) {
     return fail(file + " must have one line: USER:PASSWORD, or a token");
+  }
   const std::size_t colon = text.find(':');
   if (colon == std::string::npos) return checked(natsOptions_SetToken(options, escaped(text).c_str()));
   return checked(natsOptions_SetUserInfo(options, escaped(text.substr(0, colon)).c_str(),
@@ -130,8 +131,9 @@ Result<OwnedMessage> compose(const std::string& subject, std::string_view body, 
   TRY(checked(natsMsg_Create(&made, subject.c_str(), reply.empty() ? nullptr : reply.c_str(), body.data(),
                              static_cast<int>(body.size()))));
   OwnedMessage message(made);
-  for (const auto& [name, value] : headers)
+  for (const auto& [name, value] : headers) {
     TRY(checked(natsMsgHeader_Set(made, name.c_str(), value.c_str())));
+  }
   return message;
 }
 
@@ -158,8 +160,9 @@ std::string Message::header(const char* name) const {
 std::optional<Message> Inbox::next(std::chrono::steady_clock::time_point until) const {
   const auto left = std::chrono::ceil<std::chrono::milliseconds>(until - std::chrono::steady_clock::now());
   natsMsg* message = nullptr;
-  if (natsSubscription_NextMsg(&message, subscription.get(), std::max(left, 1ms).count()) != NATS_OK)
+  if (natsSubscription_NextMsg(&message, subscription.get(), std::max(left, 1ms).count()) != NATS_OK) {
     return {};
+  }
   return Message(message);
 }
 

@@ -176,8 +176,9 @@ Attempt LocalDaemon::run(Json envelope, const Claims& claims) {
   }
   try {
     Result<Connection> connection = borrow();
-    if (!connection)
+    if (!connection) {
       return {Attempt::Kind::put_off, error_answer({Reason::unavailable, connection.error().message})};
+    }
     Result<Json> answer = Exchange(connection->client, objects_, abort_fd_).run(std::move(envelope), claims);
     if (!answer) return failed_attempt(answer.error());
     give_back(std::move(*connection));

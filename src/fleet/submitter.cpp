@@ -104,7 +104,7 @@ class NatsSubmitter final : public Submitter {
     if (!claims) return waiters_.extract(ticket).mapped().answered(error_answer(claims.error()));
     const std::string id = waiter.id = sha256(text);
     const auto [job, is_new] =
-        jobs_.try_emplace(id, std::move(text), std::move(*claims), waiter.submission.files);
+        jobs_.try_emplace(id, Pending{std::move(text), std::move(*claims), waiter.submission.files});
     job->second.tickets.insert(ticket);
     if (!is_new) return;
     Lane& lane = lanes_[job->second.claims.policy];
@@ -116,7 +116,7 @@ class NatsSubmitter final : public Submitter {
 
   void ask_about(const std::string& policy) {
     Lane& lane = lanes_.at(policy);
-    lane.due = Clock::now() + (lane.exists ? kRetryTime : 0s);
+    lane.due = Clock::now() + (lane.exists ? 1s : 0s);
     std::ignore =
         link_.publish(layout_.describe_consumer(policy), {}, {}, inbox_ + "lane." + Layout::token(policy));
   }
@@ -133,7 +133,8 @@ class NatsSubmitter final : public Submitter {
     }
     const int code = consumer.error().code;
     if (lane.exists || Clock::now() - lane.since < (code == ENOTCONN ? 3 * kGrace : kGrace)) return;
-    const Refusal missing{Reason::not_found, no_worker_has(policy) + "; start sbx worker on a host that has it", "/policy"};
+    const Refusal missing{Reason::not_found,
+                          no_worker_has(policy) + "; start sbx worker on a host that has it", "/policy"};
     const bool is_missing = code == kNoSuchConsumer || code == kNoSuchStream;
     const Json answer = is_missing ? error_answer(missing) : error_answer("find the fleet", consumer.error());
     for (const std::string& id : std::exchange(lane.waiting, {})) settle(id, answer);
@@ -143,9 +144,11 @@ class NatsSubmitter final : public Submitter {
     const auto count = [](const Field& field) { return field.whole(0, 1e18).value_or(0); };
     const bool is_idle = count(consumer["num_pending"]) > 0 && count(consumer["num_waiting"]) == 0;
     const std::uint64_t deliveries = count(consumer["delivered"]["consumer_seq"]);
-    const bool is_unserved = is_idle && count(consumer["num_ack_pending"]) == 0 && lane.idle_after == deliveries;
+    const bool is_unserved =
+        is_idle && count(consumer["num_ack_pending"]) == 0 && lane.idle_after == deliveries;
     lane.idle_after = is_idle ? std::optional(deliveries) : std::nullopt;
-    if (!std::exchange(lane.is_unserved, is_unserved) && is_unserved) notify_(no_worker_has(policy) + " ready; waiting for one");
+    if (!std::exchange(lane.is_unserved, is_unserved) && is_unserved)
+      notify_(no_worker_has(policy) + " ready; waiting for one");
   }
 
   Pending* find(const std::string& id) {
@@ -272,8 +275,9 @@ class NatsSubmitter final : public Submitter {
   }
 
   void refuse_all(const std::string& cause) {
-    while (!jobs_.empty())
+    while (!jobs_.empty()) {
       settle(std::string(jobs_.begin()->first), error_answer({Reason::unavailable, cause}));
+    }
   }
 
   Link::Events events() {

@@ -66,8 +66,9 @@ class Worker {
         return std::ranges::count(options_.policies, each.first) == 0;
       });
     }
-    if (offer && offer->policies.empty())
+    if (offer && offer->policies.empty()) {
       offer = fail("the daemon has no working policy for this worker; see sbx doctor");
+    }
     const std::string trouble = offer ? "" : offer.error().message;
     if (std::exchange(trouble_, trouble) != trouble) {
       offer ? log::info("the daemon is ready")

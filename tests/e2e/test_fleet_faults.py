@@ -36,8 +36,8 @@ def test_every_job_has_one_right_result_when_a_worker_and_the_server_are_killed(
 
 def test_a_long_job_is_kept_alive_and_ends_before_its_worker_stops(fleet):
     first = fleet.add_daemon()
-    worker = fleet.add_worker(first, *QUICK)
-    batch = fleet.start_batch(sleeper(2.5))
+    worker = fleet.add_worker(first, "--redeliver-after", "2")
+    batch = fleet.start_batch(sleeper(3.5))
     await_run(first)
     worker.process.terminate()
     second = fleet.add_daemon()
