@@ -5,9 +5,11 @@ from typing import assert_type
 
 import sandboxd
 from sandboxd import Result, SandboxdError
+from sandboxd.signing import Signer
 
 
-def blocking(client: sandboxd.Client) -> None:
+def blocking() -> None:
+    client = sandboxd.Client(signer=Signer("ci.key"))
     assert_type(client.run("1", limits={"wall_s": 1}, files={"a": Path("a"), "b": b""}).stdout, str)
     assert_type(next(client.run_many("1", ["a", {"args": ["b"]}])), Result)
     assert_type(next(client.run_many(["1"], return_exceptions=True)), Result | SandboxdError)

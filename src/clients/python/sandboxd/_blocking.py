@@ -11,15 +11,13 @@ from ._batch import WINDOW, Inputs, Programs
 from ._client import AsyncClient
 from ._connection import Json
 from ._errors import SandboxdError
-from ._job import JobFields, SessionFields
+from ._job import JobFields, SessionFields, Signer
 from ._result import Result
 from ._runtime import Blocking, complete
 from ._session import AsyncSession
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-    from .signing import Signer
 
 P = ParamSpec("P")
 T = TypeVar("T")

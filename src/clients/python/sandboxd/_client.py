@@ -14,15 +14,13 @@ from ._connection import Daemon, Json, result_of
 from ._content import Content
 from ._downloads import new_file_beneath, read_artifact
 from ._errors import NotFound, SandboxdError
-from ._job import Job, JobFields, Request, SessionFields, pack_job
+from ._job import Job, JobFields, Request, SessionFields, Signer, pack_job
 from ._result import Result
 from ._runtime import Asyncio, Runtime
 from ._session import AsyncSession, Opening
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-    from .signing import Signer
 
 
 class AsyncClient:

@@ -6,15 +6,12 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import Any, Protocol, TypedDict
 
 from ._connection import LONGEST_MESSAGE, MIB, Json
 from ._content import Content, Source, entries_of, source_of
 from ._errors import InvalidRequest, TooLarge
 from ._runtime import Runtime
-
-if TYPE_CHECKING:
-    from .signing import Signer
 
 # Content beyond this is uploaded, which needs no encoding and goes straight into the cell.
 INLINE_BYTES = MIB
@@ -57,6 +54,12 @@ class Job(JobFields, total=False):
 
     code: Content
     argv: Sequence[str]
+
+
+class Signer(Protocol):
+    """As `signing.Signer`, which needs an extra."""
+
+    def sign(self, job: Mapping[str, Any]) -> Json: ...
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""Runs with the deepagents that this langchain-tests was written for. From 0.7 on, `write` may replace a file."""
+"""Runs with the deepagents that this langchain-tests was written for. In 0.7, `write` and `glob` have changed."""
 
 import pytest
 import sandboxd

@@ -43,8 +43,8 @@ def test_a_code_agent_finishes_a_task_of_several_steps(client):
         )
         assert agent.run("Go.", additional_args={"scale": 3}) == {"pid": 3 * os.getpid(), "row": [0, 1]}
     first, failed, last = agent.memory.steps[1:]
-    assert first.observations == "Execution logs:\nsandboxLast output from code snippet:\n3"
-    assert failed.observations == "Execution logs:\nbefore"
+    assert first.observations == "Execution logs:\nsandbox\nLast output from code snippet:\n3"
+    assert failed.observations == "Execution logs:\nbefore\n"
     assert "ToolError: TypeError" in failed.error.message
     assert "after" not in last.observations
 

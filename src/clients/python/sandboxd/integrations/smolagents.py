@@ -82,7 +82,7 @@ class SandboxdExecutor(PythonExecutor):
 
         traceback = result.exception.traceback if result.exception else ""
         printed = lines(result.stdout, *map(text_of, result.displays), result.stderr.removesuffix(traceback))
-        logs = self.state["_print_outputs"] = shorten(printed, MODEL_CHARACTERS)
+        logs = self.state["_print_outputs"] = printed and shorten(printed, MODEL_CHARACTERS) + "\n"
         if answers:
             return CodeOutput(output=answers[0], logs=logs, is_final_answer=True)
         if not result.ok:
