@@ -77,7 +77,9 @@ class Chain {
       fault(link.place() + "event " + std::to_string(event.seq) +
             " is not the head that was given, so it or an earlier one has been changed");
     }
-    if (event.type == "log.pruned" && event.fact("last_hash") == first_.prev) is_start_explained_ = true;
+    if (event.type == "log.pruned" && event.fact("last_hash") == first_.prev && pruned_at_ == 0) {
+      pruned_at_ = event.seq;
+    }
     if (event.type != "log.checkpoint") return;
     ++found_.checkpoints;
     if (expected_.keys.empty()) return;
@@ -139,7 +141,10 @@ class Chain {
     if (first_.seq == 1 && first_.prev != std::string(kHashDigits, '0') && found_.faults.empty()) {
       changed(first_, 1);
     }
-    if (first_.seq > 1 && !is_start_explained_ && !expected_.is_partial && found_.faults.empty()) {
+    // Anyone can append an event, so with keys only one that is signed counts.
+    const bool is_start_explained =
+        pruned_at_ != 0 && (expected_.keys.empty() || pruned_at_ < found_.signed_through);
+    if (first_.seq > 1 && !is_start_explained && !expected_.is_partial && found_.faults.empty()) {
       fault(first_.place() + events_text(1, first_.seq - 1) +
             " missing, and no log.pruned event accounts for that; add --partial if they were moved away");
     }
@@ -160,8 +165,7 @@ class Chain {
   Link first_, last_;  // the second is the last that was in its place
   std::deque<Gap> gaps_;
   std::set<std::uint64_t> early_;
-  std::uint64_t last_changed_ = 0;
-  bool is_start_explained_ = false;
+  std::uint64_t last_changed_ = 0, pruned_at_ = 0;  // the second accounts for the start
 };
 
 // Every byte counts, so blank lines and carriage returns are not passed over.

@@ -1,6 +1,7 @@
 #include <termios.h>
 
 #include "cli/operator_commands.h"
+#include "cli/pages.h"
 #include "cli/readable.h"
 #include "cli/save_artifacts.h"
 #include "cli/terminal.h"
@@ -129,7 +130,7 @@ Result<> review(Client& client, const ApproveOptions& options, const std::string
 }
 
 Result<int> go_through_all(Client& client, const ApproveOptions& options) {
-  const Json waiting = client.call("approval.list")["approvals"];
+  const Json waiting = list_all(client, "approval.list", "approvals");
   std::vector<std::vector<std::string>> rows{{"ID", "CALLER", "POLICY", "ASKS FOR", "EXPIRES"}};
   for (const Json& request : waiting) {
     if (options.json) TRY(print_line(to_text(request)));

@@ -3,6 +3,7 @@
 #include "audit/event_line.h"
 #include "audit/segments.h"
 #include "cli/audit_source.h"
+#include "cli/pages.h"
 #include "cli/save_artifacts.h"
 #include "cli/terminal.h"
 #include "codec/text.h"
@@ -45,14 +46,8 @@ class Evidence {
 
   std::set<std::string> list_stored() {
     std::set<std::string> ids;
-    Json params = Json::object();
-    for (bool has_more = true; has_more;) {
-      const Json page = client_.call("job.list", params);
-      has_more = page["more"];
-      for (const Json& job : page["jobs"]) {
-        params["after"] = job["id"];
-        if (job["state"] == "finished") ids.insert(job["id"]);
-      }
+    for (const Json& job : list_all(client_, "job.list", "jobs")) {
+      if (job["state"] == "finished") ids.insert(job["id"]);
     }
     return ids;
   }
@@ -87,7 +82,7 @@ class Evidence {
   }
 
   Result<> write_job(const std::string& id) try {
-    const Json result = client_.call("job.wait", {{"id", id}});
+    const Json result = client_.call("job.wait", {{"id", id}, {"keep", true}});
     const Fd own = TRY(enter_folder(folder_, id));
     TRY(write_json(id + "/result.json", result));
     return save_artifacts(client_, result, TRY(enter_folder(own, "artifacts")));

@@ -1,4 +1,5 @@
 #include "cli/commands.h"
+#include "cli/pages.h"
 #include "cli/readable.h"
 #include "cli/terminal.h"
 
@@ -40,16 +41,10 @@ Result<int> call_for_each(const DaemonOptions& daemon, const std::string& method
 Result<int> list_jobs(const DaemonOptions& daemon, bool all, bool json) {
   const auto connection = TRY(Daemon::reach(daemon));
   std::vector<std::vector<std::string>> rows{{"ID", "STATE", "POLICY", "CALLER", "ACCEPTED", "LABELS"}};
-  Json params = Json::object();
-  for (bool has_more = true; has_more;) {
-    const Json page = connection->client().call("job.list", params);
-    has_more = page["more"];
-    for (const Json& job : page["jobs"]) {
-      params["after"] = job["id"];
-      if (!all && job["state"] == "finished") continue;
-      if (json) TRY(print_line(to_text(job)));
-      rows.push_back(row_of(job));
-    }
+  for (const Json& job : list_all(connection->client(), "job.list", "jobs")) {
+    if (!all && job["state"] == "finished") continue;
+    if (json) TRY(print_line(to_text(job)));
+    rows.push_back(row_of(job));
   }
   if (!json) TRY(print_table(rows));
   return 0;

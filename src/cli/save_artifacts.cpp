@@ -32,7 +32,8 @@ Result<> save(Client& client, const std::string& id, const Json& artifact, const
                                                      {"path", artifact["path"]},
                                                      {"offset", offset},
                                                      {"length", kDownloadBytes},
-                                                     {"raw", true}});
+                                                     {"raw", true},
+                                                     {"keep", true}});
     if (piece["size"] != size) return fail("the stored copy is damaged");
     TRY(write_all(file.get(), piece["content"].get_ref<const std::string&>()));
   }
@@ -44,7 +45,6 @@ void free_stored_copy(Client& client, const std::string& id) {
   try {
     client.call("job.delete", {{"id", id}});
   } catch (const ClientError& error) {
-    if (error.reason() == "not_found") return;  // a regulated job goes once it is delivered
     complain(std::string("the artifacts are saved, but the daemon's copy is not deleted: ") + error.what());
   }
 }

@@ -103,7 +103,14 @@ Json explain(const Plan& plan) {
       json["files"] = {{"given", Json::array()},
                        {"writable", {"/workspace", "/tmp", "/var/tmp", "/dev/shm", "/home/sandbox"}},
                        {"read_only", Json::array({"/"})}};
-  for (const auto& [path, file] : job.files) files["given"].push_back("/workspace/" + path);
+  std::size_t listed_bytes = 0;
+  for (auto file = job.files.begin(); file != job.files.end() && listed_bytes < 16 * kKiB; ++file) {
+    files["given"].push_back("/workspace/" + file->first);
+    listed_bytes += file->first.size() + 64;
+  }
+  if (const std::size_t more = job.files.size() - files["given"].size(); more > 0) {
+    files["given"].push_back("... and " + std::to_string(more) + " more");
+  }
   for (const std::string& dataset : job.datasets) files["read_only"].push_back("/data/" + dataset);
   json["destinations"] = destinations_of(plan);
   json["secrets"] = job.secrets;
@@ -118,12 +125,12 @@ Json explain(const Plan& plan) {
 }
 
 std::string approval_subject(const std::string& id, const Caller& caller, const Plan& plan,
-                             const Outcome* outcome) {
+                             const std::string& result) {
   const Job& job = plan.job;
   std::size_t room = 4 * kMiB;
   Json json{{"job", id},
             {"caller", caller.to_json()},
-            {"asks", outcome != nullptr ? Json::array({"outputs"}) : Json(plan.to_approve)},
+            {"asks", result.empty() ? Json(plan.to_approve) : Json::array({"outputs"})},
             {"contract", plan.contract(plan.starts_fresh())},
             {"destinations", destinations_of(plan)},
             {job.is_command ? "argv" : "args", job.arguments},
@@ -136,8 +143,9 @@ std::string approval_subject(const std::string& id, const Caller& caller, const 
   for (const auto& [path, file] : job.files) {
     if (job.is_command || path != "main.py") files.push_back(shown(path, file, room));
   }
-  if (outcome != nullptr) json["result"] = Json::parse(result_text(id, plan, *outcome));
-  return to_text(json);
+  std::string text = to_text(json);
+  if (!result.empty()) text.insert(text.size() - 1, R"(,"result":)" + result);
+  return text;
 }
 
 }  // namespace sandboxd

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "contract/outcome.h"
+#include "contract/plan.h"
 
 namespace sandboxd {
 
@@ -10,8 +10,8 @@ namespace sandboxd {
 Json describe(const ActivePolicy& policy);
 // The contract, and all else that the job would be held to. For job.check.
 Json explain(const Plan& plan);
-// What an approver is shown, as JSON text. With an `outcome`, that is what is to be released.
+// What an approver is shown, as JSON text. If there is a `result`, that is what is to be released.
 std::string approval_subject(const std::string& id, const Caller& caller, const Plan& plan,
-                             const Outcome* outcome);
+                             const std::string& result);
 
 }  // namespace sandboxd

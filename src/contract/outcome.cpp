@@ -138,13 +138,15 @@ std::uint64_t Outcome::written_bytes() const {
 
 bool Outcome::is_heavy() const { return written_bytes() > 32 * kKiB; }
 
-std::string result_text(const std::string& id, const Plan& plan, const Outcome& outcome) {
+std::string result_text(const std::string& id, const Plan& plan, const Outcome& outcome,
+                        std::size_t* stream_limit) {
   // Escaping can make a text six times as long. The streams give way first, as far as a quarter.
   const std::size_t whole_limit = plan.limits.whole(Limit::output_kib) * kKiB;
   const bool has_bundles = outcome.value || !outcome.displays.empty();
   bool has_room = true;
   for (std::size_t limit = whole_limit;;) {
     std::string text = to_text(result_json(id, plan, outcome, limit, has_room));
+    if (stream_limit != nullptr) *stream_limit = limit;
     if (text.size() <= kMaxResultBytes || (limit == 0 && !(has_bundles && has_room))) return text;
     if (has_bundles && has_room && limit <= whole_limit / 4) {
       has_room = false;

@@ -87,8 +87,9 @@ struct Outcome {
   [[nodiscard]] bool is_heavy() const;
 };
 
-// The contract's result, cut further if it would not fit in one message.
-std::string result_text(const std::string& id, const Plan& plan, const Outcome& outcome);
+// The contract's result, cut further if it would not fit in one message. `stream_limit` gets how far.
+std::string result_text(const std::string& id, const Plan& plan, const Outcome& outcome,
+                        std::size_t* stream_limit = nullptr);
 // What the audit trail keeps of it: nothing that the job wrote.
 Json audit_facts(const Outcome& outcome);
 

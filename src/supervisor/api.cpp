@@ -27,11 +27,11 @@ Api::Api(Services services, Jobs& jobs, int control_folder)
       {"job.submit", by(&Api::submit_job), {"job", "envelope"}},
       {"job.check", by(&Api::check_job), {"job", "envelope", "explain"}},
       {"job.write", by(&Api::write_to_job), {"id", "path", "offset", "content", "eof"}},
-      {"job.wait", by(&Api::wait_for_job), {"id"}},
+      {"job.wait", by(&Api::wait_for_job), {"id", "keep"}},
       {"job.cancel", by(&Api::cancel_job), {"id"}},
       {"job.delete", by(&Api::delete_job), {"id"}},
       {"job.list", by(&Api::list_jobs), {"after", "limit"}},
-      {"artifact.read", by(&Api::read_artifact), {"id", "path", "offset", "length", "raw"}},
+      {"artifact.read", by(&Api::read_artifact), {"id", "path", "offset", "length", "raw", "keep"}},
       {"audit.subscribe", by(&Api::subscribe), {"after", "follow", "filter"}},
       {"daemon.info", by(&Api::give_info)},
       {"daemon.stats", by(&Api::give_stats), {"metrics", "prometheus"}},
@@ -66,10 +66,17 @@ Checked<> Api::with_job(const Asked& asked, std::function<void(Checked<Job>)> ta
   if (asked.request.job) return envelope.wrong("cannot go together with job; give one of the two");
   const std::shared_ptr<const Keyring> keys = services_.catalog.keys;
   const bool is_heavy = !is_light_envelope(envelope.json(), *keys);
+  // The connection reads on meanwhile, so what waits to be checked is bounded here.
+  const Field payload = envelope["payload"];
+  const std::size_t bytes =
+      payload && payload.json().is_string() ? payload.json().get_ref<const std::string&>().size() : 0;
+  const auto held = is_heavy
+                        ? TRY(services_.admission.hold_bytes(asked.call->caller().uid, bytes + (256 * kKiB)))
+                        : nullptr;
   services_.loop.offload_if(
       is_heavy, asked.call->caller().uid,
       [keys, json = std::move(asked.request.params["envelope"])] { return open_envelope(json, *keys); },
-      std::move(take));
+      [held, take = std::move(take)](Checked<Job> job) { take(std::move(job)); });
   return {};
 }
 
@@ -128,16 +135,17 @@ Checked<const StoredJob*> Api::find_stored(const Caller& caller, const std::stri
   return &found->second;
 }
 
-Checked<> Api::answer_from_store(const std::shared_ptr<Call>& call, const std::string& id) const {
+Checked<> Api::answer_from_store(const std::shared_ptr<Call>& call, const std::string& id, bool keeps) const {
   const StoredJob* job = TRY(find_stored(call->caller(), id));
   const JobFolder folder = TRY(services_.store.folder_to_read(id));
   services_.loop.offload(
       call->caller().uid,
       [folder, unsaved = job->unsaved_result] { return unsaved ? *unsaved : folder.read_result(); },
-      [this, call, id](Result<std::string> result) {
+      [this, call, id, keeps](Result<std::string> result) {
         if (result) {
           call->answer_text(std::move(*result));
-          return note_when_delivered(services_.store, call, id, "");
+          if (!keeps) note_when_delivered(services_.store, call, id, "");
+          return;
         }
         call->refuse({result.error().code == ENOENT ? Reason::not_found : Reason::unavailable,
                       result.error().message});
@@ -147,12 +155,13 @@ Checked<> Api::answer_from_store(const std::shared_ptr<Call>& call, const std::s
 
 Checked<> Api::wait_for_job(const Asked& asked) {
   const std::string id = TRY(asked.params["id"].text());
-  return jobs_.wait(asked.call, id) ? Checked<>{} : answer_from_store(asked.call, id);
+  const bool keeps = TRY(asked.params["keep"].flag(false));
+  return jobs_.wait(asked.call, id) ? Checked<>{} : answer_from_store(asked.call, id, keeps);
 }
 
 Checked<> Api::cancel_job(const Asked& asked) {
   const std::string id = TRY(asked.params["id"].text());
-  return jobs_.cancel(asked.call, id) ? Checked<>{} : answer_from_store(asked.call, id);
+  return jobs_.cancel(asked.call, id) ? Checked<>{} : answer_from_store(asked.call, id, false);
 }
 
 Checked<> Api::delete_job(const Asked& asked) {
@@ -204,6 +213,7 @@ Checked<> Api::read_artifact(const Asked& asked) {
   const std::size_t length =
       std::min(TRY(asked.params["length"].whole(0, kLargestNumber, kMaxPieceBytes)), kMaxPieceBytes);
   const bool is_raw = TRY(asked.params["raw"].flag(false));
+  const bool keeps = TRY(asked.params["keep"].flag(false));
   const JobFolder folder = TRY(find_artifacts(asked.call->caller(), id));
   using Answer = std::pair<rpc::TextAndRaw, bool>;  // and whether it is the end
   services_.loop.offload(
@@ -213,10 +223,10 @@ Checked<> Api::read_artifact(const Asked& asked) {
         const bool is_end = offset + piece.bytes.size() == piece.size;
         return Answer{rpc::piece_answer(std::move(piece.bytes), offset, piece.size, is_raw), is_end};
       },
-      [this, call = asked.call, id, path](Checked<Answer> answer) {
+      [this, call = asked.call, id, path, keeps](Checked<Answer> answer) {
         if (!answer) return call->refuse(answer.error());
         call->answer_text(std::move(answer->first.text), std::move(answer->first.raw));
-        if (answer->second) note_when_delivered(services_.store, call, id, sha256(path));
+        if (answer->second && !keeps) note_when_delivered(services_.store, call, id, sha256(path));
       });
   return {};
 }

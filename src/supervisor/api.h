@@ -34,7 +34,7 @@ class Api {
   Checked<> with_job(const Asked& asked, std::function<void(Checked<Job>)> take) const;
   Checked<JobFolder> find_artifacts(const Caller& caller, const std::string& id) const;
   Checked<const StoredJob*> find_stored(const Caller& caller, const std::string& id) const;
-  Checked<> answer_from_store(const std::shared_ptr<Call>& call, const std::string& id) const;
+  Checked<> answer_from_store(const std::shared_ptr<Call>& call, const std::string& id, bool keeps) const;
 
   Services services_;
   Jobs& jobs_;

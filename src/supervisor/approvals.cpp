@@ -6,6 +6,17 @@
 
 namespace sandboxd {
 
+Checked<> Approvals::check_room(const Demand& demand) const {
+  const auto is_alike = [&](const auto& other) {
+    return other.second->entry->caller.uid == demand.caller &&
+           other.second->entry->demand.policy == demand.policy;
+  };
+  const std::size_t most = std::max<std::size_t>(demand.most_queued, 1);
+  if (std::cmp_less(std::ranges::count_if(waiting_, is_alike), most)) return {};
+  return refuse(Reason::busy, "this caller has " + std::to_string(most) +
+                                  " jobs waiting for approval, which is the policy's per_caller.queued");
+}
+
 Checked<> Approvals::ask(const std::shared_ptr<JobEntry>& entry,
                          const std::shared_ptr<const Outcome>& outcome, Then then) {
   const auto request = std::make_shared<Request>(services_.loop);
@@ -21,14 +32,16 @@ Checked<> Approvals::ask(const std::shared_ptr<JobEntry>& entry,
   services_.loop.offload(
       entry->caller.uid,
       [&of = *entry, outcome] {
-        std::string subject = approval_subject(of.id, of.caller, of.plan, outcome.get());
+        std::size_t stream_limit = 0;
+        const std::string result = outcome ? result_text(of.id, of.plan, *outcome, &stream_limit) : "";
+        std::string subject = approval_subject(of.id, of.caller, of.plan, result);
         std::string hash = sha256(subject);
-        return std::pair(std::move(subject), std::move(hash));
+        return std::tuple(std::move(subject), std::move(hash), stream_limit);
       },
-      [this, entry, outcome, weak = std::weak_ptr(request)](std::pair<std::string, std::string> made) {
+      [this, entry, outcome, weak = std::weak_ptr(request)](auto made) {
         const auto waiting = weak.lock();
         if (!waiting) return;
-        std::tie(waiting->subject, waiting->sha256) = std::move(made);
+        std::tie(waiting->subject, waiting->sha256, entry->shown_stream_bytes) = std::move(made);
         publish(*waiting, outcome.get());
       });
   return {};
@@ -64,11 +77,11 @@ void Approvals::settle(const std::string& id, const std::optional<Denial>& denia
 }
 
 // A caller sees that its own jobs wait, but not the hash, which is of outputs that it may not have.
-Json Approvals::list(const Caller& caller) const {
+Json Approvals::list(const Caller& caller, const std::string& after) const {
   constexpr std::size_t kMostListed = 1000;
   const bool is_approver = services_.catalog.is_approver(caller);
   Json listed = Json::array();
-  for (const auto& [id, request] : waiting_) {
+  for (const auto& [id, request] : std::ranges::subrange(waiting_.upper_bound(after), waiting_.end())) {
     const uid_t owner = request->entry->caller.uid;
     if (request->subject.empty() || (!is_approver && !services_.catalog.may_see(caller, owner))) continue;
     if (listed.size() == kMostListed) return {{"approvals", std::move(listed)}, {"more", true}};
@@ -95,6 +108,9 @@ Checked<const Approvals::Request*> Approvals::find(const Caller& caller, const s
 
 Checked<std::string> Approvals::show(const Caller& caller, const std::string& id) const {
   const Request* request = TRY(find(caller, id));
+  if (request->subject.size() + (16 * kKiB) > kMaxMessageBytes) {
+    return refuse(Reason::too_large, "what waits is too large to be shown in one message; deny it");
+  }
   std::string text = to_text(request->summary);
   text.back() = ',';
   return text + R"("subject":)" + request->subject + '}';

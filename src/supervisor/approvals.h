@@ -19,6 +19,7 @@ class Approvals {
 
   explicit Approvals(Services services) : services_(services) {}
 
+  Checked<> check_room(const Demand& demand) const;
   // With an `outcome`, it is about that. `then` runs once, later, unless the request is withdrawn first.
   Checked<> ask(const std::shared_ptr<JobEntry>& entry, const std::shared_ptr<const Outcome>& outcome,
                 Then then);
@@ -28,7 +29,7 @@ class Approvals {
   [[nodiscard]] std::size_t size() const { return waiting_.size(); }
 
   // The methods approval.*.
-  [[nodiscard]] Json list(const Caller& caller) const;
+  [[nodiscard]] Json list(const Caller& caller, const std::string& after) const;
   Checked<std::string> show(const Caller& caller, const std::string& id) const;
   Checked<> decide(const Caller& caller, const Field& params);
   // Where an approver reads the artifacts that wait. Nothing for anyone else.

@@ -73,6 +73,7 @@ Checked<> Jobs::advise(const std::shared_ptr<Call>& call, const Plan& plan, Json
   adviser.limits[Limit::memory_mib] = plan.limits[Limit::memory_mib];
   const auto entry = std::make_shared<Entry>(
       call->caller(), TRY(resolve_under(std::move(adviser), plan.policy, services_.catalog.config.budget)));
+  entry->demand.queued_bytes += 2 * to_text(contract).size();
   entry->on_checked = [call, contract = std::move(contract)](const Outcome& outcome) mutable {
     contract["advice"] = advice_in(outcome);
     contract["note"] =

@@ -34,6 +34,7 @@ void Jobs::await_approval(const std::shared_ptr<Entry>& entry) {
 
 // All that the job wrote is held, since it could print what it may not leave in a file. Its cell is not.
 void Jobs::hold_outputs(const std::shared_ptr<Entry>& entry, Outcome outcome) {
+  outcome.usage.queue = entry->queue_time;
   entry->held_outcome = std::make_shared<Outcome>(std::move(outcome));
   entry->deadline.reset();
   give_up_cell(*entry, true);
@@ -53,7 +54,7 @@ void Jobs::release_outputs(const std::shared_ptr<Entry>& entry) {
   constexpr std::size_t kPieceBytes = 256 * kKiB;
   Outcome outcome = std::move(*std::exchange(entry->held_outcome, nullptr));
   for (const auto& [stream, buffer] : {std::pair{"stdout", &outcome.output}, {"stderr", &outcome.errors}}) {
-    const std::string text = entry->streams_to ? buffer->text() : "";
+    const std::string text = entry->streams_to ? buffer->text(entry->shown_stream_bytes) : "";
     for (std::string_view rest = text; !rest.empty();) {
       const std::string_view piece =
           rest.size() > kPieceBytes ? without_partial_end(rest.substr(0, kPieceBytes)) : rest;

@@ -38,6 +38,7 @@ struct JobEntry {
       on_checked;  // if this is the daemon's own job that reads another's code
   std::shared_ptr<const StoreKey> store_key;
   std::shared_ptr<Outcome> held_outcome;  // while its outputs wait for approval
+  std::size_t shown_stream_bytes = 0;     // of each of those streams
   std::optional<Timer> deadline;
   std::unique_ptr<Execution> execution;
 };

@@ -31,6 +31,7 @@ Checked<> Jobs::admit(const std::shared_ptr<Entry>& entry) {
     return refuse(Reason::unavailable, kStoreIsFull);
   }
   if (entry->plan.job.is_session()) TRY(check_room_for_session(entry->demand, entry->plan.policy->rules));
+  if (!entry->plan.to_approve.empty() || entry->plan.holds_outputs) TRY(approvals_.check_room(entry->demand));
   TRY(services_.admission.check_room(entry->demand));
   const auto record = [&]() -> Checked<> {
     const auto recorded = services_.audit.try_record(entry->accepted_event());
@@ -140,8 +141,10 @@ void Jobs::run(Entry& entry, Grant grant) {
     entry.uploads_from->notify("job.upload", {{"id", entry.id}, {"path", path ? Json(*path) : Json()}});
   };
   events.ended = [this, &entry](Outcome outcome, const std::optional<Refusal>& refusal) {
+    const bool has_word = outcome.written_bytes() > 0 || outcome.status != Status::ok ||
+                          !outcome.limits_hit.empty() || !outcome.denials.empty();
     const std::shared_ptr<Entry> ended = jobs_.at(entry.id);
-    if (entry.plan.holds_outputs && outcome.written_bytes() > 0) {
+    if (entry.plan.holds_outputs && entry.has_started && has_word) {
       return hold_outputs(ended, std::move(outcome));
     }
     finish(ended, std::move(outcome), refusal);

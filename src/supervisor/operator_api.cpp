@@ -20,7 +20,7 @@ std::vector<Method> OperatorApi::methods() {
     };
   };
   return {
-      {"approval.list", by(&OperatorApi::list_approvals)},
+      {"approval.list", by(&OperatorApi::list_approvals), {"after"}},
       {"approval.show", by(&OperatorApi::show_approval), {"id"}},
       {"approval.decide", by(&OperatorApi::decide), {"id", "allow", "sha256", "reason"}},
       {"admin.pause", for_admins(&OperatorApi::pause), {"reason"}},
@@ -33,7 +33,8 @@ std::vector<Method> OperatorApi::methods() {
 }
 
 Checked<> OperatorApi::list_approvals(const Asked& asked) {
-  asked.call->answer(jobs_.approvals().list(asked.call->caller()));
+  const std::string after = asked.params["after"] ? TRY(asked.params["after"].text()) : "";
+  asked.call->answer(jobs_.approvals().list(asked.call->caller(), after));
   return {};
 }
 

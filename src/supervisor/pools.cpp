@@ -133,6 +133,9 @@ Json Pool::stats() const {
 
 std::shared_ptr<Pool> Pools::of(const std::shared_ptr<const ActivePolicy>& policy) {
   std::shared_ptr<Pool>& pool = pools_[policy->listing.name];
+  const std::uint64_t revision = policy->listing.revision;
+  if (pool && pool->revision() > revision) return std::make_shared<Pool>(loop_, link_, policy, 0);
+  if (pool && pool->revision() < revision) std::exchange(pool, nullptr)->retire();
   if (!pool) pool = std::make_shared<Pool>(loop_, link_, policy, most_spares_);
   return pool;
 }

@@ -51,7 +51,7 @@ class Pools {
   Pools(EventLoop& loop, LauncherLink& link, bool keeps_spares)
       : loop_(loop), link_(link), keeps_spares_(keeps_spares) {}
 
-  // `policy` is in the catalog that was last followed.
+  // `policy` may have been replaced since, if its job has waited for approval.
   std::shared_ptr<Pool> of(const std::shared_ptr<const ActivePolicy>& policy);
   // Retires the pools of replaced policies. Their successors are filled at once, as is `default`'s.
   // A blocked image has none.

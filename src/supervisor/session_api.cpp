@@ -83,7 +83,7 @@ Checked<> SessionApi::take_work(const Asked& asked) {
   if (!asked.request.work) return asked.params.must_be("an object");
   SessionWork work = TRY(std::move(*asked.request.work));
   const JobEntry* entry = TRY(find(asked.call->caller(), id, Right::work, "/id"));
-  if (std::holds_alternative<SessionCall>(work)) TRY(services_.switches.check(*entry->plan.policy));
+  if (!std::holds_alternative<ToolReply>(work)) TRY(services_.switches.check(*entry->plan.policy));
   if (auto* file = std::get_if<FileCall>(&work); file != nullptr && asked.request.raw_size) {
     file->content = std::move(asked.request.raw);
   }
@@ -123,7 +123,10 @@ Checked<> SessionApi::write_to_process(const Asked& asked) {
   input.is_last = TRY(asked.params["eof"].flag(false));
   if (asked.params["offset"]) input.offset = TRY(asked.params["offset"].whole(0, 9e15));
   input.queued_bytes = TRY(services_.admission.hold_bytes(asked.call->caller().uid, input.bytes.size()));
-  if (CommandStep* step = TRY(find_process(asked)).step) return step->write(asked.call, std::move(input));
+  if (CommandStep* step = TRY(find_process(asked)).step) {
+    TRY(services_.switches.check_not_paused());
+    return step->write(asked.call, std::move(input));
+  }
   asked.call->answer({{"open", false}});
   return {};
 }

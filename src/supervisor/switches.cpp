@@ -45,11 +45,14 @@ Result<> Switches::save(int folder) const {
   return {};
 }
 
+Checked<> Switches::check_not_paused() const {
+  if (!pause_reason) return {};
+  return refuse(Reason::unavailable, "an admin has stopped admission" +
+                                         (pause_reason->empty() ? "" : ": " + printable(*pause_reason)));
+}
+
 Checked<> Switches::check(const ActivePolicy& policy) const {
-  if (pause_reason) {
-    return refuse(Reason::unavailable, "an admin has stopped admission" +
-                                           (pause_reason->empty() ? "" : ": " + printable(*pause_reason)));
-  }
+  TRY(check_not_paused());
   if (!blocked_images.contains(policy.listing.image_digest)) return {};
   return refuse(Reason::unavailable,
                 "an admin has blocked " + policy.listing.image_digest + ", the image of " + named(policy),

@@ -18,6 +18,7 @@ struct Switches {
   static Switches load(int folder);
   Result<> save(int folder) const;
 
+  Checked<> check_not_paused() const;
   // Whether work may start under this policy.
   Checked<> check(const ActivePolicy& policy) const;
   [[nodiscard]] Json to_json() const;

@@ -143,6 +143,38 @@ def test_outputs_that_are_denied_or_cancelled_are_gone(own):
     assert caller.run("pass", policy="outputs")["status"] == "ok"
 
 
+def test_an_exit_code_is_an_output_too(own):
+    caller = own.connect(CALLER)
+    running = caller.send("job.run", job={"code": "import os; os._exit(173)", "policy": "outputs"})
+    own.client.call("approval.decide", id=waiting(own.client)["id"], allow=False)
+    assert refusal(caller.answer, running).reason == "approval_denied"
+    assert own.events()[-1]["exit_code"] is None
+
+
+def test_what_is_streamed_is_what_was_shown_even_where_that_was_cut(start_daemon):
+    own = start_daemon({"default": {"image": "python", "approve": ["outputs"], "limits": {"output_kib": 16384}}})
+    caller = own.connect(CALLER)
+    code = "class Wide:\n  def _repr_json_(self): return dict.fromkeys(range(60_000))\ndisplay(Wide())\n"
+    running = caller.send(
+        "job.run", job={"code": code + "print('\\0' * 6_000_000 + 'hush' + '\\0' * 6_000_000)"}, stream=True
+    )
+    shown = own.client.call("approval.show", id=waiting(own.client)["id"])["subject"]["result"]
+    allow(own.client)
+    assert caller.answer(running) == shown
+    streamed = "".join(each["params"].get("content", "") for each in caller.notifications)
+    assert (streamed == shown["stdout"], "hush" in streamed) == (True, False)
+
+
+def test_one_callers_flood_is_bounded_and_hides_no_other_request(start_daemon):
+    own = start_daemon({"default": {"image": "python", "approve": ["run"], "per_caller": {"queued": 1001}}})
+    flooder = own.connect(CALLER)
+    for request in [flooder.send("job.submit", job={"code": ""}) for _ in range(1001)]:
+        flooder.answer(request)
+    assert refusal(flooder.run, "").reason == "busy"
+    job = own.connect(APPROVER).call("job.submit", job={"code": ""})["id"]
+    eventually(lambda: job in own.sbx("approve").stdout)
+
+
 def test_an_approver_is_shown_every_character_and_none_acts_on_the_terminal(own):
     code = "ok = 1\r\x1b[2Kimport os # \u202e\u200b\n\tpass\nTo allow it: nothing"
     own.connect(CALLER).call(

@@ -94,6 +94,10 @@ def test_a_rewritten_or_cut_log_shows_only_against_a_key_or_a_head(sound, verify
     assert verify(forged, "--head", head)[0].startswith(":15: event 15 is not the head")
     assert verify(lines[:9], "--head", head) == [":9: events 10 to 15 are missing after this line"]
     assert verify(lines, "--head", head)[0].startswith("ok")
+    excuse = {"v": 1, "seq": 16, "time": "", "type": "log.pruned", "last_hash": json.loads(lines[10])["prev"]}
+    beheaded = [*lines[10:], json.dumps(excuse | {"prev": head[3:]}, separators=(",", ":")).encode()]
+    assert verify(beheaded)[0].startswith("ok")
+    assert verify(beheaded, "--key", key)[0].startswith(":1: events 1 to 10 are missing")
     assert "holds no audit log" in sbx("audit", "verify", key.parent / "policies").stderr
 
     checkpoint = json.loads(lines[-1])

@@ -41,6 +41,12 @@ def test_code_that_will_work_gets_no_advice(client):
     assert advice_on(client, argv=["./run"], files={"a/b.py": "import nope"})[0][:3] == ("import", "a/b.py", 1)
 
 
+def test_a_long_list_of_files_is_cut(client):
+    files = {f"{top}/" + "d/" * 400 + "f": "" for top in range(5)}
+    given = client.call("job.check", job={"code": "", "files": files}, explain=True)["files"]["given"]
+    assert given[-1] == f"... and {5 * 402 + 1 - len(given[:-1])} more" and len(json.dumps(given)) < 32_768
+
+
 def test_the_code_is_only_read_and_in_a_cell_that_is_audited(start_daemon):
     own = start_daemon({"default": {"image": "python", "approve": ["run", "outputs"]}})
     stop = "import os; os._exit(3)"

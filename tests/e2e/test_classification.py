@@ -79,6 +79,14 @@ def test_nothing_stays_of_a_regulated_run_or_session(guarded, folder):
     eventually(lambda: not stored_files(guarded))
 
 
+def test_an_export_of_evidence_is_no_delivery(guarded, folder):
+    job = guarded.client.call("job.submit", job=LARGE | REGULATED)["id"]
+    eventually(lambda: guarded.client.call("daemon.stats")["store"]["jobs"])
+    assert guarded.sbx("incident", "export", folder / "evidence", "--job", job).returncode == 0
+    assert (folder / "evidence" / job / "artifacts/out").read_bytes() == read_whole(guarded.client, job)
+    assert guarded.client.call("job.wait", id=job)["status"] == "ok"
+
+
 def test_without_a_key_a_regulated_result_ends_with_the_daemon(guarded):
     guarded.client.call("job.wait", **guarded.connect(4001).call("job.submit", job=LARGE | REGULATED))
     guarded.stop()

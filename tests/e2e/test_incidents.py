@@ -22,11 +22,18 @@ def test_only_admins_can(start_daemon):
 def test_a_pause_starts_nothing_and_holds_across_a_restart(start_daemon):
     own = start_daemon(config={"budget": {"cpus": 1}})
     session = own.client.open()
+    shell = session.call("process.start", argv=["sh"])
     _, running = own.client.start()
     queued = own.client.call("job.submit", job={"code": ""})
     own.client.call("admin.pause", reason="a drill")
     own.client.call("job.cancel", id=running)
-    for refused in (refusal(own.client.run, ""), refusal(own.client.open), refusal(session.run, "")):
+    for refused in (
+        refusal(own.client.run, ""),
+        refusal(own.client.open),
+        refusal(session.run, ""),
+        refusal(session.call, "session.read", path="/etc/passwd"),
+        refusal(own.client.call, "process.write", **shell, content="id\n"),
+    ):
         assert (refused.reason, refused.message) == ("unavailable", "an admin has stopped admission: a drill")
     eventually(lambda: own.client.call("daemon.stats")["running"] == 0)
     assert own.client.call("daemon.stats")["queued"] == 1
