@@ -12,7 +12,7 @@ foreach(folder sys wire codec signing loop confine contract image unpack audit e
   add_subdirectory(src/${folder})
 endforeach()
 add_subdirectory(policies)
-add_custom_target(programs DEPENDS sandboxd sbx supervisor proxy unpack init keeper runner)
+add_custom_target(programs DEPENDS sandboxd sbx supervisor proxy unpack init keeper runner gateway fleet)
 include(cmake/Package.cmake)
 
 if(SANDBOXD_TESTS)

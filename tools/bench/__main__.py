@@ -12,12 +12,12 @@ from pathlib import Path
 
 from own_daemon import BIN, image_root, running_daemon
 
-from . import audit, chart, overhead, paced, packages, scaling, sessions, sustained
+from . import audit, chart, fleet, gateway, overhead, paced, packages, scaling, sessions, sustained
 from .contestants import GROUP_BY, MERGE, TRIVIAL, Arena
 from .report import Targets
 from .service import Service
 
-PARTS = ("footprint", "paced", "sustained", "overhead", "scaling", "packages", "sessions", "audit")
+PARTS = ("footprint", "paced", "sustained", "overhead", "scaling", "packages", "sessions", "gateway", "fleet", "audit")
 CLONE_NEWNS = 0x20000
 
 
@@ -108,6 +108,8 @@ def main() -> None:
             packages.measure(plain.service, targets, arguments.rounds)
         if "sessions" in arguments.only:
             sessions.measure(plain.service, targets, arguments.rounds)
+        if "gateway" in arguments.only:
+            gateway.measure(plain, targets)
         if arguments.chart:
             arguments.chart.write_text(chart.draw(data, latencies, rates))
     targets.print()
