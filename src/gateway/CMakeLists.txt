@@ -1,11 +1,5 @@
 # The gateway serves the description that docs/ publishes.
-foreach(document openapi job result policy)
-  set(path ${PROJECT_SOURCE_DIR}/docs/schemas/${document}.json)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
-  file(READ ${path} text)
-  string(APPEND documents "std::pair{\"/${document}.json\", R\"json(${text})json\"},\n")
-endforeach()
-file(CONFIGURE OUTPUT generated/documents.inc CONTENT "@documents@" @ONLY)
+sandboxd_embed_schemas(documents.inc "/NAME.json" openapi job result policy)
 
 sandboxd_program(gateway FOLDER ${SANDBOXD_LIBEXEC}
   SOURCES connection.cpp daemon_link.cpp daemon_source.cpp fault.cpp fleet_source.cpp fusion.cpp guard.cpp health.cpp

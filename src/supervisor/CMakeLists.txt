@@ -1,11 +1,5 @@
 # rpc.discover gives the schemas that docs/ publishes.
-foreach(schema api job result policy audit-event)
-  set(path ${PROJECT_SOURCE_DIR}/docs/schemas/${schema}.json)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
-  file(READ ${path} text)
-  string(APPEND schemas "std::pair{\"${schema}\", R\"json(${text})json\"},\n")
-endforeach()
-file(CONFIGURE OUTPUT generated/schemas.inc CONTENT "@schemas@" @ONLY)
+sandboxd_embed_schemas(schemas.inc "NAME" api job result policy audit-event)
 
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS adviser.py)
 file(READ adviser.py adviser)
