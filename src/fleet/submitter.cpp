@@ -147,8 +147,9 @@ class NatsSubmitter final : public Submitter {
     const bool is_unserved =
         is_idle && count(consumer["num_ack_pending"]) == 0 && lane.idle_after == deliveries;
     lane.idle_after = is_idle ? std::optional(deliveries) : std::nullopt;
-    if (!std::exchange(lane.is_unserved, is_unserved) && is_unserved)
+    if (!std::exchange(lane.is_unserved, is_unserved) && is_unserved) {
       notify_(no_worker_has(policy) + " ready; waiting for one");
+    }
   }
 
   Pending* find(const std::string& id) {
