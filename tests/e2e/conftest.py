@@ -1,10 +1,11 @@
 import os
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
 import pytest
-from harness import IMAGES, SHIPPED, Daemon, eventually
+from harness import IMAGES, PATIENCE_S, SHIPPED, Daemon, eventually
 from world import World
 
 
@@ -28,6 +29,17 @@ def host():
     assert os.geteuid() == 0, "the tests need root: run sudo tools/test"
     assert (IMAGES / "python").exists(), "the test images are not built: run sudo tools/test"
     os.umask(0o022)
+    # A shell's background job ignores Ctrl-C, and so would every program that a test starts.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(autouse=True)
+def no_hang():
+    """A test that waits for ever fails, and the others still run."""
+    signal.signal(signal.SIGALRM, lambda *_: pytest.fail("the test hangs"))
+    signal.alarm(5 * PATIENCE_S)
+    yield
+    signal.alarm(0)
 
 
 @pytest.fixture

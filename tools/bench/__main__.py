@@ -11,6 +11,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from own_daemon import BIN, image_root, running_daemon
+from own_fleet import trust_new_key
 
 from . import audit, chart, fleet, gateway, overhead, paced, packages, scaling, sessions, sustained
 from .contestants import GROUP_BY, MERGE, TRIVIAL, Arena
@@ -54,8 +55,7 @@ def keep_peers_off_the_host(folder: Path, roots: list[str]) -> None:
     os.environ["KERN_NO_SCOPE"] = "1"
 
 
-def set_up(stack: ExitStack, images: str) -> tuple[Arena, Arena]:
-    folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+def set_up(stack: ExitStack, folder: Path, images: str) -> tuple[Arena, Arena]:
     policies = {
         name: json.loads((BIN / f"../share/sandboxd/policies/{name}.json").read_text()) for name in ("default", "data")
     }
@@ -66,7 +66,9 @@ def set_up(stack: ExitStack, images: str) -> tuple[Arena, Arena]:
     for name, policy in policies.items():
         (folder / f"policies/{name}.json").write_text(json.dumps(policy))
         (folder / f"policies/{name}-fresh.json").write_text(json.dumps({**policy, "start": "fresh"}))
-    service = Service(stack.enter_context(running_daemon(images, "--policy-dir", str(folder / "policies"))))
+    (folder / "config.json").write_text(json.dumps(trust_new_key(folder)))
+    options = ["--policy-dir", str(folder / "policies"), "--config", str(folder / "config.json")]
+    service = Service(stack.enter_context(running_daemon(images, *options)))
     plain, data = (
         Arena(service, name, image_root(images, each["image"]), each["preload"]) for name, each in policies.items()
     )
@@ -87,7 +89,8 @@ def main() -> None:
     if "audit" in arguments.only:
         audit.measure(arguments.image_dir)
     with ExitStack() as stack:
-        plain, data = set_up(stack, arguments.image_dir)
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        plain, data = set_up(stack, folder, arguments.image_dir)
         if "footprint" in arguments.only:
             scaling.measure_footprint(plain, targets)
         if "paced" in arguments.only:
@@ -110,6 +113,8 @@ def main() -> None:
             sessions.measure(plain.service, targets, arguments.rounds)
         if "gateway" in arguments.only:
             gateway.measure(plain, targets)
+        if "fleet" in arguments.only:
+            fleet.measure(plain.service, targets, folder)
         if arguments.chart:
             arguments.chart.write_text(chart.draw(data, latencies, rates))
     targets.print()
