@@ -22,6 +22,7 @@ class CommandLine {
   // Gives the option --key.
   CLI::Option* add_job_options(CLI::App& command);
 
+  void add_commands(std::string_view named);
   void add_run();
   void add_batch();
   void add_job_commands();

@@ -32,6 +32,12 @@ CommandLine::CommandLine() {
   app_.require_subcommand(1);
   app_.footer(
       "Examples:\n  sbx run -c 'print(6 * 7)'\n  sudo sbx run --standalone job.json\n  sbx run --help");
+}
+
+void CommandLine::add_commands(std::string_view named) {
+  // These start once for each job or step, and building the whole grammar would be much of their time.
+  if (named == "run") return add_run();
+  if (named == "session") return add_session();
   add_run();
   add_batch();
   add_job_commands();
@@ -67,6 +73,7 @@ int CommandLine::execute(int argc, char** argv) {
   const bool takes_arguments = first == "run" || first == "check" || first == "sign" || second == "exec" ||
                                (argc > 2 && first == "image" && std::string_view(argv[2]) == "scan");
   try {
+    add_commands(first);
     app_.parse(takes_arguments ? own_count : argc, argv);
     if (takes_arguments && own_count < argc) {
       std::vector<std::string>& words =
