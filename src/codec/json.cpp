@@ -18,6 +18,7 @@ class BoundedBuilder final : public nlohmann::json_sax<Json> {
   Json root;
   Error error;
   std::size_t most_levels = kMaxJsonDepth;
+  bool is_strict = true;  // about repeated keys and the count of values
 
   bool null() override { return add(nullptr); }
   bool boolean(bool value) override { return add(value); }
@@ -30,7 +31,9 @@ class BoundedBuilder final : public nlohmann::json_sax<Json> {
   bool start_array(std::size_t /*size*/) override { return open(); }
 
   bool key(string_t& name) override {
-    if (!open_.back().seen.insert(name).second) return stop("the key " + in_quotes(name) + " is given twice");
+    if (is_strict && !open_.back().seen.insert(name).second) {
+      return stop("the key " + in_quotes(name) + " is given twice");
+    }
     open_.back().keys.push_back(std::move(name));
     return true;
   }
@@ -89,7 +92,7 @@ class BoundedBuilder final : public nlohmann::json_sax<Json> {
   }
 
   bool add(Json value) {
-    if (++values_ > kMaxJsonValues) {
+    if (is_strict && ++values_ > kMaxJsonValues) {
       return stop("it holds more than " + std::to_string(kMaxJsonValues) + " values", E2BIG);
     }
     if (open_.empty()) {
@@ -113,6 +116,14 @@ Result<Json> parse_json(std::string_view text, Json* early_id, std::size_t outer
   builder.most_levels -= outer_levels;
   if (Json::sax_parse(text, &builder)) return std::move(builder.root);
   if (early_id != nullptr) *early_id = builder.finished_member("id");
+  return std::unexpected(std::move(builder.error));
+}
+
+Result<Json> parse_answer(std::string_view text) {
+  BoundedBuilder builder;
+  builder.most_levels *= 2;
+  builder.is_strict = false;
+  if (Json::sax_parse(text, &builder)) return std::move(builder.root);
   return std::unexpected(std::move(builder.error));
 }
 

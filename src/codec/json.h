@@ -21,6 +21,8 @@ inline constexpr std::size_t kMaxJsonValues = 1'000'000;
 // `early_id` gets the member "id" of the outermost object, if that came before the fault.
 // A value that is to be sent on inside `outer_levels` others may be that much less deep.
 Result<Json> parse_json(std::string_view text, Json* early_id = nullptr, std::size_t outer_levels = 0);
+// For what a daemon has sent, which may hold a job's own JSON: any number of values, in linear time.
+Result<Json> parse_answer(std::string_view text);
 // On one line unless `indent` is given. Bytes that are not UTF-8 become U+FFFD.
 std::string to_text(const Json& value, int indent = -1);
 

@@ -125,15 +125,15 @@ class FleetBatch {
   Result<> save_artifacts(const Json& answer) const {
     const Field artifacts = Field(answer, "the answer")["result"]["artifacts"];
     for (const Field& artifact : artifacts.items().value_or(std::vector<Field>())) {
-      const std::string name = artifact["sha256"].text().value_or("");
-      if (!is_sha256(name)) return fail("one has no sha256");
+      const std::string name = artifact["sha256"].json().get<std::string>();  // checked by answer_in
       if (exists(name, folder_.get())) continue;
+      const Checked<std::string> content = artifact["content"].content();
+      const bool is_inline = artifact["content"] && content;
+      if (is_inline && sha256(*content) != name) return fail("the content of " + name + " has another hash");
       const std::string draft = "." + name + "." + random_hex(4);
       const Fd file = TRY(cli::create_anew(folder_, draft, 0666));
       const auto write = [&](std::string_view bytes) { return write_all(file.get(), bytes); };
-      const Checked<std::string> content = artifact["content"].content();
-      const Result<> written =
-          artifact["content"] && content ? write(*content) : objects_.read(name, UINT64_MAX, write);
+      const Result<> written = is_inline ? write(*content) : objects_.read(name, UINT64_MAX, write);
       if (!written) ::unlinkat(folder_.get(), draft.c_str(), 0);
       TRY(written);
       TRY(check(::renameat(folder_.get(), draft.c_str(), folder_.get(), name.c_str()), "rename", draft));

@@ -22,13 +22,12 @@ Result<std::string> identity_of(const FleetBatchOptions& options, int input) {
   return "content " + hash.finish() + " " + options.lines.policy;
 }
 
-Result<std::string> read_record(const Link& link, const Layout& layout, const std::string& subject) {
+Result<StoredMessage> read_record(const Link& link, const Layout& layout, const std::string& subject) {
   // The first worker, which makes the streams, may be starting just now.
   for (const auto until = std::chrono::steady_clock::now() + 5s; std::chrono::steady_clock::now() < until;) {
-    const Result<StoredMessage> record = last_message(link, layout.batches_stream(), subject);
-    if (record) return record->body;
-    if (record.error().code == kNoSuchMessage) return "";
-    if (record.error().code != kNoSuchStream) return std::unexpected(record.error());
+    Result<StoredMessage> record = last_message(link, layout.batches_stream(), subject);
+    if (!record && record.error().code == kNoSuchMessage) return StoredMessage{};
+    if (record || record.error().code != kNoSuchStream) return record;
     std::this_thread::sleep_for(100ms);
   }
   return fail("NATS has no fleet " + in_quotes(layout.fleet) + "; start sbx worker first");
@@ -45,11 +44,18 @@ Result<BatchSigner> BatchSigner::start(const Link& link, const Layout& layout,
   signer.subject_ = layout.batch(sha256(signer.key_.public_key().id() + " " + identity));
   const Moment deadline = moment_now() + signer.lifetime_;
   signer.deadline_ = deadline;
-  signer.adopt(TRY(read_record(link, layout, signer.subject_)));
-  if (signer.is_resumed_) return signer;
   const Json record{{"version", 1}, {"seed", signer.seed_}, {"deadline", timestamp(deadline)}};
-  TRY(during("record the batch", link.call(signer.subject_, to_text(record))));
-  return signer;
+  // Of two runs that start together, one writes its record and the other adopts it.
+  for (int tries_left = 2;; --tries_left) {
+    const StoredMessage earlier = TRY(read_record(link, layout, signer.subject_));
+    signer.adopt(earlier.body);
+    if (signer.is_resumed_) return signer;
+    const Result<Json> written =
+        link.call(signer.subject_, to_text(record), {{kLastOfSubject, std::to_string(earlier.sequence)}});
+    if (!written && written.error().code == kSubjectIsTaken && tries_left > 0) continue;
+    TRY(during("record the batch", written));
+    return signer;
+  }
 }
 
 void BatchSigner::adopt(std::string_view record) {

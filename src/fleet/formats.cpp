@@ -7,6 +7,41 @@
 #include "sys/files.h"
 
 namespace sandboxd::fleet {
+namespace {
+
+// Anyone who can publish can store a result, so these check all that a producer takes for granted.
+Checked<> check_error(const Field& error) {
+  if (!error["message"] || !error["message"].json().is_string()) return error["message"].must_be("a string");
+  const Field data = error["data"];
+  if (!is_plain_name(TRY(data["reason"].text()))) return data["reason"].must_be(kPlainName);
+  if (data.json().contains("field") && !data.json()["field"].is_string()) {
+    return data["field"].must_be("a string");
+  }
+  return {};
+}
+
+Checked<> check_result(const Field& result) {
+  if (!is_plain_name(TRY(result["status"].text()))) return result["status"].must_be(kPlainName);
+  for (const char* name : {"message", "stdout", "stderr"}) {
+    if (!result[name] || !result[name].json().is_string()) return result[name].must_be("a string");
+  }
+  for (const char* name : {"displays", "limits_hit", "artifacts", "skipped"}) {
+    if (!result[name] || !result[name].json().is_array()) return result[name].must_be("a list");
+  }
+  for (const char* name : {"exit_code", "signal"}) {
+    if (!result.json().contains(name)) return result[name].wrong("is missing");
+  }
+  for (const char* name : {"wall_ms", "cpu_ms"}) TRY(result["usage"][name].number(0, 1e15));
+  TRY(result["limits_hit"].texts());
+  for (const Field& artifact : TRY(result["artifacts"].items())) {
+    TRY(artifact["path"].text());
+    TRY(artifact["size"].whole(0, 1e15));
+    TRY(artifact["sha256"].sha256());
+  }
+  return {};
+}
+
+}  // namespace
 
 Parcel Parcel::of(const Message& message) {
   const std::string object = message.header(kObjectHeader);
@@ -87,14 +122,15 @@ std::string result_message(const std::string& id, const std::string& worker, Jso
 }
 
 Json answer_in(std::string_view message, const std::string& id) {
-  Json stored = Json::parse(message, nullptr, false);
+  Json stored = parse_answer(message).value_or(Json());
   const Field root(stored, "the result");
-  const bool is_error = root["error"]["message"].text() && root["error"]["data"]["reason"].text();
-  if (root["job"].text().value_or("") != id || (!is_error && !root["result"]["status"].text())) {
-    return error_answer(
-        {Reason::unavailable, "what is stored for job " + id + " is not a result of that job"});
-  }
+  const std::string unfit = "what is stored for job " + id + " is not a result of that job";
+  if (root["job"].text().value_or("") != id) return error_answer({Reason::unavailable, unfit});
+  const bool is_error = static_cast<bool>(root["error"]);
   const char* kind = is_error ? "error" : "result";
+  if (const Checked<> fit = is_error ? check_error(root[kind]) : check_result(root[kind]); !fit) {
+    return error_answer({Reason::unavailable, unfit + ": " + fit.error().message});
+  }
   Json answer;
   answer[kind] = std::move(stored[kind]);
   return answer;

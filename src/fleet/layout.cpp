@@ -92,7 +92,8 @@ Result<std::chrono::nanoseconds> Layout::make_consumer(const Link& link, const s
 Result<StoredMessage> last_message(const Link& link, const std::string& stream, const std::string& subject) {
   Json found = TRY(link.call("$JS.API.STREAM.MSG.GET." + stream, to_text({{"last_by_subj", subject}})));
   const Json& message = found["message"];
-  return StoredMessage{from_base64(message.value("data", "")).value_or(""), message.value("time", "")};
+  return StoredMessage{from_base64(message.value("data", "")).value_or(""), message.value("time", ""),
+                       message.value("seq", std::uint64_t{0})};
 }
 
 }  // namespace sandboxd::fleet

@@ -42,6 +42,7 @@ inline constexpr const char* kLastOfSubject = "Nats-Expected-Last-Subject-Sequen
 
 struct StoredMessage {
   std::string body, time;
+  std::uint64_t sequence = 0;
 };
 // From the stream's leader. Fails with kNoSuchMessage.
 Result<StoredMessage> last_message(const Link& link, const std::string& stream, const std::string& subject);

@@ -184,6 +184,11 @@ Result<> Link::connect(const NatsOptions& options, const std::string& name) {
     if (url.contains("://") && !url.starts_with("nats://") && !url.starts_with("tls://")) {
       return fail("--nats takes addresses that start with nats:// or tls://");
     }
+    // The address before it would be the start of a password, and shown in an error.
+    if (!servers.empty() && url.contains('@') && !url.contains("://")) {
+      return fail(
+          "a comma in --nats starts another nats:// address; put a password that has one in --nats-login");
+    }
     servers.push_back(url.c_str());
   }
   natsOptions* raw = nullptr;

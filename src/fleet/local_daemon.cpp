@@ -1,7 +1,9 @@
 #include "fleet/local_daemon.h"
 
 #include <deque>
+#include <thread>
 
+#include "loop/log.h"
 #include "sys/unix_socket.h"
 
 namespace sandboxd::fleet {
@@ -75,21 +77,28 @@ class Exchange {
     return write({});
   }
 
+  // The job has run, so this waits for NATS for as long as its result would.
+  Result<> store_artifact(const Json& job, const Json& artifact) {
+    const auto read = [&](std::uint64_t offset, std::size_t most) -> Result<std::string> {
+      const Json params{
+          {"id", job}, {"path", artifact["path"]}, {"offset", offset}, {"length", most}, {"raw", true}};
+      return TRY(result_of(client_.send("artifact.read", params)))["content"].get<std::string>();
+    };
+    for (bool is_first = true;; is_first = false) {
+      Result<> stored = objects_.put(artifact["sha256"], read);
+      if (stored || stored.error().code != ENOTCONN || is_readable(abort_fd_)) return stored;
+      if (is_first) log::warning("an artifact is not stored yet: " + stored.error().message);
+      std::this_thread::sleep_for(1s);
+    }
+  }
+
   Result<> store_artifacts(const Json& result) {
     Result<> stored;
     bool has_copy = false;
     for (const Json& artifact : result["artifacts"]) {
       if (artifact.contains("content") || !stored) continue;
       has_copy = true;
-      stored = objects_.put(
-          artifact["sha256"], [&](std::uint64_t offset, std::size_t most) -> Result<std::string> {
-            const Json params{{"id", result["id"]},
-                              {"path", artifact["path"]},
-                              {"offset", offset},
-                              {"length", most},
-                              {"raw", true}};
-            return TRY(result_of(client_.send("artifact.read", params)))["content"].get<std::string>();
-          });
+      stored = store_artifact(result["id"], artifact);
     }
     if (has_copy) TRY(await(client_.send("job.delete", {{"id", result["id"]}})));
     return stored;

@@ -68,7 +68,7 @@ class NatsSubmitter final : public Submitter {
     });
   }
 
-  [[nodiscard]] bool is_connected() const override { return link_.is_connected(); }
+  [[nodiscard]] bool is_connected() const override { return is_connected_; }
 
  private:
   struct Waiter {
@@ -83,7 +83,7 @@ class NatsSubmitter final : public Submitter {
     std::map<std::string, std::string> files;
     std::set<Ticket> tickets;
     Subscription done;
-    Clock::time_point due, added = Clock::now();
+    Clock::time_point due, timely = Clock::now();  // when it was last seen not to be overdue
     bool is_sending = false, is_fetching = false;  // objects
   };
   // A policy's consumer.
@@ -256,14 +256,16 @@ class NatsSubmitter final : public Submitter {
   }
 
   void tick() {
+    is_connected_ = link_.is_connected();
     const auto now = Clock::now();
     std::vector<std::string> overdue;
     for (auto& [id, job] : jobs_) {
       Lane& lane = lanes_.at(job.claims.policy);
       lane.used = now;
+      if (!is_overdue(job)) job.timely = now;
       if (job.is_fetching) continue;
-      // Otherwise the look-up ends it, since its result may have been stored in time.
-      if (is_overdue(job) && !link_.is_connected() && now - job.added > kGrace) overdue.push_back(id);
+      // Its result may have been stored in time, so the look-up ends it, unless that gets no answer.
+      if (now - job.timely > kGrace) overdue.push_back(id);
       if (lane.exists && (job.due < now || is_overdue(job))) look_up(id);
     }
     for (const std::string& id : overdue) expire(id);
@@ -296,6 +298,7 @@ class NatsSubmitter final : public Submitter {
   Notify notify_;
   std::string inbox_ = new_inbox_prefix();
   std::atomic<Ticket> last_ticket_ = 0;
+  std::atomic<bool> is_connected_ = false;  // to ask the link is to wait for any write that is stuck
   EventLoop loop_{4};
   Timer timer_{loop_};
   Link link_{events()};

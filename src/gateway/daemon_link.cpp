@@ -3,16 +3,6 @@
 #include "sys/files.h"
 
 namespace sandboxd::gateway {
-namespace {
-
-// A job's displays may hold more values than parse_json takes. The unordered parser has no limit, and unlike
-// the ordered one it is quick on an object with many keys.
-Json parse_message(std::string_view line) {
-  auto message = parse_json(line);
-  return message ? std::move(*message) : Json(nlohmann::json::parse(line, nullptr, false));
-}
-
-}  // namespace
 
 void DaemonLink::call(std::string_view method, std::string params, Answered answered, Notified notified) {
   answered_ = std::move(answered);
@@ -50,16 +40,16 @@ void DaemonLink::read() {
 
 void DaemonLink::take_lines() {
   while (auto line = lines_.next()) {
-    if (line->text.size() <= kHeavyBytes) {
-      take(parse_message(line->text));
+    const bool is_heavy = line->text.size() > kHeavyBytes;
+    auto parse = [text = std::move(line->text)] { return parse_answer(text).value_or(Json()); };
+    if (!is_heavy) {
+      take(parse());
       continue;
     }
-    return offload_for(
-        weak_from_this(), loop_, true, [text = std::move(line->text)] { return parse_message(text); },
-        [this](Json message) {
-          take(std::move(message));
-          take_lines();
-        });
+    return errand_.run(true, std::move(parse), [this](Json message) {
+      take(std::move(message));
+      take_lines();
+    });
   }
   if (has_ended_) return answer(reject(Reason::unavailable, "the daemon has gone away; try again"));
   if (answered_) socket_.when_readable([this] { read(); });

@@ -1,18 +1,19 @@
 #pragma once
 
 #include "codec/lines.h"
+#include "gateway/errand.h"
 #include "gateway/source.h"
 #include "loop/outflow.h"
 
 namespace sandboxd::gateway {
 
 // A connection to the daemon, for one call at a time. To close it is to cancel that call.
-class DaemonLink : public std::enable_shared_from_this<DaemonLink> {
+class DaemonLink {
  public:
   using Notified = std::function<void(Json notification)>;
   using Answered = std::function<void(Served<Json>)>;
 
-  DaemonLink(EventLoop& loop, Fd socket) : loop_(loop), socket_(loop, std::move(socket)) {}
+  DaemonLink(EventLoop& loop, Fd socket) : errand_(loop), socket_(loop, std::move(socket)) {}
 
   // `params` is JSON on one line.
   void call(std::string_view method, std::string params, Answered answered, Notified notified = nullptr);
@@ -29,7 +30,7 @@ class DaemonLink : public std::enable_shared_from_this<DaemonLink> {
   void take(Json message);
   void answer(Served<Json> result);
 
-  EventLoop& loop_;
+  Errand errand_;
   Watch socket_;
   Outflow unsent_;
   LineReader lines_{2 * kMaxMessageBytes};

@@ -1,5 +1,7 @@
 #include "gateway/daemon_source.h"
 
+#include <sys/socket.h>
+
 #include <map>
 
 #include "codec/text.h"
@@ -26,7 +28,7 @@ class Links {
       free_.pop_back();
       if (link->is_free()) return link;
     }
-    auto socket = connect_to(socket_);
+    auto socket = connect_to(socket_, SOCK_NONBLOCK);  // a daemon that hangs must not hold up the loop
     if (!socket) return reject(Reason::unavailable, "cannot reach the daemon: " + socket.error().message);
     return std::make_shared<DaemonLink>(loop_, std::move(*socket));
   }
@@ -82,9 +84,10 @@ class Turns {
   std::size_t running_ = 0;
 };
 
-class DaemonJob : public std::enable_shared_from_this<DaemonJob> {
+class DaemonJob {
  public:
-  DaemonJob(Links& links, Source::Events events) : links_(links), events_(std::move(events)) {}
+  DaemonJob(EventLoop& loop, Links& links, Source::Events events)
+      : errand_(loop), links_(links), events_(std::move(events)) {}
   DaemonJob(const DaemonJob&) = delete;
   DaemonJob& operator=(const DaemonJob&) = delete;
   ~DaemonJob() {
@@ -92,13 +95,13 @@ class DaemonJob : public std::enable_shared_from_this<DaemonJob> {
     links_.take_back(std::move(link_));
   }
 
-  void start(EventLoop& loop, Turns& turns, Order order) {
+  void start(Turns& turns, Order order) {
     const bool is_heavy = order.is_heavy;
     auto write_out = [order = std::move(order)] {
       return (order.is_signed ? R"({"envelope":)" : R"({"job":)") + to_text(order.content) +
              (order.streams ? R"(,"stream":true})" : "}");
     };
-    offload_for(weak_from_this(), loop, is_heavy, std::move(write_out), [this, &turns](std::string params) {
+    errand_.run(is_heavy, std::move(write_out), [this, &turns](std::string params) {
       turn_ = turns.await([this, params = std::move(params)]() mutable { send(std::move(params)); });
     });
   }
@@ -142,6 +145,7 @@ class DaemonJob : public std::enable_shared_from_this<DaemonJob> {
     });
   }
 
+  Errand errand_;
   Links& links_;
   Source::Events events_;
   Work turn_;
@@ -167,8 +171,8 @@ class DaemonSource final : public Source {
       : loop_(loop), links_(loop, std::move(socket)), turns_(loop), policies_(std::move(policies)) {}
 
   Work run(Order order, Events events) override {
-    auto job = std::make_shared<DaemonJob>(links_, std::move(events));
-    job->start(loop_, turns_, std::move(order));
+    auto job = std::make_shared<DaemonJob>(loop_, links_, std::move(events));
+    job->start(turns_, std::move(order));
     return job;
   }
 

@@ -101,7 +101,14 @@ Checked<Translation> translate(const Json& request) {
   for (const Field& item : TRY(root["fetch_files"].items(256))) {
     std::string name = TRY(item.text());
     std::string path = TRY(workspace_path(item, name));
-    if (path.empty()) continue;
+    const auto earlier =
+        std::ranges::find(made.terms.fetched, path, [](const auto& each) { return each.second; });
+    const bool is_repeated = earlier != made.terms.fetched.end();
+    // The answer would hold the file once for each name.
+    if (is_repeated && earlier->first != name) {
+      return item.wrong("names the same file as " + in_quotes(earlier->first));
+    }
+    if (is_repeated || path.empty()) continue;
     made.job["outputs"].push_back(literal_glob(path));
     made.terms.fetched.emplace_back(std::move(name), std::move(path));
   }
@@ -145,7 +152,10 @@ Served<Json> answer(const Json& result, const Terms& terms) {
 }
 
 Response word(Fault fault) {
-  if (fault.is_passing() || fault.reason == "expired" || fault.status == 408) fault.status = 504;
+  const bool is_of_our_choice = fault.field == "/nonce" || fault.field == "/policy";
+  if (fault.is_passing() || is_of_our_choice || fault.reason == "expired" || fault.status == 408) {
+    fault.status = 504;
+  }
   if (fault.reason == "invalid_request" && fault.status == 0) fault.status = 422;
   return fault.response();
 }

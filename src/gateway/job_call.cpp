@@ -39,8 +39,8 @@ void JobCall::run_code(std::string body) {
 
 void JobCall::prepare(std::string body, Prepare make) {
   const bool is_large = body.size() > kHeavyBytes;
-  offload_for(
-      weak_from_this(), means_.loop, is_large,
+  errand_.run(
+      is_large,
       [body = std::move(body), make = std::move(make)]() -> Served<Prepared> {
         return make(TRY(parse_body(body)));
       },
@@ -80,8 +80,8 @@ void JobCall::end(Served<Json> result) {
   if (!result) return reply_.refuse(std::move(result.error()));
   means_.metrics.count_job(result->at("status"));
   const bool is_large = is_heavy(*result);
-  offload_for(
-      weak_from_this(), means_.loop, is_large,
+  errand_.run(
+      is_large,
       [result = std::move(*result), terms = std::move(terms_), streams = streams_]() -> Served<std::string> {
         if (terms) return to_text(TRY(fusion::answer(result, *terms))) + '\n';
         return streams ? event_line("result", result) : to_text(result) + '\n';

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "gateway/errand.h"
 #include "gateway/fusion.h"
 #include "gateway/intake.h"
 #include "gateway/metrics.h"
@@ -8,7 +9,7 @@
 namespace sandboxd::gateway {
 
 // One request that runs a job, from its body to its answer.
-class JobCall : public std::enable_shared_from_this<JobCall> {
+class JobCall {
  public:
   struct Means {
     EventLoop& loop;
@@ -18,7 +19,7 @@ class JobCall : public std::enable_shared_from_this<JobCall> {
   };
 
   JobCall(Means means, Reply& reply)
-      : means_(means), reply_(reply), timer_(means.loop), release_(means.loop) {}
+      : means_(means), reply_(reply), errand_(means.loop), timer_(means.loop), release_(means.loop) {}
 
   void run_job(std::string body, bool streams);
   void run_code(std::string body);
@@ -38,6 +39,7 @@ class JobCall : public std::enable_shared_from_this<JobCall> {
 
   Means means_;
   Reply& reply_;
+  Errand errand_;
   Timer timer_;
   Soon release_;
   std::optional<fusion::Terms> terms_;  // of /run_code

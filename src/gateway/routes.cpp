@@ -61,7 +61,7 @@ Response Routes::word(std::string_view path, Fault fault) {
   // verl shows its user only the status, and scores on.
   if (path == kRunCode && Clock::now() >= next_warning_) {
     next_warning_ = Clock::now() + std::chrono::seconds(10);
-    log::warning("refusing requests to /run_code: " + summary_of(fault));
+    log::warning("refusing requests to /run_code: " + printable(summary_of(fault)));
   }
   Response response = path == kRunCode ? fusion::word(std::move(fault)) : fault.response();
   if (response.status == 405) {

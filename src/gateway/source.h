@@ -42,15 +42,4 @@ class Source {
   virtual Work read_metrics(std::function<void(std::string)> done) = 0;
 };
 
-// As EventLoop::offload_if, but `done` is left out if `owner` has gone.
-template <class Task, class Done>
-void offload_for(std::weak_ptr<void> owner, EventLoop& loop, bool is_heavy, Task task, Done done) {
-  loop.offload_if(is_heavy, 0, std::move(task),
-                  [owner = std::move(owner), done = std::move(done)](auto made) mutable {
-                    if (!owner.expired()) done(std::move(made));
-                  });
-}
-
-inline constexpr std::size_t kHeavyBytes = std::size_t{128} << 10U;
-
 }  // namespace sandboxd::gateway

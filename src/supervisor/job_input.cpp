@@ -91,8 +91,14 @@ void JobInput::ask_for_stdin() {
   if (has_asked_for_stdin_) events_.ask(std::nullopt);
 }
 
+bool JobInput::has_room(const Feed& feed, std::size_t bytes) const {
+  const std::size_t held = feed.unsent.size() + (check_ ? check_->waiting_bytes() : 0);
+  return feed.waiting.empty() ||
+         (feed.waiting.size() < kMostWaitingPieces && held + bytes <= kMostWaitingBytes);
+}
+
 Checked<> JobInput::write(UploadPiece piece) {
-  const std::optional<Upload> file = awaits_file() ? next_file_->second.upload : std::nullopt;
+  const std::optional<Upload> file = piece.path && awaits_file() ? next_file_->second.upload : std::nullopt;
   if (piece.path ? !file || file->name != *piece.path : !has_asked_for_stdin_) {
     return refuse(Reason::invalid_request,
                   "the job is not waiting for " + (piece.path ? in_quotes(*piece.path) : "stdin") +
@@ -106,28 +112,25 @@ Checked<> JobInput::write(UploadPiece piece) {
   }
   const std::uint64_t end = feed.offset + piece.bytes.size();
   if (piece.offset != feed.offset) return wrong_offset(feed.offset);
-  if (piece.path && file && (end > file->size || (piece.is_last && end < file->size))) {
+  if (file && (end > file->size || (piece.is_last && end < file->size))) {
     return refuse(Reason::invalid_request,
                   "this piece ends at " + std::to_string(end) + ", but the job gave the file's size as " +
                       std::to_string(file->size),
                   "/content");
   }
-  if (feed.waiting.size() == kMostWaitingPieces ||
-      (!feed.waiting.empty() &&
-       feed.unsent.size() + (check_ ? check_->waiting_bytes() : 0) + piece.bytes.size() >
-           kMostWaitingBytes)) {
+  if (!has_room(feed, piece.bytes.size())) {
     return refuse(Reason::busy, "the job has 16 pieces or 16 MiB still to take; wait for their answers");
   }
 
   if (!piece.path && feed.offset < kMiB && end >= kMiB) widen_pipe(feed.to.fd());
   feed.offset = end;
-  if (piece.path ? file && end == file->size : piece.is_last) {
+  if (file ? end == file->size : piece.is_last) {
     feed.is_open = false;
     feed.waiting.emplace_back([done = std::move(piece.done)](bool) { done(false); });
   } else {
     feed.waiting.push_back(std::move(piece.done));
   }
-  if (piece.path && file) {
+  if (file) {
     take_file_piece(*file, std::move(piece.bytes));
   } else {
     pass_on(feed, std::move(piece.bytes), false);

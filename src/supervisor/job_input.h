@@ -59,6 +59,7 @@ class JobInput {
     bool is_open = false;  // to pieces
   };
 
+  [[nodiscard]] bool has_room(const Feed& feed, std::size_t bytes) const;
   void pack_files();
   void pass_on(Feed& feed, std::string bytes, bool ends_file);
   void take_file_piece(const Upload& file, std::string piece);

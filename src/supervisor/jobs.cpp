@@ -103,7 +103,11 @@ void Jobs::audit_refused(const Caller& caller, Json facts, const Refusal& refusa
 
 void Jobs::stop_with(const std::shared_ptr<Call>& call, const std::shared_ptr<Entry>& entry) {
   call->when_abandoned([this, weak = std::weak_ptr(entry)] {
-    if (const auto abandoned = weak.lock()) stop(abandoned, "because its caller went away");
+    const auto abandoned = weak.lock();
+    if (!abandoned) return;
+    // Large artifacts would be stored only for that caller to read.
+    if (!abandoned->stores_result) abandoned->is_discarded = true;
+    stop(abandoned, "because its caller went away");
   });
 }
 

@@ -6,7 +6,7 @@
 namespace sandboxd {
 namespace {
 
-Result<Fd> open_socket(const std::string& path, const char* operation,
+Result<Fd> open_socket(const std::string& path, int flags, const char* operation,
                        int (*attach)(int, const sockaddr*, socklen_t)) {
   sockaddr_un address{.sun_family = AF_UNIX};
   if (path.size() >= sizeof address.sun_path) {
@@ -14,7 +14,7 @@ Result<Fd> open_socket(const std::string& path, const char* operation,
                 " bytes, and this one is longer: " + path);
   }
   path.copy(address.sun_path, path.size());
-  Fd socket = TRY(own(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), "socket"));
+  Fd socket = TRY(own(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | flags, 0), "socket"));
   TRY(check(attach(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address), operation,
             path));
   return socket;
@@ -22,8 +22,10 @@ Result<Fd> open_socket(const std::string& path, const char* operation,
 
 }  // namespace
 
-Result<Fd> connect_to(const std::string& path) { return open_socket(path, "connect to", ::connect); }
+Result<Fd> connect_to(const std::string& path, int flags) {
+  return open_socket(path, flags, "connect to", ::connect);
+}
 
-Result<Fd> bind_to(const std::string& path) { return open_socket(path, "bind", ::bind); }
+Result<Fd> bind_to(const std::string& path) { return open_socket(path, 0, "bind", ::bind); }
 
 }  // namespace sandboxd

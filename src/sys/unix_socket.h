@@ -7,7 +7,8 @@
 // Stream sockets that have a path.
 namespace sandboxd {
 
-Result<Fd> connect_to(const std::string& path);
+// `flags` are those of the socket's type, such as SOCK_NONBLOCK.
+Result<Fd> connect_to(const std::string& path, int flags = 0);
 Result<Fd> bind_to(const std::string& path);
 
 }  // namespace sandboxd

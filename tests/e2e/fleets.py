@@ -61,7 +61,8 @@ class Fleet(contextlib.ExitStack):
         return parsed(self.batch("-", input=lines_of(*jobs)).stdout)
 
     def start_batch(self, *jobs, options=()):
-        (self.folder / "jobs.jsonl").write_text(lines_of(*jobs))
+        (self.folder / "draft").write_text(lines_of(*jobs))
+        (self.folder / "draft").rename(self.folder / "jobs.jsonl")  # an earlier batch may be reading it
         command = [SBX, "batch", self.folder / "jobs.jsonl", "--nats", self.server.url, "--key", self.key, *options]
         process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
         self.enter_context(process)
@@ -97,6 +98,12 @@ class Fleet(contextlib.ExitStack):
         with self.nats() as nats:
             message = nats.request(f"$JS.API.DIRECT.GET.sbx_results.sbx.results.{job_id}")
         return None if message.status == 404 else json.loads(message.body)
+
+    def forge(self, envelope, answer):
+        """`answer` is the members of a JSON object, as text."""
+        job_id = sha256(envelope)
+        with self.nats() as nats:
+            nats.request(f"sbx.results.{job_id}", f'{{"job": "{job_id}", {answer}}}'.encode(), {"Sbx-Version": 1})
 
     def answer_to(self, job_id):
         answer = eventually(lambda: self.stored(job_id))

@@ -8,6 +8,7 @@ import random
 import shutil
 import signal
 import subprocess
+import time
 
 import pytest
 from conftest import new_folder
@@ -171,6 +172,33 @@ def test_a_policy_that_no_worker_has_is_an_error_and_holds_up_no_other(fleet):
     assert fleet.count("sbx_jobs") == 0
 
 
+def test_an_artifact_is_saved_only_under_its_own_hash(fleet, folder):
+    (result,) = fleet.run({"code": "open('a', 'w').write('true')", "outputs": ["a"]})
+    result["artifacts"][0]["content"] = "false"
+    envelope = fleet.sign({"code": ""})
+    fleet.forge(envelope, f'"result": {json.dumps(result)}')
+    done = fleet.batch("-", "-o", folder / "out", input=envelope.decode())
+    assert (done.returncode, "has another hash" in done.stderr, os.listdir(folder / "out")) == (125, True, [])
+
+
+def test_a_display_with_very_many_keys_passes(fleet):
+    """The usual parser would need longer for it than a test may take."""
+    (result,) = fleet.run({"code": "display({'application/json': {f'{n:06}': 0 for n in range(250_000)}}, raw=True)"})
+    assert len(result["displays"][0]["data"]["application/json"]) == 250_000
+
+
+def test_two_runs_of_a_batch_that_start_together_share_its_results(fleet):
+    before = runs_on(fleet.daemon)
+    fleet.server.process.send_signal(signal.SIGSTOP)
+    try:
+        runs = [fleet.start_batch(sleeper(1), options=["--name", "twins"]) for _ in range(4)]
+        time.sleep(0.2)
+    finally:
+        fleet.server.process.send_signal(signal.SIGCONT)
+    assert [fleet.outputs_of(run) for run in runs] == [["slept\n"]] * 4
+    assert runs_on(fleet.daemon) == before + 1
+
+
 @pytest.mark.parametrize("source", ["file", "named pipe"])
 def test_an_interrupted_batch_resumes_and_a_finished_one_runs_anew(fleet, source):
     jobs = [{"code": f"import os; print({number}, os.urandom(8).hex())"} for number in range(8)]
@@ -223,6 +251,7 @@ def test_a_worker_listens_on_no_port(fleet):
     [
         (["worker"], 2, "--nats is required"),
         (["worker", "--nats", "http://127.0.0.1"], 1, "nats:// or tls://"),
+        (["worker", "--nats", "nats://user:sec,ret@127.0.0.1:1"], 1, "put a password that has one in --nats-login"),
         (["worker", "--nats", "URL", "--fleet", "a.b"], 1, "--fleet must be"),
         (["worker", "--nats", "URL", "--nats-creds", "/missing"], 1, "/missing"),
         (["batch", "/missing", "--nats", "URL"], 125, "/missing"),

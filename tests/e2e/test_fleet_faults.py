@@ -149,6 +149,28 @@ def test_a_batch_whose_workers_have_gone_says_so_and_ends_at_the_deadline(fleet)
     assert 'has policy "default" ready; waiting' in done.stderr
 
 
+def test_a_batch_ends_at_its_deadline_when_the_streams_have_gone(fleet):
+    fleet.add_worker(fleet.add_daemon()).kill()
+    batch = fleet.start_batch(HELLO, options=["--lifetime", "1"])
+    eventually(lambda: fleet.count("sbx_jobs") == 1)
+    with fleet.nats() as nats:
+        nats.api("STREAM.DELETE.sbx_results")
+    assert cause_of(json.loads(batch.communicate(timeout=PATIENCE_S)[0])) == ("expired", "/deadline")
+
+
+def test_artifacts_wait_in_the_worker_while_nats_is_away(fleet):
+    daemon = fleet.add_daemon()
+    worker = fleet.add_worker(daemon)
+    job = {"code": "import time; time.sleep(1); open('a', 'w').write('a' * 1_100_000)", "outputs": ["a"]}
+    job_id = fleet.queue(fleet.sign(job))
+    await_run(daemon)
+    fleet.server.stop()
+    eventually(lambda: "an artifact is not stored yet" in worker.log())
+    fleet.server.start()
+    (artifact,) = fleet.answer_to(job_id)["result"]["artifacts"]
+    assert (fleet.object_metadata(artifact["sha256"])["size"], runs_on(daemon)) == (1_100_000, 1)
+
+
 def test_old_results_and_objects_are_removed(fleet):
     fleet.add_worker(fleet.add_daemon(), "--keep", "3600")
     (result,) = fleet.run({"code": "open('a', 'w').write('a' * 2_000_000)", "outputs": ["a"]})

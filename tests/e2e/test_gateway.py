@@ -110,6 +110,17 @@ def test_large_artifacts_come_with_the_result_and_are_not_kept(gateway, client):
     eventually(lambda: result["id"] not in [job["id"] for job in client.call("job.list")["jobs"]])
 
 
+def test_a_hang_up_leaves_no_artifacts(gateway, daemon, client):
+    code = "import time; open('a', 'w').write('a' * 1_100_000); print('up'); time.sleep(50)"
+    connection = gateway.connect(post_bytes("/v1/jobs?stream=true", {"code": code, "outputs": ["a"]}))
+    with connection, http.client.HTTPResponse(connection) as response:
+        response.begin()
+        job = json.loads(response.readline())["started"]["id"]
+        response.readline()
+    assert ending_of(daemon, job) == "cancelled"
+    eventually(lambda: job not in [each["id"] for each in client.call("job.list")["jobs"]])
+
+
 def test_it_needs_no_privilege(daemon, folder):
     program = shutil.copy(BUILD / "libexec/sandboxd/gateway", folder)
     with Gateway(daemon, command=[program], user=4321, group=daemon.socket.stat().st_gid, extra_groups=[]) as own:

@@ -1,6 +1,7 @@
 """The gateway in front of a fleet."""
 
 import base64
+import json
 
 from fleets import Fleet
 from gateways import Gateway
@@ -35,3 +36,22 @@ def test_both_routes_reach_a_worker_through_nats(folder, start_daemon):
         fleet.server.stop()
         eventually(lambda: gateway.get("/healthz").status == 503)
         assert gateway.run_code("", compile_timeout=-58.9).status == 504
+
+
+def test_a_malformed_result_gets_an_error_and_the_gateway_lives_on(folder, start_daemon):
+    with Fleet(folder, start_daemon) as fleet:
+        url = fleet.start_server().url
+        fleet.add_worker(fleet.add_daemon())
+        gateway = fleet.enter_context(Gateway(None, "--nats", url))
+        true = gateway.post(fleet.sign(HELLO)).body
+        needed = ["status", "message", "stdout", "exit_code", "usage", "displays", "limits_hit", "artifacts", "skipped"]
+        results = [{key: value for key, value in true.items() if key != name} for name in needed]
+        results += [{**true, "status": "\x1b]0;x\x07"}, {**true, "artifacts": [{"path": "a"}]}, {**true, "stderr": 1}]
+        forgeries = [f'"result": {json.dumps(result)}' for result in results]
+        forgeries.append('"error": {"message": "", "data": {"reason": "busy", "field": 1}}')
+        forgeries.append(f'"result": {json.dumps(true)[:-1]}, "deep": {"[" * 200_000}{"]" * 200_000}}}')
+        for forgery in forgeries:
+            envelope = fleet.sign(HELLO)
+            fleet.forge(envelope, forgery)
+            refused = gateway.post(envelope)
+            assert (refused.refusal, "is not a result" in refused.message) == ((503, "unavailable"), True)

@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import signal
+import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -84,7 +85,7 @@ def test_files_go_in_and_come_back_by_their_names(gateway):
     code = "import main, os; os.mkdir('d'); [open(name, 'w').write(main.x) for name in ('[a]*', 'a1', 'd/e')]"
     files = {"main.py": encoded("x = 'y'"), "left out": None}
     answer = gateway.run_code(
-        code, files=files, fetch_files=["[a]*", "./d/e", "a?", "d", ".", "missing", "main.py"]
+        code, files=files, fetch_files=["[a]*", "./d/e", "a?", "d", ".", "missing", "main.py", "main.py"]
     ).body
     assert answer["files"] == {"[a]*": encoded("y"), "./d/e": encoded("y"), "main.py": files["main.py"]}
 
@@ -97,6 +98,7 @@ def test_files_go_in_and_come_back_by_their_names(gateway):
         ({"stdin": {"upload": True}}, 422, "/stdin must be a string"),
         ({"files": {"/etc/a": ""}}, 422, "absolute path"),
         ({"fetch_files": ["../a"]}, 422, "could leave"),
+        ({"fetch_files": ["a", "./a"]}, 422, '/fetch_files/1 names the same file as "a"'),
         ({"memory_limit_MB": 100_000}, 403, "memory_mib"),
     ],
 )
@@ -137,6 +139,32 @@ def test_overload_is_504_and_a_fault_of_the_sandbox_is_named(start_daemon):
 
         os.kill(own.helpers()["template"].pop(), signal.SIGKILL)
         assert answer_on(running, "/run_code").body["status"] == "SandboxError"
+
+
+def test_a_policy_that_has_gone_is_not_the_codes_fault(start_daemon):
+    own = start_daemon({"default": SHIPPED["default"], "brief": SHIPPED["default"]})
+    with Gateway(own, "--policy", "brief") as gateway:
+        next(own.folder.rglob("brief.json")).unlink()
+        own.reload()
+        assert gateway.run_code("").refusal == (504, "not_found")
+
+
+def test_a_daemon_that_hangs_does_not_hang_the_gateway(start_daemon):
+    own = start_daemon()
+    supervisor = own.supervisor()
+    with Gateway(own) as gateway:
+        os.kill(supervisor, signal.SIGSTOP)
+        try:
+            with pytest.raises(BlockingIOError):
+                for _ in range(100_000):
+                    with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK) as knock:
+                        knock.connect(str(own.socket))
+            # The first may get a connection that the gateway has kept.
+            refusals = [gateway.run_code("", compile_timeout=-7.9).refusal for _ in range(3)]
+        finally:
+            os.kill(supervisor, signal.SIGCONT)
+        assert refusals[-1] == (504, "unavailable")
+        eventually(lambda: gateway.run_code("").status == 200)
 
 
 def test_a_job_that_has_started_outlasts_the_wait_for_its_turn(gateway):

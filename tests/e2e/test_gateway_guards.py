@@ -8,10 +8,11 @@ import socket
 import ssl
 import subprocess
 import time
+from functools import partial
 
 import pytest
 from gateways import JSON, TOKEN, Gateway, answer_on, ending_of, load_of, post_bytes, running_job
-from harness import SBX, SHIPPED, SLEEP, eventually
+from harness import SBX, SHIPPED, SLEEP, eventually, status_of
 from world import certify
 
 HELLO = {"code": "print(1)"}
@@ -185,6 +186,19 @@ def test_bodies_and_unread_answers_are_bounded_together(daemon):
             assert own.post(HELLO).status == 200
         eventually(lambda: own.metric("unsent_bytes") == 0)
         assert own.run_code(**LOUD).status == 200
+
+
+def test_bodies_whose_clients_have_gone_are_not_held(daemon):
+    slow_to_parse = json.dumps({f"{n:08}": 0 for n in range(300_000)}).encode().ljust(10 << 20)
+    with Gateway(daemon) as own:
+
+        def is_taken(connection):
+            return own.metric("body_bytes") == len(slow_to_parse) or select.select([connection], [], [], 0)[0]
+
+        for _ in range(60):
+            with own.connect(HEAD + b"Content-Length: %d\r\n\r\n" % len(slow_to_parse) + slow_to_parse) as connection:
+                eventually(partial(is_taken, connection))
+        assert int(status_of(own.process.pid)["VmHWM"].split()[0]) < 300 << 10
 
 
 def test_slow_clients_are_dropped_but_a_slow_job_is_not(daemon):

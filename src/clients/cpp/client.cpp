@@ -73,7 +73,7 @@ struct Client::State {
   }
 
   static Json parse(const LineReader::Line& line) {
-    Json message = Json::parse(line.text, nullptr, false);
+    Json message = parse_answer(line.text).value_or(Json());
     if (!message.is_object()) {
       throw ClientError("the daemon sent something that is not JSON-RPC", "unavailable");
     }
