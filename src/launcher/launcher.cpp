@@ -24,19 +24,10 @@ Launcher::Launcher(EventLoop& loop, const Options& options, Configuration& confi
           loop, std::move(supervisor), [this](Packet packet) { log::if_failed(serve(std::move(packet))); },
           [this] { loop_.stop(); }),
       signals_(loop, std::move(signals)),
-      images_settled_(loop),
-      next_ping_(loop) {
-  Fd changes(::inotify_init1(IN_CLOEXEC));
-  if (changes &&
-      ::inotify_add_watch(changes.get(), options.image_folder.c_str(), IN_MOVED_TO | IN_DELETE) >= 0) {
-    image_changes_ = Watch(loop, std::move(changes));
-    image_changes_.when_readable([this] { watch_images(); });
-  } else {
-    log::warning("cannot watch " + options.image_folder + "; send SIGHUP after building an image");
-  }
-}
+      next_ping_(loop) {}
 
 void Launcher::run() {
+  send_image_watch();
   send_catalog();
   take_signals();
   keep_pinging();
@@ -87,6 +78,10 @@ Result<> Launcher::serve(Packet packet) {
       if (cell != cells_.end()) cell->second->attach_layer(layers_, packet.bytes);
       return {};
     case Kind::open_gate: proxy_.open_gate(request.revision, std::move(packet.fds)); return {};
+    case Kind::list_images:
+      send_catalog();
+      tell({NoticeKind::images_listed});
+      return {};
   }
   return fail("the supervisor sent an unknown request");
 }
@@ -140,11 +135,13 @@ void Launcher::take_signals() {
   signals_.when_readable([this] { take_signals(); });
 }
 
-void Launcher::watch_images() {
-  std::string events;
-  read_available(image_changes_.fd(), events, 64 * kKiB);
-  images_settled_.after(std::chrono::milliseconds(2), [this] { send_catalog(); });
-  image_changes_.when_readable([this] { watch_images(); });
+void Launcher::send_image_watch() {
+  Fd changes(::inotify_init1(IN_CLOEXEC));
+  if (!changes ||
+      ::inotify_add_watch(changes.get(), options_.image_folder.c_str(), IN_MOVED_TO | IN_DELETE) < 0) {
+    return log::warning("cannot watch " + options_.image_folder + "; send SIGHUP after building an image");
+  }
+  tell({NoticeKind::image_watch}, {}, fd_list(std::move(changes)));
 }
 
 void Launcher::send_catalog() {

@@ -23,7 +23,7 @@ class Launcher {
   void make_cell(const wire::Request& request, const std::string& datasets);
   void tell(wire::Notice notice, std::string_view text = {}, std::vector<Fd> fds = {});
   void take_signals();
-  void watch_images();
+  void send_image_watch();
   void send_catalog();
   void keep_pinging();
 
@@ -34,8 +34,8 @@ class Launcher {
   Fd layers_;
   Proxy proxy_;
   Channel supervisor_;
-  Watch signals_, image_changes_;
-  Timer images_settled_, next_ping_;
+  Watch signals_;
+  Timer next_ping_;
   std::map<std::uint64_t, std::shared_ptr<Realm>> realms_;
   std::map<std::uint64_t, std::unique_ptr<LaunchedCell>> cells_;
 };

@@ -7,10 +7,11 @@ file(CONFIGURE OUTPUT generated/adviser.inc CONTENT "R\"python(@adviser@)python\
 
 sandboxd_library(supervision
   SOURCES admission.cpp api.cpp approvals.cpp artifacts.cpp audit_feed.cpp cell.cpp connection.cpp discovery.cpp
-          execution.cpp frame_stream.cpp gate.cpp gauge.cpp job_advice.cpp job_controls.cpp job_ending.cpp job_entry.cpp
-          job_input.cpp job_packages.cpp job_streams.cpp jobs.cpp launcher_link.cpp layer_files.cpp layers.cpp
-          metrics.cpp operator_api.cpp output_pipe.cpp pools.cpp replay_guard.cpp rpc.cpp server.cpp session_api.cpp
-          step_stats.cpp store.cpp supervisor.cpp switches.cpp template.cpp testimony.cpp upload_check.cpp
+          execution.cpp frame_stream.cpp gate.cpp gauge.cpp image_watch.cpp job_advice.cpp job_controls.cpp
+          job_ending.cpp job_entry.cpp job_input.cpp job_packages.cpp job_streams.cpp jobs.cpp launcher_link.cpp
+          layer_files.cpp layers.cpp metrics.cpp operator_api.cpp output_pipe.cpp pools.cpp replay_guard.cpp rpc.cpp
+          server.cpp session_api.cpp step_stats.cpp store.cpp supervisor.cpp switches.cpp template.cpp testimony.cpp
+          upload_check.cpp
           session/background.cpp session/command_step.cpp session/crew.cpp session/file_step.cpp session/leash.cpp
           session/metered_step.cpp session/run_step.cpp session/session.cpp session/turn.cpp
   USES audit confine contract loop)

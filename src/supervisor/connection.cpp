@@ -14,11 +14,12 @@ constexpr std::size_t kPauseBytes = 64 * kMiB, kDropBytes = 512 * kMiB;
 
 }  // namespace
 
-Connection::Connection(EventLoop& loop, Fd socket, Caller caller, Handler handler,
+Connection::Connection(EventLoop& loop, Fd socket, Caller caller, Barrier barrier, Handler handler,
                        std::function<void(Connection&)> on_closed)
     : loop_(loop),
       socket_(loop, std::move(socket)),
       caller_(std::make_shared<Caller>(std::move(caller))),
+      barrier_(std::move(barrier)),
       handler_(std::move(handler)),
       on_closed_(std::move(on_closed)) {}
 
@@ -44,7 +45,8 @@ void Connection::read() {
     lines_.add(bytes);
   }
   if (is_input_over_) lines_.finish();
-  serve_lines();
+  is_serving_ = true;
+  barrier_([self = shared_from_this()] { self->serve_lines(); });
 }
 
 void Connection::serve_lines() {

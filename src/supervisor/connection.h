@@ -18,8 +18,10 @@ class Call;
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
   using Handler = std::function<void(const std::shared_ptr<Call>& call, rpc::Request request)>;
+  // Stands between reading requests and serving them. Nothing more is read until it calls `resume`.
+  using Barrier = std::function<void(Callback resume)>;
 
-  Connection(EventLoop& loop, Fd socket, Caller caller, Handler handler,
+  Connection(EventLoop& loop, Fd socket, Caller caller, Barrier barrier, Handler handler,
              std::function<void(Connection&)> on_closed);
 
   void start();
@@ -40,6 +42,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   EventLoop& loop_;
   Watch socket_;
   std::shared_ptr<const Caller> caller_;
+  Barrier barrier_;
   Handler handler_;
   std::function<void(Connection&)> on_closed_;
   LineReader lines_{kMaxMessageBytes};

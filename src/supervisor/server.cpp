@@ -89,7 +89,7 @@ void Server::welcome(Fd socket, Caller caller, const std::function<void()>& on_c
     if (on_closed) on_closed();
   };
   const auto connection =
-      std::make_shared<Connection>(loop_, std::move(socket), std::move(caller), handler_, forget);
+      std::make_shared<Connection>(loop_, std::move(socket), std::move(caller), barrier_, handler_, forget);
   connections_[connection.get()] = connection;
   connection->start();
 }

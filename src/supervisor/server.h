@@ -10,8 +10,8 @@ namespace sandboxd {
 // Accepts clients, and finds out who each is.
 class Server {
  public:
-  Server(EventLoop& loop, Connection::Handler handler)
-      : loop_(loop), handler_(std::move(handler)), pause_(loop) {}
+  Server(EventLoop& loop, Connection::Barrier barrier, Connection::Handler handler)
+      : loop_(loop), barrier_(std::move(barrier)), handler_(std::move(handler)), pause_(loop) {}
 
   void listen(Fd socket);
   void adopt(Fd socket, std::function<void()> on_closed = nullptr);
@@ -23,6 +23,7 @@ class Server {
   void welcome(Fd socket, Caller caller, const std::function<void()>& on_closed);
 
   EventLoop& loop_;
+  Connection::Barrier barrier_;
   Connection::Handler handler_;
   Watch listener_;
   Timer pause_;

@@ -14,12 +14,13 @@ Supervisor::Supervisor(EventLoop& loop, std::unique_ptr<AuditLog> audit, bool is
       admission_(loop),
       link_(
           loop, Fd(wire::kLauncherFd),
-          [this](wire::Notice::Kind kind, const Packet& packet) { hear(kind, packet); },
+          [this](wire::Notice::Kind kind, Packet packet) { hear(kind, std::move(packet)); },
           [] {
             // Every cell is dying. The log is in its files, and the next start records the jobs as lost.
             log::error("the launcher has gone");
             std::_Exit(1);
           }),
+      image_watch_(loop, link_),
       pools_(loop, link_, !is_private),
       store_(loop, Fd(wire::kStoreFolderFd)),
       layers_(loop, Fd(wire::kLayerFolderFd)),
@@ -30,8 +31,10 @@ Supervisor::Supervisor(EventLoop& loop, std::unique_ptr<AuditLog> audit, bool is
                 store_, layers_,  replay_guard_, switches_,  metrics_},
       jobs_(services_),
       api_(services_, jobs_, control_folder_.get()),
-      server_(loop, [this](const std::shared_ptr<Call>& call,
-                           rpc::Request request) { serve(call, std::move(request)); }),
+      server_(loop, std::bind_front(&ImageWatch::when_current, &image_watch_),
+              [this](const std::shared_ptr<Call>& call, rpc::Request request) {
+                serve(call, std::move(request));
+              }),
       drain_timer_(loop),
       trim_timer_(loop) {}
 
@@ -40,7 +43,9 @@ int Supervisor::run() {
   return exit_code_;
 }
 
-void Supervisor::hear(wire::Notice::Kind kind, const Packet& packet) {
+void Supervisor::hear(wire::Notice::Kind kind, Packet packet) {
+  if (kind == wire::Notice::Kind::image_watch) return image_watch_.start(std::move(packet.fds.at(0)));
+  if (kind == wire::Notice::Kind::images_listed) return image_watch_.note_listed();
   if (kind == wire::Notice::Kind::ping) return link_.send({.kind = wire::Request::Kind::alive});
   if (kind == wire::Notice::Kind::drain) {
     // A second request to stop does not wait.

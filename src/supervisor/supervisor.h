@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "supervisor/api.h"
+#include "supervisor/image_watch.h"
 #include "supervisor/server.h"
 
 namespace sandboxd {
@@ -18,7 +19,7 @@ class Supervisor {
   int run();
 
  private:
-  void hear(wire::Notice::Kind kind, const Packet& packet);
+  void hear(wire::Notice::Kind kind, Packet packet);
   Result<> follow_catalog(const Packet& packet);
   void start_serving();
   void serve(const std::shared_ptr<Call>& call, rpc::Request request);
@@ -33,6 +34,7 @@ class Supervisor {
   std::unique_ptr<AuditLog> audit_;
   Admission admission_;
   LauncherLink link_;
+  ImageWatch image_watch_;
   Pools pools_;
   Store store_;
   Layers layers_;

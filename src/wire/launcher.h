@@ -38,6 +38,7 @@ struct Request {
     interrupt,     // cell: SIGINT for a session's first process
     attach_layer,  // cell; the text is the layer's key
     open_gate,     // revision; with the first fds of a GateOrder
+    list_images,   // to be answered with `catalog` and `images_listed`
   };
   Kind kind{};
   std::uint64_t realm = 0;  // the supervisor numbers realms and cells
@@ -52,6 +53,8 @@ struct Request {
 struct Notice {
   enum class Kind : std::uint64_t {
     catalog,      // one fd: the configuration and policies in force, as JSON
+    image_watch,  // one fd: an inotify instance on the image folder
+    images_listed,
     drain,        // finish the running jobs and exit
     ping,         // to be answered with `alive`
     realm_ready,  // one fd: the socket on which the template sends each JobExit

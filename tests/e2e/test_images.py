@@ -2,11 +2,13 @@
 
 import json
 import os
+import signal
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
-from harness import BUILD, IMAGES, SBX, eventually, refusal, sbx
+from harness import BUILD, IMAGES, SBX, SLEEP, eventually, refusal, sbx
 
 BUILD_S = 600
 MODULES = {
@@ -80,6 +82,28 @@ def test_removal_spares_a_running_job(start_daemon, images):
     assert image(images, "rm", "python").returncode == 1
 
 
+def test_requests_wait_for_a_change_of_images_that_came_before_them(start_daemon, images):
+    own = start_daemon({"default": {"image": "python"}, "late": {"image": "late"}}, images=images)
+    assert "is not built" in refusal(own.client.run, "", policy="late").message
+    leaver = own.connect()
+    # Only the launcher reads the images, so this makes the requests come first.
+    own.process.send_signal(signal.SIGSTOP)
+    try:
+        (images / ".link").symlink_to((images / "python").readlink())
+        (images / ".link").rename(images / "late")
+        request = own.client.send("job.run", job={"code": "print(1)", "policy": "late"})
+        leaver.send("job.run", job={**SLEEP, "policy": "late"})
+        leaver.close()
+        time.sleep(0.2)
+    finally:
+        own.process.send_signal(signal.SIGCONT)
+    assert own.client.answer(request)["stdout"] == "1\n"
+    eventually(lambda: any(event.get("status") == "cancelled" for event in own.events()))
+
+    (images / "late").unlink()
+    assert "is not built" in refusal(own.client.run, "", policy="late").message
+
+
 def test_a_build_moves_the_name_but_not_a_pin(start_daemon, images, folder):
     old = inspect(images, "python")["digest"]
     policies = {"default": {"image": "python"}, "pinned": {"image": f"python@{old}"}}
@@ -94,7 +118,7 @@ def test_a_build_moves_the_name_but_not_a_pin(start_daemon, images, folder):
     assert "compiling bytecode" in built.stderr
     new = built.stdout.strip().removeprefix("python@")
 
-    eventually(lambda: own.client.run("")["contract"]["image_digest"] == new)
+    assert own.client.run("")["contract"]["image_digest"] == new
     assert own.client.run(argv=["diff", "--version"])["status"] == "ok"
     assert own.client.run("", policy="pinned")["contract"]["image_digest"] == old != new
     # Only an image of its own can bring modules that a template must not hold.
