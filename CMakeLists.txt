@@ -14,7 +14,7 @@ set(folders
     inside/init inside/keeper inside/runner
     launcher loader
     supervisor/call supervisor/cell supervisor/queue supervisor/store supervisor/run supervisor/session
-    supervisor/jobs supervisor/api supervisor/native supervisor/main
+    supervisor/grading supervisor/jobs supervisor/api supervisor/native supervisor/main
     clients/cpp commands/common commands/mcp commands/cli
     commands/fleet_client commands/fleet commands/gateway_api commands/gateway)
 foreach(folder ${folders})

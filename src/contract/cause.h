@@ -83,9 +83,13 @@ enum class Reason : std::uint8_t {
   X(storage_failed, unavailable)         \
   X(exit_code, unavailable)              \
   X(exec_failed, unavailable)            \
+  X(wrong_answer, unavailable)           \
+  X(build_failed, unavailable)           \
+  X(checker_failed, unavailable)         \
   X(interpreter_failed, unavailable)     \
   X(signal, unavailable)                 \
   X(wall_s, unavailable)                 \
+  X(total_s, unavailable)                \
   X(cpu_s, unavailable)                  \
   X(memory_mib, unavailable)             \
   X(idle_s, unavailable)                 \

@@ -35,7 +35,7 @@ constexpr std::array<Block, 19> kSpecialBlocks{{{"0.0.0.0", 8},
                                                 {"2002::", 16},
                                                 {"3fff::", 20}}};
 
-bool is_within(const Address& address, Block block) {
+bool is_in_block(const Address& address, Block block) {
   const Address first = Address::parse(block.first).value_or(Address{});
   for (unsigned bit = 0; bit < block.bits; ++bit) {
     if (((address.bytes.at(bit / 8) ^ first.bytes.at(bit / 8)) & (0x80U >> (bit % 8))) != 0) return false;
@@ -95,13 +95,13 @@ std::string Address::text() const {
 }
 
 bool Address::is_loopback() const {
-  return is_within(*this, {"127.0.0.0", 8}) || is_within(*this, {"::1", 128});
+  return is_in_block(*this, {"127.0.0.0", 8}) || is_in_block(*this, {"::1", 128});
 }
 
 bool Address::is_public() const {
   const bool is_isatap = (bytes[8] | 2U) == 2 && bytes[9] == 0 && bytes[10] == 0x5e && bytes[11] == 0xfe;
-  if (is_v6 && (is_isatap || !is_within(*this, {"2000::", 3}))) return false;
-  return std::ranges::none_of(kSpecialBlocks, [this](Block block) { return is_within(*this, block); });
+  if (is_v6 && (is_isatap || !is_in_block(*this, {"2000::", 3}))) return false;
+  return std::ranges::none_of(kSpecialBlocks, [this](Block block) { return is_in_block(*this, block); });
 }
 
 std::optional<Destination> Destination::parse(std::string_view text, std::uint16_t usual_port) {

@@ -27,14 +27,6 @@ std::unexpected<Refusal> too_much_for_exec(const Field& field) {
       Cause::field_too_large);
 }
 
-Checked<std::vector<std::string>> parse_arguments(const Field& field) {
-  std::vector<std::string> arguments = TRY(field.texts(kMaxArguments, kMaxExecString));
-  std::size_t bytes = 0;
-  for (const std::string& argument : arguments) bytes += argument.size();
-  if (bytes > kMaxExecBytes) return too_much_for_exec(field);
-  return arguments;
-}
-
 Checked<> parse_code(const Field& root, Job& job) {
   std::string code = TRY(parse_content(root["code"]));
   job.code_sha256 = sha256(code);
@@ -141,7 +133,26 @@ std::size_t heap_bytes(const std::map<std::string, Value>& entries) {
   return bytes;
 }
 
+std::size_t heap_bytes(const std::shared_ptr<const Grading>& grading) {
+  if (!grading) return 0;
+  std::size_t bytes = block_bytes(grading->cases.capacity() * sizeof(TestCase)) + heap_bytes(grading->build);
+  if (grading->checker) bytes += heap_bytes(*grading->checker);
+  for (const TestCase& test : grading->cases) {
+    bytes += heap_bytes(test.input) + heap_bytes(test.arguments);
+    if (test.expected) bytes += heap_bytes(*test.expected);
+  }
+  return bytes;
+}
+
 }  // namespace
+
+Checked<std::vector<std::string>> parse_arguments(const Field& field) {
+  std::vector<std::string> arguments = TRY(field.texts(kMaxArguments, kMaxExecString));
+  std::size_t bytes = 0;
+  for (const std::string& argument : arguments) bytes += argument.size();
+  if (bytes > kMaxExecBytes) return too_much_for_exec(field);
+  return arguments;
+}
 
 Checked<std::string> parse_content(const Field& field) {
   if (field && field.json().is_object()) TRY(field.has_only({"base64", "path"}));
@@ -185,11 +196,13 @@ Checked<Job> parse_job(const Json& json, Job::Role role) {
   const Field root(json, "the job");
   TRY(root.has_only({"code", "args", "argv", "stdin", "files", "outputs", "env", "policy", "limits",
                      "datasets", "packages", "network", "secrets", "labels", "classification", "deadline",
-                     "nonce"}));
+                     "nonce", "cases", "grading"}));
   Job job{.role = role};
   job.files = TRY(parse_files(root["files"]));
   TRY(parse_program(root, job));
   TRY(parse_input(root["stdin"], job));
+  if (root["cases"] || root["grading"])
+    job.grading = std::make_shared<Grading>(TRY(parse_grading(root, job)));
   job.outputs = TRY(parse_outputs(root["outputs"]));
   job.variables = TRY(parse_variables(root["env"]));
   job.policy = root["policy"] ? TRY(root["policy"].text()) : "default";
@@ -213,8 +226,8 @@ std::size_t Job::size_bytes() const {
   // The job itself, its task, its caller's request, and their entries in the daemon's tables.
   constexpr std::size_t kWaitingBytes = 4 * kKiB;
   const auto sum = [](const auto&... parts) { return (heap_bytes(parts) + ...); };
-  return kWaitingBytes + sum(arguments, files, input, outputs, variables, policy, datasets, secrets, packages,
-                             network, labels, code_sha256, nonce, signed_by);
+  return kWaitingBytes + sum(arguments, files, input, grading, outputs, variables, policy, datasets, secrets,
+                             packages, network, labels, code_sha256, nonce, signed_by);
 }
 
 }  // namespace sandboxd

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "contract/classification.h"
+#include "contract/grading.h"
 #include "contract/job_files.h"
 #include "contract/limits.h"
 #include "contract/packages.h"
@@ -15,8 +17,9 @@ using Variables = std::map<std::string, std::string>;
 
 // What a caller asks for. It is well formed, but nothing in it is granted yet.
 struct Job {
-  // A session is a job with no code of its own. Each of its calls is a job too, in the session's cell.
-  enum class Role : std::uint8_t { job, session, call };
+  // A session is a job with no code of its own. Each of its calls is a job too, in the session's cell. So is
+  // each process of a job with cases: the program or its build, or the interpreter that takes the calls.
+  enum class Role : std::uint8_t { job, session, call, test_program, test_calls };
 
   Role role = Role::job;
   bool is_command = false;
@@ -24,6 +27,7 @@ struct Job {
   JobFiles files;                      // code is here, as main.py
   std::string input;
   bool uploads_input = false;
+  std::shared_ptr<const Grading> grading;  // only with cases; worker threads read it
   std::vector<std::string> outputs;
   Variables variables;
   std::string policy;
@@ -39,13 +43,15 @@ struct Job {
   std::vector<std::string> signed_by;  // the ids of the keys whose signatures its envelope had
 
   [[nodiscard]] bool is_session() const { return role == Role::session; }
+  [[nodiscard]] bool is_test() const { return role == Role::test_program || role == Role::test_calls; }
   [[nodiscard]] bool uploads_files() const;
   // What it takes to hold the job while it waits.
   [[nodiscard]] std::size_t size_bytes() const;
 };
 
 Checked<Job> parse_job(const Json& json, Job::Role role = Job::Role::job);
-// The parts that a session's calls share with jobs.
+// The parts that a session's calls, and test cases, share with jobs.
+Checked<std::vector<std::string>> parse_arguments(const Field& field);
 Checked<> parse_argv(const Field& field, Job& job);
 Checked<> parse_input(const Field& field, Job& job);
 Checked<std::string> parse_content(const Field& field);

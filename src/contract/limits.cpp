@@ -23,7 +23,8 @@ constexpr std::array<Rule, kAllLimits.size()> kRules{{{"wall_s", 30, 0.001, fals
                                                       {"processes", 64, 1, true},
                                                       {"disk_mib", 128, 1, true},
                                                       {"output_kib", 1024, 0, true},
-                                                      {"artifacts_mib", 64, 0, true}}};
+                                                      {"artifacts_mib", 64, 0, true},
+                                                      {"stack_mib", 8, 1, true}}};
 // Keeps every product with a unit within 63 bits.
 constexpr double kMaxLimit = 1e9;
 

@@ -16,11 +16,12 @@ enum class Limit : std::uint8_t {
   processes,
   disk_mib,
   output_kib,
-  artifacts_mib
+  artifacts_mib,
+  stack_mib
 };
-inline constexpr std::array kAllLimits{Limit::wall_s,     Limit::cpu_s,        Limit::memory_mib,
-                                       Limit::cpus,       Limit::processes,    Limit::disk_mib,
-                                       Limit::output_kib, Limit::artifacts_mib};
+inline constexpr std::array kAllLimits{Limit::wall_s,     Limit::cpu_s,         Limit::memory_mib,
+                                       Limit::cpus,       Limit::processes,     Limit::disk_mib,
+                                       Limit::output_kib, Limit::artifacts_mib, Limit::stack_mib};
 std::string name_of(Limit limit);
 
 // Each in the unit of its name. In a plan, only cpu_s can be unset.

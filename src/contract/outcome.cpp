@@ -51,6 +51,33 @@ Json exception_json(const UncaughtException& exception, std::size_t limit) {
       {"type", exception.type}, {"message", cut(exception.message)}, {"traceback", cut(exception.traceback)}};
 }
 
+Json case_json(const CaseResult& result, std::size_t limit) {
+  Json json{{"verdict", result.verdict()}, {"wall_ms", in_ms(result.wall)}, {"cpu_ms", in_ms(result.cpu)}};
+  const auto add_text = [&](const std::string& name, const OutputBuffer& stream) {
+    std::string bytes = stream.text(limit);
+    if (!is_utf8(bytes)) json[name + "_base64"] = to_base64(bytes);
+    json[name] = std::move(bytes);
+    if (stream.is_cut(limit)) json[name + "_truncated"] = true;
+  };
+  if (result.output) add_text("output", *result.output);
+  if (result.errors) add_text("stderr", *result.errors);
+  if (result.exit_code) json["exit_code"] = *result.exit_code;
+  if (result.signal) json["signal"] = signal_name(*result.signal);
+  if (result.exception) json["exception"] = exception_json(*result.exception, limit);
+  if (result.peak_memory_bytes) json["peak_memory_bytes"] = *result.peak_memory_bytes;
+  return json;
+}
+
+void add_cases(Json& json, const Outcome& outcome, std::size_t count, std::size_t limit) {
+  if (outcome.build) {
+    json["build"] = {{"wall_ms", in_ms(outcome.build->wall)}, {"cpu_ms", in_ms(outcome.build->cpu)}};
+  }
+  json["passed"] = std::ranges::count_if(outcome.cases, &CaseResult::has_passed);
+  Json& cases = json["cases"] = Json::array();
+  for (const CaseResult& result : outcome.cases) cases.push_back(case_json(result, limit));
+  while (cases.size() < count) cases.push_back(case_json({}, limit));
+}
+
 void add_files(Json& json, const Outcome& outcome) {
   Json& artifacts = json["artifacts"] = Json::array();
   for (const Artifact& artifact : outcome.artifacts) {
@@ -84,6 +111,7 @@ Json result_json(const std::string& id, const Plan& plan, const Outcome& outcome
   add_stream(json, "stdout", outcome.output, text_limit);
   add_stream(json, "stderr", outcome.errors, text_limit);
   json["exception"] = outcome.exception ? exception_json(*outcome.exception, text_limit) : Json();
+  if (plan.job.grading) add_cases(json, outcome, plan.job.grading->cases.size(), text_limit);
   json["displays"] = Json::array();
   add_obstacles(json, outcome);
   add_files(json, outcome);
@@ -120,15 +148,30 @@ std::optional<int> signal_named(std::string_view name) {
   return std::nullopt;
 }
 
+std::string_view CaseResult::verdict() const {
+  if (kind != Kind::ended) return kind == Kind::wrong ? "wrong" : "skipped";
+  return has_passed() ? "passed" : name_of(ending.status);
+}
+
+std::uint64_t CaseResult::text_bytes() const {
+  const std::uint64_t of_streams = (output ? output->held_bytes() : 0) + (errors ? errors->held_bytes() : 0);
+  return of_streams + (exception ? exception->size() : 0);
+}
+
+std::optional<Limit> limit_behind(Cause cause) {
+  if (cause == Cause::wall_s) return Limit::wall_s;
+  if (cause == Cause::cpu_s) return Limit::cpu_s;
+  return cause == Cause::memory_mib ? std::optional(Limit::memory_mib) : std::nullopt;
+}
+
 void Outcome::note_limit_of_ending() {
-  if (ending.cause == Cause::wall_s) limits_hit.insert(Limit::wall_s);
-  if (ending.cause == Cause::cpu_s) limits_hit.insert(Limit::cpu_s);
-  if (ending.cause == Cause::memory_mib) limits_hit.insert(Limit::memory_mib);
+  if (const auto limit = limit_behind(ending.cause)) limits_hit.insert(*limit);
 }
 
 std::uint64_t Outcome::written_bytes() const {
   std::uint64_t bytes = output.total_bytes() + errors.total_bytes() + (value ? value->parts.size() : 0);
-  if (exception) bytes += exception->type.size() + exception->message.size() + exception->traceback.size();
+  if (exception) bytes += exception->size();
+  for (const CaseResult& result : cases) bytes += result.text_bytes() + 128;
   for (const Bundle& display : displays) bytes += display.parts.size();
   for (const Artifact& artifact : artifacts) bytes += artifact.size + kKiB;
   return bytes + (skipped.size() * kKiB);
@@ -164,6 +207,9 @@ Json audit_facts(const Outcome& outcome) {
   json["stderr_bytes"] = outcome.errors.total_bytes();
   if (!outcome.displays.empty()) json["displays"] = outcome.displays.size();
   if (outcome.is_state_kept) json["state_kept"] = *outcome.is_state_kept;
+  std::map<std::string_view, std::size_t> verdicts;
+  for (const CaseResult& result : outcome.cases) ++verdicts[result.verdict()];
+  for (const auto& [verdict, count] : verdicts) json["verdicts"][std::string(verdict)] = count;
   Json& artifacts = json["artifacts"] = Json::array();
   for (const Artifact& artifact : outcome.artifacts) {
     artifacts.push_back({{"sha256", artifact.sha256}, {"size", artifact.size}});

@@ -57,6 +57,8 @@ using Denials = std::map<Denial, std::uint64_t>;  // with the count of each
 
 struct UncaughtException {
   std::string type, message, traceback;
+
+  [[nodiscard]] std::size_t size() const { return type.size() + message.size() + traceback.size(); }
 };
 
 enum class Stream : std::uint8_t { output, errors };
@@ -68,8 +70,8 @@ struct Ending {
   Status status = Status::sandbox_error;
   Cause cause = Cause::setup_failed;  // unless it is `ok`
   // For its message, where the status and the limits do not say all. That of a cancellation completes "The
-  // job was cancelled ...", and that of a timeout "The job ...". A command whose interpreter is missing has
-  // the start of its file here.
+  // job was cancelled ...", and that of a timeout or a failed case "The job ...". A command whose interpreter
+  // is missing has the start of its file here.
   std::string detail;
   std::optional<Refusal> refusal;  // a caller who is waiting gets this in place of a result
 
@@ -84,6 +86,27 @@ struct Ending {
   static Ending daemon_shutdown() {
     return cancelled(Cause::daemon_shutdown, "because the daemon shut down");
   }
+};
+
+std::optional<Limit> limit_behind(Cause cause);
+
+// How one test case went.
+struct CaseResult {
+  // With `ended`, the status is the verdict, and `ok` is `passed`.
+  enum class Kind : std::uint8_t { skipped, wrong, ended };
+
+  Kind kind = Kind::skipped;
+  Ending ending;
+  std::chrono::nanoseconds wall{}, cpu{};
+  std::optional<std::uint64_t> peak_memory_bytes;
+  std::optional<int> exit_code, signal, exec_errno;
+  std::optional<OutputBuffer> output, errors;
+  std::optional<UncaughtException> exception;
+
+  [[nodiscard]] bool has_passed() const { return kind == Kind::ended && ending.status == Status::ok; }
+  [[nodiscard]] bool has_failed() const { return kind != Kind::skipped && !has_passed(); }
+  [[nodiscard]] std::string_view verdict() const;
+  [[nodiscard]] std::uint64_t text_bytes() const;
 };
 
 // Displays always come with the result, which must fit in one message.
@@ -103,6 +126,10 @@ struct Outcome {
   std::vector<Artifact> artifacts;
   std::vector<Skipped> skipped;
   Usage usage;
+
+  // Of a job with cases. Those past the end of the list were skipped.
+  std::vector<CaseResult> cases;
+  std::optional<Usage> build;
 
   // Of a session's call.
   std::optional<Bundle> value;

@@ -13,6 +13,16 @@ void OutputBuffer::add(std::string_view bytes) {
   if (tail_.size() > limit_) tail_.erase(0, tail_.size() - (limit_ - (limit_ / 2)));
 }
 
+void OutputBuffer::shrink_to(std::size_t limit) {
+  OutputBuffer smaller(std::min(limit, limit_));
+  smaller.add(head_);
+  smaller.add(tail_);
+  smaller.total_ = total_;
+  smaller.tail_.erase(0, smaller.held_bytes() - std::min(smaller.held_bytes(), smaller.limit_));
+  smaller.tail_.shrink_to_fit();
+  *this = std::move(smaller);
+}
+
 std::string_view OutputBuffer::settled() const { return without_partial_end(head_); }
 
 std::string OutputBuffer::text(std::size_t limit) const {

@@ -15,6 +15,9 @@ class OutputBuffer {
   void add(std::string_view bytes);
   [[nodiscard]] std::uint64_t total_bytes() const { return total_; }
   [[nodiscard]] bool is_cut(std::size_t limit = SIZE_MAX) const { return total_ > std::min(limit, limit_); }
+  [[nodiscard]] std::size_t held_bytes() const { return head_.size() + tail_.size(); }
+  // As if its limit had been no more than this from the start.
+  void shrink_to(std::size_t limit);
   // The start of text(), as far as no later output can change it.
   [[nodiscard]] std::string_view settled() const;
   // With a marker line where bytes are left out. A lower `limit` leaves out more.

@@ -176,6 +176,28 @@ Checked<> check_files_fit(const JobFiles& files, std::uint64_t disk_mib) {
                 "/files");
 }
 
+Checked<> grant_grading(const Plan& plan, const Budget& budget) {
+  Limits total;
+  total[Limit::wall_s] = plan.total_s();
+  TRY(check_ceiling(total, Limit::wall_s, *plan.policy, "/grading/total_s"));
+  if (plan.memory_mib() <= budget.memory_mib) return {};
+  return refuse(Cause::host_too_small,
+                "the job and its checker need " + std::to_string(plan.memory_mib()) +
+                    " MiB, but this host has " + std::to_string(budget.memory_mib) + " MiB for all jobs",
+                "/grading/checker");
+}
+
+Json grading_contract(const Plan& plan) {
+  const Grading& grading = *plan.job.grading;
+  const auto or_null = [](const std::string& digest) { return digest.empty() ? Json() : Json(digest); };
+  return {{"compare", grading.compare ? Json(name_of(*grading.compare)) : Json()},
+          {"tolerance", grading.tolerance ? json_number(*grading.tolerance) : Json()},
+          {"stop_at_failure", grading.stops_at_failure},
+          {"total_s", json_number(plan.total_s())},
+          {"checker_sha256", or_null(grading.checker_sha256)},
+          {"build_sha256", or_null(grading.build_sha256)}};
+}
+
 }  // namespace
 
 Checked<Plan> resolve(Job job, const Caller& caller, const Catalog& catalog) {
@@ -202,6 +224,7 @@ Checked<Plan> resolve_under(Job job, std::shared_ptr<const ActivePolicy> policy,
   TRY(check_files_fit(job.files, plan.limits.whole(Limit::disk_mib)));
   if (job.is_session()) TRY(grant_session(plan.limits, *plan.policy));
   plan.job = std::move(job);
+  if (plan.job.grading) TRY(grant_grading(plan, budget));
   return plan;
 }
 
@@ -228,6 +251,39 @@ Checked<Plan> resolve_call(Job call, const Plan& session) {
               .classification = session.classification};
 }
 
+Plan plan_of_test(const Plan& graded, Job::Role role) {
+  return {.job = {.role = role}, .policy = graded.policy, .limits = graded.limits};
+}
+
+Plan plan_of_checker(const Plan& graded) {
+  Plan plan{.job = {.grading = std::make_shared<Grading>(), .policy = graded.job.policy},
+            .policy = graded.policy,
+            .limits = graded.policy->rules.limits,
+            .layer = graded.layer,
+            .classification = graded.classification};
+  plan.job.files["main.py"] = {JobFile::Kind::plain, graded.job.grading->checker.value_or("")};
+  return plan;
+}
+
+// The file is in the cell's memory, and must leave the job most of that. Without native code it is also on
+// the cell's disk, since any other file in memory could be mapped to run.
+bool Plan::has_input_file() const {
+  const bool is_wanted =
+      job.role == Job::Role::test_program || (job.role == Job::Role::job && !input().empty());
+  std::uint64_t room_mib = limits.whole(Limit::memory_mib);
+  if (!policy->rules.allow.native_code) room_mib = std::min(room_mib, limits.whole(Limit::disk_mib));
+  return is_wanted && input().size() <= room_mib * kMiB / 4;
+}
+
+double Plan::total_s() const {
+  return job.grading->total_s.value_or(policy->rules.ceilings.of(Limit::wall_s));
+}
+
+std::uint64_t Plan::memory_mib() const {
+  const bool has_checker = job.grading && job.grading->checker;
+  return limits.whole(Limit::memory_mib) + (has_checker ? policy->rules.limits.whole(Limit::memory_mib) : 0);
+}
+
 Json Plan::contract(bool fresh) const {
   Json json{{"policy", policy->listing.name},
             {"policy_sha256", policy->sha256},
@@ -243,6 +299,10 @@ Json Plan::contract(bool fresh) const {
   if (layer || !job.packages.empty()) json["packages"] = layer ? layer->packages : texts_of(job.packages);
   if (!job.network.empty()) json["network"] = texts_of(job.network);
   if (!job.secrets.empty()) json["secrets"] = job.secrets;
+  if (job.grading) {
+    json["cases"] = {{"count", job.grading->cases.size()}, {"sha256", job.grading->cases_sha256}};
+    json["grading"] = grading_contract(*this);
+  }
   if (job.is_session()) {
     json["code_sha256"] = nullptr;
     json["session"] = {{"idle_s", json_number(policy->rules.session_idle_time.count())},

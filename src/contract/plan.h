@@ -24,12 +24,20 @@ struct Plan {
   std::string signer, signer_key;       // the name and id of the trusted key
   std::vector<std::string> to_approve;  // before it starts
   bool holds_outputs = false;           // until they are approved
+  const TestCase* test = nullptr;       // whose stdin a test_program has
 
   [[nodiscard]] bool is_regulated() const { return classification == Classification::regulated; }
   [[nodiscard]] bool starts_fresh() const {
     return job.is_command || needs_new_interpreter || policy->rules.starts_fresh;
   }
   [[nodiscard]] bool has_gate() const { return !job.network.empty() || !job.secrets.empty(); }
+  [[nodiscard]] std::string_view input() const { return test != nullptr ? test->input : job.input; }
+  // Whether its stdin is a regular file, and not a pipe.
+  [[nodiscard]] bool has_input_file() const;
+  // For all of its cases together.
+  [[nodiscard]] double total_s() const;
+  // With that of its checker's cell.
+  [[nodiscard]] std::uint64_t memory_mib() const;
   // The `contract` of a result.
   [[nodiscard]] Json contract(bool fresh) const;
 };
@@ -39,5 +47,9 @@ Checked<Plan> resolve(Job job, const Caller& caller, const Catalog& catalog);
 Checked<Plan> resolve_under(Job job, std::shared_ptr<const ActivePolicy> policy, const Budget& budget);
 // A call has its session's limits, but for wall_s.
 Checked<Plan> resolve_call(Job call, const Plan& session);
+// Of one process in the cell of a job with cases, so far without a command, arguments or input.
+Plan plan_of_test(const Plan& graded, Job::Role role);
+// A checker has its policy's usual limits and the job's packages, and nothing else of the job.
+Plan plan_of_checker(const Plan& graded);
 
 }  // namespace sandboxd

@@ -34,7 +34,10 @@ Checked<> parse_limits(const Field& root, Policy& policy) {
       return root["limits"][name_of(limit)].wrong("is above its ceiling in max_limits");
     }
     if (!value) value = policy.ceilings.of(limit) < usual.of(limit) ? policy.ceilings[limit] : usual[limit];
-    if (!policy.ceilings[limit]) policy.ceilings[limit] = value;
+    if (policy.ceilings[limit]) continue;
+    // A stack is only memory, which has a limit of its own.
+    policy.ceilings[limit] =
+        limit == Limit::stack_mib ? std::max(value, policy.ceilings[Limit::memory_mib]) : value;
   }
   return {};
 }

@@ -33,9 +33,18 @@ std::string reached(const Plan& plan, Limit limit) {
       {"filled its ", " MiB of disk"},
       {"had its output cut to ", " KiB"},
       {"had files skipped past ", " MiB of artifacts"},
+      {"needed more than ", " MiB of stack"},
   }};
   const auto& [before, after] = kWords.at(std::to_underlying(limit));
   return before + number_text(plan.limits.of(limit)) + after + advice(plan, limit);
+}
+
+std::string reached_total(const Plan& plan) {
+  const double ceiling = plan.policy->rules.ceilings.of(Limit::wall_s);
+  return "was stopped after " + number_text(plan.total_s()) + " s in all (" +
+         (plan.total_s() < ceiling ? "raise grading.total_s, up to " + number_text(ceiling)
+                                   : "grading.total_s, which the policy lets no job raise further") +
+         ")";
 }
 
 // The kernel says "No such file" of a program that is there, if what should run it is not.
@@ -79,9 +88,12 @@ std::string ending(const Plan& plan, const Outcome& outcome) {
         return "could not start its interpreter: " + printable(outcome.ending.detail);
       }
       if (outcome.exec_errno) {
-        return "could not start " + in_quotes(plan.job.arguments.front()) + ": " +
+        const bool is_of_build = outcome.ending.cause == Cause::build_failed;
+        const auto& command = is_of_build ? plan.job.grading->build : plan.job.arguments;
+        return "could not start " + in_quotes(command.front()) + ": " +
                exec_trouble(*outcome.exec_errno, outcome.ending.detail);
       }
+      if (plan.job.grading && !outcome.ending.detail.empty()) return outcome.ending.detail;
       if (outcome.exception && outcome.is_state_kept) return "ended with an uncaught exception";
       return "exited with code " + std::to_string(outcome.exit_code.value_or(0)) +
              (outcome.exception ? " after an uncaught exception" : "");
@@ -89,14 +101,28 @@ std::string ending(const Plan& plan, const Outcome& outcome) {
       return "was ended by " + signal_name(signal) +
              (::sigdescr_np(signal) != nullptr ? std::string(" (") + ::sigdescr_np(signal) + ")" : "");
     case Status::timeout:
+      if (outcome.ending.cause == Cause::total_s) return reached_total(plan);
       return outcome.ending.cause == Cause::wall_s ? reached(plan, Limit::wall_s) : outcome.ending.detail;
     case Status::cpu_limit: return reached(plan, Limit::cpu_s);
     case Status::memory_limit: return reached(plan, Limit::memory_mib);
     case Status::cancelled: return "was cancelled " + outcome.ending.detail;
     case Status::sandbox_error:
+      if (outcome.ending.cause == Cause::checker_failed) {
+        return "has no verdict, since its checker did not load: " + printable(outcome.ending.detail);
+      }
       return "could not be carried out by the sandbox: " + printable(outcome.ending.detail);
   }
   return {};
+}
+
+// What the ending of a job with cases is that of.
+std::string subject_of_graded(const Plan& plan, const Outcome& outcome) {
+  if (outcome.ending.cause == Cause::build_failed) return "The build ";
+  const auto failed = std::ranges::find_if(outcome.cases, &CaseResult::has_failed);
+  if (failed == outcome.cases.end() || failed->ending.cause != outcome.ending.cause) return "The job ";
+  return std::to_string(std::ranges::count_if(outcome.cases, &CaseResult::has_passed)) + " of " +
+         std::to_string(plan.job.grading->cases.size()) + " cases passed; in case " +
+         std::to_string(failed - outcome.cases.begin() + 1) + " the program ";
 }
 
 }  // namespace
@@ -125,6 +151,7 @@ std::string verdict(const Plan& plan, const Outcome& outcome, bool has_room) {
     more += "; the session's interpreter was replaced, so its variables are gone, but its files are kept";
   }
   if (outcome.ending.status == Status::ok && more.empty()) return {};
+  if (plan.job.grading) return subject_of_graded(plan, outcome) + ending(plan, outcome) + more + ".";
   constexpr std::array kSubjects{"The job ", "The session ", "The call "};
   return kSubjects.at(std::to_underlying(plan.job.role)) + ending(plan, outcome) + more + ".";
 }

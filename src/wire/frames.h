@@ -32,6 +32,26 @@ enum class Frame : std::uint32_t {
 
   authorities = 19,  // certificates to trust, as PEM
 
+  // Stdin, as a file: its size in decimal; the content follows the frame. The second is a file in /tmp.
+  input = 70,
+  input_on_disk = 71,
+  stack = 72,  // its limit in MiB, in decimal
+
+  // For a job with cases. The runner becomes their parent, and says `waiting`.
+  open_cases = 73,  // as run_code
+  open_cases_afresh = 74,
+  compile_ahead = 75,  // before those: main.py is what each case will run
+  // To the parent, with the case's own socket, stdout, stderr and any stdin. That socket then has the frames
+  // of a job, which end with run_code, run_command or take_calls.
+  fork_case = 76,
+  become_case = 77,  // the parent itself, where it may not fork
+  case_ended = 78,   // from the parent: a CaseExit
+  // Its stdin then has an `expression` for each call. Its stdout has `waiting` once the code is imported, and
+  // for each call a `json_part`, a `text_part` with a repr, or an exception, and then `call_returned`.
+  take_calls = 79,
+  expression = 80,
+  call_returned = 81,  // the wall and CPU time in ns, in decimal, with a NUL between
+
   // To a session's interpreter.
   keeper = 14,  // after `started`; with the keeper's socket, where the session has one
   call = 15,    // with the pipes for its stdout and stderr; `code` follows
@@ -82,6 +102,10 @@ inline constexpr std::size_t kMaxArtifacts = 10'000;
 inline constexpr std::size_t kMaxSkipped = 1'000;
 inline constexpr std::size_t kMaxArtifactPath = 1024;
 inline constexpr std::size_t kArtifactChunk = std::size_t{64} * 1024;
+
+struct CaseExit {
+  std::int64_t wait_status = 0, monotonic_ns = 0, peak_memory_kib = 0;
+};
 
 struct FrameHeader {
   Frame kind{};

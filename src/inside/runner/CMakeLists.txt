@@ -1,5 +1,5 @@
 # Loaded into the image's interpreter, so it is tied to neither the host's libc nor one CPython version.
-add_library(runner MODULE native/channel.cpp native/confinement.cpp native/module.cpp native/template_loop.cpp)
+add_library(runner MODULE native/case_loop.cpp native/channel.cpp native/confinement.cpp native/module.cpp native/template_loop.cpp)
 sandboxd_link(runner PRIVATE wire)
 target_include_directories(runner SYSTEM PRIVATE ${PYTHON_INCLUDE_DIRS})
 target_compile_options(runner PRIVATE -U_FORTIFY_SOURCE -U_GLIBCXX_ASSERTIONS -fno-stack-protector -fno-exceptions -fno-rtti
@@ -8,7 +8,7 @@ target_link_options(runner PRIVATE -nostdlib)
 set_target_properties(runner PROPERTIES PREFIX "" OUTPUT_NAME native SUFFIX .abi3.so
                                         LIBRARY_OUTPUT_DIRECTORY ${SANDBOXD_LIBEXEC}/runner/sandboxd_runner)
 
-set(modules __init__ calls definitions delivery displays ending figures frames grants on_demand rehearsal sample_job
+set(modules __init__ calls definitions delivery displays ending evaluation figures frames grants on_demand rehearsal sample_job
             script session start streams template tools)
 list(TRANSFORM modules REPLACE ".+" "sandboxd_runner/\\0.py")
 sandboxd_copy(${SANDBOXD_LIBEXEC}/runner boot.py install.py ${modules})

@@ -16,6 +16,11 @@ struct CellCounters {
   Denials denials;
 };
 
+// The kernel charges memory in batches, so a cell at its limit may show a little less.
+inline bool has_reached(std::uint64_t peak_bytes, std::uint64_t limit_mib) {
+  return (peak_bytes >> 20U) + 4 >= limit_mib;
+}
+
 struct CollectOrder {
   std::vector<std::string> globs;
   std::uint64_t limit_bytes = 0;

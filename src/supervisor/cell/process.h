@@ -14,9 +14,10 @@ namespace sandboxd {
 
 struct ProcessOrder {
   enum class Kind : std::uint8_t {
-    first,    // a job's code or command; or a session, which lasts until it is stopped
+    first,    // a job's code or command; or a session or a job with cases, which lasts until it is stopped
     code,     // in a session's interpreter, with the plan's input as its source
     command,  // in a session
+    test,     // one at a time, in a job with cases; whatever it leaves running ends with it
   };
 
   Kind kind{};
@@ -35,9 +36,10 @@ struct ProcessEnd {
   std::optional<Ending> failure;          // it could not begin, or the sandbox failed it
   std::optional<Clock::time_point> when;  // for a call in a session, this is the cell's own word
   std::string program_head;               // with exec_errno, the start of a file whose interpreter is missing
+  std::optional<std::uint64_t> peak_memory_bytes;  // where it is known apart from the cell's
 };
 
-// One thing that runs in a cell. Destroying this kills a command that is still running.
+// One thing that runs in a cell. Destroying this kills a command or a test that is still running.
 class CellProcess {
  public:
   enum class Inlet : std::uint8_t {
@@ -51,7 +53,7 @@ class CellProcess {
 
     // Its time counts from `when`. This may be raised before Cell::start() returns.
     virtual void on_start(Clock::time_point when, bool is_fresh) = 0;
-    // A command has been executed, or a session can start other processes.
+    // A command has been executed, or the first process can start other processes.
     virtual void on_ready() = 0;
     // What was to run it had died, and nothing has run or been read. Another start, or the end, follows.
     virtual void on_false_start() = 0;

@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "base/loop/outflow.h"
 #include "base/sys/files.h"
 #include "contract/plan.h"
 #include "wire/frames.h"
@@ -18,7 +19,15 @@ inline std::string variable_frames(const Variables& variables) {
 }
 
 inline std::string environment_frames(const Plan& plan) {
-  return variable_frames(plan.job.variables) + (plan.layer ? wire::frame(wire::Frame::packages) : "");
+  // A case's output counts only if it ends well, so it can be buffered.
+  std::string frames = plan.job.grading ? variable_frames({{"PYTHONUNBUFFERED", ""}}) : "";
+  frames += variable_frames(plan.job.variables);
+  if (plan.layer) frames += wire::frame(wire::Frame::packages);
+  const std::uint64_t stack_mib = plan.limits.whole(Limit::stack_mib);
+  if (stack_mib != Limits::defaults().whole(Limit::stack_mib)) {
+    frames += wire::frame(wire::Frame::stack, std::to_string(stack_mib));
+  }
+  return frames;
 }
 
 inline std::string argument_frames(const Plan& plan) {
@@ -29,14 +38,23 @@ inline std::string argument_frames(const Plan& plan) {
   return frames;
 }
 
+// It borrows from the plan.
+inline void add_input_file(const Plan& plan, Outflow& frames) {
+  if (!plan.has_input_file()) return;
+  const auto kind = plan.policy->rules.allow.native_code ? wire::Frame::input : wire::Frame::input_on_disk;
+  frames.add(wire::frame(kind, std::to_string(plan.input().size())));
+  frames.borrow(plan.input());
+}
+
 // The last one, which has the runner begin.
-inline std::string start_frame(const Plan& plan) {
+inline std::string start_frame(const Plan& plan, bool is_afresh) {
   using wire::Frame;
-  Frame kind = plan.needs_new_interpreter ? Frame::run_code_afresh : Frame::run_code;
-  if (plan.job.is_session()) {
-    kind = plan.needs_new_interpreter ? Frame::open_session_afresh : Frame::open_session;
-  }
+  Frame kind = is_afresh ? Frame::run_code_afresh : Frame::run_code;
+  if (plan.job.is_session()) kind = is_afresh ? Frame::open_session_afresh : Frame::open_session;
   if (plan.job.is_command) kind = Frame::run_command;
+  if (plan.job.grading)
+    kind = is_afresh || plan.job.is_command ? Frame::open_cases_afresh : Frame::open_cases;
+  if (plan.job.role == Job::Role::test_calls) kind = Frame::take_calls;
   return wire::frame(kind, std::to_string(plan.limits.whole(Limit::output_kib) * kKiB));
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/codec/crypto.h"
 #include "base/codec/text.h"
+#include "supervisor/grading/grader.h"
 #include "supervisor/run/cell_lease.h"
 
 namespace sandboxd {
@@ -22,7 +23,7 @@ Demand demand_of(const Plan& plan, const Caller& caller) {
   return {.caller = caller.uid,
           .policy = plan.job.policy,
           .millicpus = plan.limits.millicpus(),
-          .memory_mib = plan.limits.whole(Limit::memory_mib),
+          .memory_mib = plan.memory_mib(),
           .queued_bytes = plan.job.size_bytes(),
           .max_running = rules.max_running,
           .max_queued = rules.max_queued,
@@ -90,7 +91,11 @@ void Task::enqueue() {
 }
 
 void Task::start_work(Grant grant) {
-  work_ = std::make_unique<CellLease>(context_.loop, work_order(), std::move(grant), work_events());
+  if (plan_.job.grading) {
+    work_ = std::make_unique<Grader>(context_.loop, work_order(), std::move(grant), work_events());
+  } else {
+    work_ = std::make_unique<CellLease>(context_.loop, work_order(), std::move(grant), work_events());
+  }
 }
 
 Work::Order Task::work_order() { return {caller_.uid, &plan_, pool_}; }

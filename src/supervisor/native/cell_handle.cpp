@@ -221,7 +221,7 @@ void CellHandle::answer_call(const std::optional<WaitingCall>& call) {
 
 // The job's first process is exiting and is all that is left. It waits in the kernel until it is killed.
 bool CellHandle::ends_job(const WaitingCall& call) const {
-  return call.exit_code && limits_.is_session == 0 && state_ == State::ready && call.thread == job_pid_ &&
+  return call.exit_code && may_hold_exit_ && state_ == State::ready && call.thread == job_pid_ &&
          meter_.processes() == 1;
 }
 

@@ -61,8 +61,10 @@ class CellHandle {
   void watch_template() { template_->watch(); }
   void set_limits(const wire::CgroupLimits& limits);
   void attach_layer(const Layer& layer);
-  // For a session, whose cell is empty. If the new process dies before it is ready, that is told as its exit.
+  // The cell must be empty. If the new process dies before it is ready, that is told as its exit.
   void restart_first_process();
+  // For a cell whose first process is not its last.
+  void refuse_held_exits() { may_hold_exit_ = false; }
   void interrupt_first_process() { link_.send({.kind = wire::Request::Kind::interrupt, .cell = id_}); }
 
   [[nodiscard]] bool is_ready() const { return state_ == State::ready; }
@@ -112,6 +114,7 @@ class CellHandle {
   std::uint64_t id_, job_id_ = id_;  // the template knows the cell by the second
   State state_ = State::unordered;
   bool is_ordered_ = false, is_exit_held_ = false, has_rehearsed_ = false, has_layer_ = false;
+  bool may_hold_exit_ = limits_.is_session == 0;
   std::int64_t job_pid_ = 0;
   std::optional<wire::JobExit> early_exit_;
   Clock::time_point warming_since_;

@@ -10,6 +10,7 @@ FirstProcess::FirstProcess(NativeCell& cell, const Plan& plan, Listener& listene
       plan_(plan),
       unread_(cell.handle().take_streams()),
       runner_(std::make_unique<FrameStream>(std::move(unread_.runner))),
+      reports_(plan, listener),
       leave_timer_(cell.loop()) {
   write_to(std::move(unread_.input));
   gate_frames_.add(std::move(gate_frames));
@@ -26,7 +27,7 @@ Outflow::Progress FirstProcess::write(Inlet inlet, Outflow& bytes) {
 }
 
 void FirstProcess::begin_reading() {
-  if (plan_.job.is_session()) {
+  if (plan_.job.is_session() || plan_.job.grading) {
     cell().background().adopt(unread_.output.release());
     cell().background().adopt(unread_.errors.release());
   } else {
@@ -49,40 +50,35 @@ bool FirstProcess::on_output(Stream stream, std::string_view bytes) {
 
 void FirstProcess::on_frame(wire::Frame kind, std::optional<std::string> payload) {
   using wire::Frame;
-  constexpr std::size_t kExceptionFrames = 3;
   if (state_ == State::placing_files) {
     if (kind == Frame::setup_failed && payload) end_.failure = Ending::fault(Cause::setup_failed, *payload);
     if (kind == Frame::started && payload) on_started(*payload);
     return;
   }
-  // From here on the job's code may be the sender, unless it is a command, which never holds the socket.
-  if (plan_.job.is_command && kind == Frame::exec_failed) {
-    end_.exec_errno = static_cast<int>(leading_number(payload.value_or("")).value_or(0));
-    if (payload) end_.program_head = payload->substr(payload->find('\0') + 1);
-  } else if ((kind == Frame::display && payload != "") ||
-             (payload && ++exception_frames_ <= kExceptionFrames)) {
-    listener().on_report(kind, std::move(payload));
-  } else if (runner_) {  // more than a runner ever sends can only be the job's doing, and is not listened to
-    runner_->close();
-  }
+  if (!reports_.take(kind, std::move(payload)) && runner_) runner_->close();
 }
 
 void FirstProcess::on_started(const std::string& payload) {
   state_ = State::running;
-  const Clock::time_point when(std::chrono::nanoseconds(leading_number(payload).value_or(0)));
+  const Clock::time_point when = start_time_in(payload);
   cell().handle().steps().add("deliver", std::clamp(when, ordered_at_, Clock::now()) - ordered_at_);
-  listener().on_start(when, payload.ends_with("fresh"));
-  if (plan_.job.is_session() && cell().is_live()) cell().start_helpers(std::move(runner_));
+  const bool is_fresh = payload.ends_with("fresh");
+  listener().on_start(when, is_fresh);
+  if (!cell().is_live()) return;
+  if (plan_.job.is_session()) cell().start_helpers(std::move(runner_));
+  if (plan_.job.grading) {
+    cell().start_case_parent(std::move(runner_), is_fresh);
+    listener().on_ready();
+  }
 }
 
-void FirstProcess::note_exit(const wire::JobExit& exit) {
+void FirstProcess::note_exit(const ProcessEnd& status) {
   if (state_ == State::placing_files) {
     if (!end_.failure) {
       end_.failure = Ending::fault(Cause::cell_lost, "the interpreter ended before the job began");
     }
     return;
   }
-  const ProcessEnd status = end_from_wait_status(static_cast<int>(exit.wait_status), exit.monotonic_ns);
   end_.exit_code = status.exit_code;
   end_.signal = status.signal;
   end_.when = status.when;
@@ -115,6 +111,7 @@ void FirstProcess::stop() {
 
 void FirstProcess::end_with_cell(bool is_empty) {
   if (runner_) runner_->catch_up();
+  reports_.add_to(end_);
   if (!is_empty) {
     end_.failure = Ending::fault(Cause::unkillable, "the job's processes did not end when they were killed");
   }

@@ -6,11 +6,13 @@
 #include "supervisor/native/cell_handle.h"
 #include "supervisor/native/frame_stream.h"
 #include "supervisor/native/native_process.h"
+#include "supervisor/native/runner_reports.h"
 
 namespace sandboxd {
 
-// The template's fork, which places the files and then runs the job. For a session it stands for the whole:
-// once it has started, the cell's helpers take over the interpreter, and this ends only with the cell.
+// The template's fork, which places the files and then runs the job. For a session, or a job with cases, it
+// stands for the whole: once it has started, SessionHelpers or CaseParent takes over the interpreter, and
+// this ends only with the cell.
 class FirstProcess final : public NativeProcess {
  public:
   // `gate_frames` go to the runner ahead of all others.
@@ -23,7 +25,7 @@ class FirstProcess final : public NativeProcess {
   void on_interpreter_end(const ProcessEnd& end, bool was_ready) override;
   // Takes in the runner's word that it has started, if that is waiting.
   void catch_up_on_start();
-  void note_exit(const wire::JobExit& exit);
+  void note_exit(const ProcessEnd& status);
   void end_with_cell(bool is_empty);
 
  protected:
@@ -41,9 +43,9 @@ class FirstProcess final : public NativeProcess {
   State state_ = State::placing_files;
   Clock::time_point ordered_at_ = Clock::now();
   CellHandle::Streams unread_;           // until the first frames have gone
-  std::unique_ptr<FrameStream> runner_;  // null once the helpers have it
+  std::unique_ptr<FrameStream> runner_;  // null once it is taken over
   Outflow gate_frames_;
-  std::size_t exception_frames_ = 0;
+  RunnerReports reports_;
   ProcessEnd end_;
   Timer leave_timer_;
 };

@@ -13,6 +13,7 @@
 #include "supervisor/native/command_process.h"
 #include "supervisor/native/first_process.h"
 #include "supervisor/native/output_reader.h"
+#include "supervisor/native/test_process.h"
 
 namespace sandboxd {
 
@@ -96,6 +97,8 @@ std::unique_ptr<CellProcess> NativeCell::start(const ProcessOrder& order, CellPr
   std::unique_ptr<NativeProcess> process;
   if (order.kind == ProcessOrder::Kind::code) {
     process = std::make_unique<CodeProcess>(*this, order, listener);
+  } else if (order.kind == ProcessOrder::Kind::test) {
+    process = std::make_unique<TestProcess>(*this, *order.plan, listener);
   } else {
     process = std::make_unique<CommandProcess>(*this, order, listener);
   }
@@ -109,17 +112,36 @@ void NativeCell::forget(const NativeProcess& process) {
   std::erase(others_, &process);
 }
 
+std::string NativeCell::restart_frames(bool is_afresh) const {
+  return (gate_ ? variable_frames(gate_->variables()) : "") + environment_frames(plan_) +
+         start_frame(plan_, is_afresh);
+}
+
 void NativeCell::start_helpers(std::unique_ptr<FrameStream> interpreter) {
-  const std::string restart_frames =
-      (gate_ ? variable_frames(gate_->variables()) : "") + environment_frames(plan_) + start_frame(plan_);
   const auto tell_end = [this](const ProcessEnd& end, bool was_ready) {
     for_each_process([&](NativeProcess& process) { process.on_interpreter_end(end, was_ready); });
   };
   helpers_ = std::make_unique<SessionHelpers>(
-      loop_, *handle_, background_, plan_.policy->rules.allow.subprocess, restart_frames,
+      loop_, *handle_, background_, plan_.policy->rules.allow.subprocess,
+      restart_frames(plan_.needs_new_interpreter),
       SessionHelpers::Events{[this] { on_helpers_changed(); }, tell_end,
                              [this](Ending ending) { lose(std::move(ending)); }});
   helpers_->adopt_started(std::move(interpreter));
+}
+
+void NativeCell::start_case_parent(std::unique_ptr<FrameStream> runner, bool is_fresh) {
+  const bool may_fork = plan_.policy->rules.allow.subprocess && plan_.limits.whole(Limit::processes) > 1;
+  const auto tell_change = [this] {
+    if (!others_.empty()) others_.front()->on_helpers_changed();
+  };
+  const auto tell_end = [this](const ProcessEnd& end) {
+    if (!others_.empty()) others_.front()->on_interpreter_end(end, true);
+  };
+  case_parent_ = std::make_unique<CaseParent>(
+      loop_, *handle_, background_,
+      CaseParent::Order{may_fork, restart_frames(is_fresh), plan_.limits.whole(Limit::memory_mib)},
+      CaseParent::Events{tell_change, tell_end, [this](Ending ending) { lose(std::move(ending)); }},
+      std::move(runner));
 }
 
 void NativeCell::on_helpers_changed() {
@@ -165,11 +187,10 @@ void NativeCell::note_denial(Denial denial, const std::string& reason) {
 void NativeCell::on_first_exit(const wire::JobExit& exit) {
   if (first_ == nullptr || state_ > State::killed) return;
   first_->catch_up_on_start();  // which may start the helpers
-  if (helpers_) {
-    return helpers_->on_first_exit(
-        end_from_wait_status(static_cast<int>(exit.wait_status), exit.monotonic_ns));
-  }
-  first_->note_exit(exit);
+  const ProcessEnd end = end_from_wait_status(static_cast<int>(exit.wait_status), exit.monotonic_ns);
+  if (helpers_) return helpers_->on_first_exit(end);
+  if (case_parent_) return case_parent_->on_first_exit(end);
+  first_->note_exit(end);
   empty(Clock::now() + kMaxTimeToDie);
 }
 
@@ -180,8 +201,9 @@ void NativeCell::kill() {
   log::if_failed(handle_->kill());
   file_server_.reset();
   if (helpers_) helpers_->halt();
+  if (case_parent_) case_parent_->halt();
   events_.killed();
-  if (plan_.job.is_session() || is_lost_) return empty_soon();
+  if (plan_.job.is_session() || plan_.job.grading || is_lost_) return empty_soon();
   kill_timer_.after(kMaxTimeToDie, [this] { empty(Clock::now()); });
 }
 

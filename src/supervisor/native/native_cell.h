@@ -6,6 +6,7 @@
 
 #include "supervisor/cell/cell.h"
 #include "supervisor/native/background_output.h"
+#include "supervisor/native/case_parent.h"
 #include "supervisor/native/cell_handle.h"
 #include "supervisor/native/file_server_link.h"
 #include "supervisor/native/gate.h"
@@ -66,6 +67,9 @@ class NativeCell final : public Cell {
   // Only in a session that has started.
   SessionHelpers& helpers() { return *helpers_; }
   void start_helpers(std::unique_ptr<FrameStream> interpreter);
+  // Only in a job with cases that has started.
+  CaseParent& case_parent() { return *case_parent_; }
+  void start_case_parent(std::unique_ptr<FrameStream> runner, bool is_fresh);
   void forget(const NativeProcess& process);
 
  private:
@@ -74,6 +78,7 @@ class NativeCell final : public Cell {
   void prepare_next();
   void open_gate();
   void lose(Ending ending);
+  [[nodiscard]] std::string restart_frames(bool is_afresh) const;
   void note_denial(Denial denial, const std::string& reason);
   void on_first_exit(const wire::JobExit& exit);
   void on_helpers_changed();
@@ -96,6 +101,7 @@ class NativeCell final : public Cell {
   std::uint64_t own_memory_kills_ = 0, own_peak_bytes_ = 0;  // of enforce_memory_limit()
   BackgroundOutput background_;
   std::unique_ptr<SessionHelpers> helpers_;
+  std::unique_ptr<CaseParent> case_parent_;
   std::unique_ptr<FileServerLink> file_server_;  // once a file has moved
 
   // Those that have not ended.

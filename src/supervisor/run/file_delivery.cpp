@@ -4,6 +4,16 @@
 #include "supervisor/cell/setup_frames.h"
 
 namespace sandboxd {
+namespace {
+
+// A build may change main.py.
+bool compiles_ahead(const Plan& plan) {
+  const Grading* grading = plan.job.grading.get();
+  return grading != nullptr && grading->build.empty() && grading->cases.size() > 1 &&
+         !grading->cases.front().is_call;
+}
+
+}  // namespace
 
 FileDelivery::FileDelivery(EventLoop& loop, uid_t caller, const Plan& plan, CellProcess& process,
                            Events events)
@@ -41,7 +51,9 @@ void FileDelivery::pack_files() {
       return events_.wants_upload(file.upload->name);
     }
   }
-  unsent.add(start_frame(plan_));
+  add_input_file(plan_, unsent);
+  if (compiles_ahead(plan_)) unsent.add(wire::frame(Frame::compile_ahead));
+  unsent.add(start_frame(plan_, plan_.needs_new_interpreter));
 }
 
 Checked<> FileDelivery::write(UploadPiece piece) {

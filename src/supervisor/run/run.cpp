@@ -48,7 +48,10 @@ Run::Run(EventLoop& loop, uid_t caller, Cell& cell, const ProcessOrder& order, E
       reports_(plan_, outcome_),
       clock_(cell, plan_.limits.of(Limit::cpus), kind_ == ProcessOrder::Kind::first),
       has_time_limits_(!plan_.job.is_session()),
+      max_wall_(from_seconds(plan_.job.grading ? plan_.total_s() : plan_.limits.of(Limit::wall_s))),
       timer_(loop) {
+  if (plan_.limits[Limit::cpu_s] && !plan_.job.grading)
+    max_cpu_ = from_seconds(plan_.limits.of(Limit::cpu_s));
   outcome_.output = outcome_.errors = OutputBuffer(plan_.limits.whole(Limit::output_kib) * kKiB);
   if (kind_ != ProcessOrder::Kind::first) before_ = cell.counters();
   process_ = cell.start(order, *this);
@@ -73,7 +76,7 @@ void Run::deliver_files(EventLoop& loop, uid_t caller) {
 
 void Run::load_input() {
   input_.close();
-  input_.unsent().borrow(plan_.job.input);
+  if (!plan_.has_input_file()) input_.unsent().borrow(plan_.input());
   if (plan_.job.uploads_input || has_open_input_) input_.open();
   send_input();
 }
@@ -157,8 +160,7 @@ void Run::on_start(Clock::time_point when, bool is_fresh) {
   looked_at_ = next_look_ = when;
   if (!is_stopped()) timer_.cancel();
   if (!is_stopped() && has_time_limits_) {
-    const double first_limit_s = std::min(plan_.limits.of(Limit::wall_s), plan_.limits.of(Limit::cpu_s));
-    look_after(std::min(kWatchPeriod, from_seconds(first_limit_s)));
+    look_after(std::min({kWatchPeriod, max_wall_, max_cpu_.value_or(max_wall_)}));
   }
   if (std::exchange(outcome_.has_started, true)) return;
   outcome_.started_fresh = is_fresh;
@@ -184,6 +186,14 @@ void Run::resume_clock() {
   watch_limits();
 }
 
+Usage Run::lap() {
+  clock_.update();
+  const Usage usage{.wall = clock_.elapsed(), .cpu = clock_.cpu()};
+  before_.cpu += std::chrono::duration_cast<std::chrono::microseconds>(usage.cpu);
+  clock_.reset();
+  return usage;
+}
+
 void Run::lift_time_limits() {
   has_time_limits_ = false;
   timer_.cancel();
@@ -204,7 +214,6 @@ bool Run::is_look_overdue() const { return Clock::now() > next_look_ + kMaxLaten
 // Also while the clock is paused, since other threads go on using CPU time.
 void Run::watch_limits() {
   if (is_stopped() || !has_time_limits_) return;
-  const Limits& limits = plan_.limits;
   const bool is_active = clock_.update();
   quiet_time_ = is_active ? Clock::duration{} : quiet_time_ + (Clock::now() - looked_at_);
   Clock::duration pause = std::clamp(quiet_time_ / 2, kWatchPeriod, kWatchPeriodWhenQuiet);
@@ -212,14 +221,16 @@ void Run::watch_limits() {
   if (cell_.is_disk_full()) outcome_.limits_hit.insert(Limit::disk_mib);
   if (is_active) cell_.enforce_memory_limit();
   // Cgroup v1 kills only one process for memory, and the rest of a job must follow.
-  if (is_job() && cell_.counters().memory_kills > 0) return stop(memory_ending());
-  if (limits[Limit::cpu_s]) {
-    const Clock::duration cpu_left = from_seconds(limits.of(Limit::cpu_s)) - clock_.cpu();
+  if (has_cell_to_itself() && cell_.counters().memory_kills > before_.memory_kills) {
+    return stop(memory_ending());
+  }
+  if (max_cpu_) {
+    const Clock::duration cpu_left = *max_cpu_ - clock_.cpu();
     if (cpu_left <= 0s) return stop({Status::cpu_limit, Cause::cpu_s});
     pause = std::min(pause, std::max<Clock::duration>(cpu_left, 1ms));
   }
-  const Clock::duration wall_left = from_seconds(limits.of(Limit::wall_s)) - clock_.counted();
-  if (wall_left <= 0s) return stop({Status::timeout, Cause::wall_s});
+  const Clock::duration wall_left = max_wall_ - clock_.counted();
+  if (wall_left <= 0s) return stop(timeout());
   look_after(clock_.is_running() ? std::min(pause, std::max<Clock::duration>(wall_left, 1ms)) : pause);
 }
 
@@ -250,8 +261,9 @@ void Run::on_end(ProcessEnd end) {
   outcome_.exit_code = end.exit_code;
   outcome_.signal = end.signal;
   outcome_.exec_errno = end.exec_errno;
-  if (saw_memory_kill && !is_job()) outcome_.limits_hit.insert(Limit::memory_mib);
+  if (saw_memory_kill && !has_cell_to_itself()) outcome_.limits_hit.insert(Limit::memory_mib);
   measure(counters);
+  if (end.peak_memory_bytes) outcome_.usage.peak_memory_bytes = *end.peak_memory_bytes;
   std::exchange(events_.ended, nullptr)(std::move(outcome_));
 }
 
@@ -259,7 +271,7 @@ void Run::on_end(ProcessEnd end) {
 void Run::stop_clock(const ProcessEnd& end) {
   const Clock::time_point now = Clock::now();
   Clock::time_point when = end.when.value_or(now);
-  if (kind_ != ProcessOrder::Kind::first) {
+  if (plan_.job.role == Job::Role::call) {
     when = has_time_limits_ && !is_stopped() && is_look_overdue() ? std::clamp(when, looked_at_, now) : now;
   }
   // The kernel tells no shorter waits.
@@ -274,11 +286,11 @@ Ending Run::judge(const ProcessEnd& end, bool saw_memory_kill) const {
   // A job is stopped only by SIGKILL. One that ended by itself just ahead of that keeps its own ending.
   const bool ended_by_itself = end.exit_code || end.signal.value_or(SIGKILL) != SIGKILL ||
                                end.when.value_or(stopped_at_) < stopped_at_;
-  if (first_cause_ && !(is_job() && ended_by_itself)) return *first_cause_;
+  if (first_cause_ && !(has_cell_to_itself() && ended_by_itself)) return *first_cause_;
 
   // In a session, the process that was killed for memory may be another run's.
   const bool was_killed = end.failure || end.signal == SIGKILL || end.exit_code == kKilledInShell;
-  if (saw_memory_kill && (is_job() || was_killed)) return memory_ending();
+  if (saw_memory_kill && (has_cell_to_itself() || was_killed)) return memory_ending();
 
   if (end.failure) return *end.failure;
   if (const auto overrun = unseen_overrun()) return *overrun;
@@ -291,21 +303,19 @@ Ending Run::judge(const ProcessEnd& end, bool saw_memory_kill) const {
 // A run that ended by itself may have passed a limit while the supervisor was stalled.
 std::optional<Ending> Run::unseen_overrun() const {
   if (!has_time_limits_) return std::nullopt;
-  const Limits& limits = plan_.limits;
-  const Clock::duration cpu_slack = kMaxLateness * limits.whole(Limit::cpus);
-  if (limits[Limit::cpu_s] && clock_.cpu() > from_seconds(limits.of(Limit::cpu_s)) + cpu_slack) {
-    return Ending{Status::cpu_limit, Cause::cpu_s};
-  }
-  if (clock_.counted() > from_seconds(limits.of(Limit::wall_s)) + kMaxLateness) {
-    return Ending{Status::timeout, Cause::wall_s};
-  }
+  const Clock::duration cpu_slack = kMaxLateness * plan_.limits.whole(Limit::cpus);
+  if (max_cpu_ && clock_.cpu() > *max_cpu_ + cpu_slack) return Ending{Status::cpu_limit, Cause::cpu_s};
+  if (clock_.counted() > max_wall_ + kMaxLateness) return timeout();
   return std::nullopt;
 }
 
+Ending Run::timeout() const { return {Status::timeout, plan_.job.grading ? Cause::total_s : Cause::wall_s}; }
+
 // The kernel counts a kill the same whether the limit or the host's memory ran out.
 Ending Run::memory_ending() const {
-  const std::uint64_t peak_mib = cell_.peak_memory_bytes() / kMiB;
-  if (peak_mib + 4 >= plan_.limits.whole(Limit::memory_mib)) return {Status::memory_limit, Cause::memory_mib};
+  if (has_reached(cell_.peak_memory_bytes(), plan_.limits.whole(Limit::memory_mib))) {
+    return {Status::memory_limit, Cause::memory_mib};
+  }
   return Ending::fault(Cause::host_out_of_memory, "the host ran out of memory");
 }
 

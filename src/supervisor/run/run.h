@@ -13,7 +13,8 @@
 namespace sandboxd {
 
 // One process in a cell, from its order to its outcome: its input and output, its clock and limits, and why
-// it ended. A job is one Run. A session is one that lasts, with another for each call.
+// it ended. A job is one Run. A session is one that lasts, with another for each call. So is a job with
+// cases, with another for each process that they need.
 class Run final : private CellProcess::Listener {
  public:
   // All but `ended` are optional.
@@ -45,12 +46,18 @@ class Run final : private CellProcess::Listener {
   CellProcess& process() { return *process_; }
 
   Checked<> write(UploadPiece piece);
+  // For the owner of an open input, who adds to it and then sends it.
+  [[nodiscard]] bool takes_input() const { return process_ && input_.is_open(); }
+  Outflow& unsent_input() { return input_.unsent(); }
+  void send_input();
   // The first cause wins. `ended` follows.
   void stop(Ending ending);
 
   // While the code waits for its caller, wall_s does not count.
   void pause_clock();
   void resume_clock();
+  // Its limits of time, and its usage, count anew from here. Gives the wall and CPU time so far.
+  Usage lap();
   // From here on it may take any time.
   void lift_time_limits();
 
@@ -64,11 +71,12 @@ class Run final : private CellProcess::Listener {
   void on_report(wire::Frame kind, std::optional<std::string> payload) override;
   void on_end(ProcessEnd end) override;
 
-  // A job has its cell to itself, so whatever happens in the cell is its doing.
-  [[nodiscard]] bool is_job() const { return plan_.job.role == Job::Role::job; }
+  // Whatever happens in the cell meanwhile is then its doing.
+  [[nodiscard]] bool has_cell_to_itself() const {
+    return plan_.job.is_test() || (plan_.job.role == Job::Role::job && !plan_.job.grading);
+  }
   void deliver_files(EventLoop& loop, uid_t caller);
   void load_input();
-  void send_input();
   Checked<> write_input(UploadPiece piece);
   void stream_output(Stream stream, std::string_view text_so_far);
   void look_after(Clock::duration pause);
@@ -77,6 +85,7 @@ class Run final : private CellProcess::Listener {
   void stop_clock(const ProcessEnd& end);
   [[nodiscard]] Ending judge(const ProcessEnd& end, bool saw_memory_kill) const;
   [[nodiscard]] std::optional<Ending> unseen_overrun() const;
+  [[nodiscard]] Ending timeout() const;
   [[nodiscard]] Ending memory_ending() const;
   void measure(const CellCounters& now);
 
@@ -96,6 +105,8 @@ class Run final : private CellProcess::Listener {
   Clock::time_point ordered_at_ = Clock::now();
   RunClock clock_;
   bool has_time_limits_;
+  Clock::duration max_wall_;
+  std::optional<Clock::duration> max_cpu_;
   Clock::time_point looked_at_, next_look_;
   Clock::duration quiet_time_{};  // for which it has wanted no CPU
   Timer timer_;

@@ -39,6 +39,12 @@ bool RunClock::update() {
   return used + waited > span / 100;
 }
 
+void RunClock::reset() {
+  first_ = last_;
+  elapsed_ = waited_ = maybe_waited_ = {};
+  if (running_since_) running_since_ = last_.when;
+}
+
 void RunClock::forget_waits() {
   update();
   first_.throttled = last_.throttled;

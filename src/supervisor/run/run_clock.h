@@ -17,6 +17,8 @@ class RunClock {
   void pause(Clock::time_point when);
   // Reads the cell's figures. Gives whether it has wanted a CPU since the last time.
   bool update();
+  // As of the last update, nothing has been counted.
+  void reset();
   // The cell's waits so far were not this run's.
   void forget_waits();
 

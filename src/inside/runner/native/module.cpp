@@ -2,12 +2,16 @@
 
 #include "inside/runner/native/python.h"
 
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/time.h>
 
 #include <array>
 #include <csignal>
 #include <cstdio>
 
+#include "inside/runner/native/case_loop.h"
 #include "inside/runner/native/channel.h"
 #include "inside/runner/native/raw.h"
 #include "inside/runner/native/template_loop.h"
@@ -42,11 +46,58 @@ PyObject* serve(PyObject* /*module*/, PyObject* filter) {
   return PyBool_FromLong(is_restart ? 1 : 0);
 }
 
-// Gives the exception that ended the script, or None.
-PyObject* run_script(const char* path, PyObject* globals) {
+bool is_case = false;
+
+// The parent never runs Python again, so what must precede a fork is done once.
+PyObject* fork_for_each_case(PyObject* /*module*/, PyObject* /*nothing*/) {
+  PyOS_BeforeFork();
+  serve_cases();
+  PyOS_AfterFork_Child();
+  is_case = true;
+  return none();
+}
+
+// Exec leaves room beneath the stack for the limit at that time, and at least 128 MiB.
+bool has_room_for_stack(std::uint64_t bytes) {
+  constexpr std::uint64_t kSureRoom = std::uint64_t{128} << 20U;
+  constexpr std::uint64_t kGuardGap = std::uint64_t{1} << 20U;
+  if (bytes < kSureRoom) return true;
+  const std::uint64_t top = reinterpret_cast<std::uintptr_t>(__builtin_frame_address(0)) & ~(kGuardGap - 1);
+  const std::uint64_t lowest = top - bytes - kGuardGap;
+  const std::uint64_t size = bytes - (kSureRoom / 2);
+  if (::syscall(SYS_mmap, lowest, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1L,
+                0L) < 0)
+    return false;
+  ::syscall(SYS_munmap, lowest, size);
+  return true;
+}
+
+PyObject* limit_stack(PyObject* /*module*/, PyObject* mib) {
+  rlimit limit{};
+  ::syscall(SYS_prlimit64, 0, RLIMIT_STACK, nullptr, &limit);
+  limit.rlim_cur = PyLong_AsUnsignedLongLong(mib) << 20U;
+  if (::syscall(SYS_prlimit64, 0, RLIMIT_STACK, &limit, nullptr) < 0)
+    return PyErr_SetFromErrno(PyExc_OSError);
+  return PyBool_FromLong(has_room_for_stack(limit.rlim_cur) ? 1 : 0);
+}
+
+// Many builds of Python lack both os.memfd_create and os.O_TMPFILE.
+PyObject* make_nameless_file(PyObject* /*module*/, PyObject* is_on_disk) {
+  const long fd = PyObject_IsTrue(is_on_disk) == 1
+                      ? ::syscall(SYS_openat, AT_FDCWD, "/tmp", O_TMPFILE | O_RDWR, 0600)
+                      : ::syscall(SYS_memfd_create, "stdin", 0U);
+  return fd < 0 ? PyErr_SetFromErrno(PyExc_OSError) : PyLong_FromLong(fd);
+}
+
+PyObject* run_path(const char* path, PyObject* globals) {
   FILE* file = std::fopen(path, "rbe");
-  Py_DecRef(file != nullptr ? PyRun_FileExFlags(file, path, Py_file_input, globals, globals, 1, nullptr)
-                            : PyErr_SetFromErrnoWithFilename(PyExc_OSError, path));
+  return file != nullptr ? PyRun_FileExFlags(file, path, Py_file_input, globals, globals, 1, nullptr)
+                         : PyErr_SetFromErrnoWithFilename(PyExc_OSError, path);
+}
+
+// Gives the exception that ended the script, or None. `code` is the script compiled, or None.
+PyObject* run_script(const char* path, PyObject* globals, PyObject* code = Py_None) {
+  Py_DecRef(code == Py_None ? run_path(path, globals) : PyEval_EvalCode(code, globals, globals));
   PyObject* type = nullptr;
   PyObject* error = nullptr;
   PyObject* traceback = nullptr;
@@ -81,8 +132,9 @@ PyObject* hand_over(PyObject* /*module*/, PyObject* arguments) {
     PyErr_PrintEx(0);  // its last line is what the operator is shown
     ::_exit(1);
   }
+  PyObject* code = PyObject_GetAttrString(stages, "code");
   Py_LeaveRecursiveCall();  // this call must not count against the job's depth
-  PyObject* error = run_script(kScript, globals);
+  PyObject* error = run_script(kScript, globals, code);
   Py_DecRef(globals);
   stop_tracing();
   // The exception and its frames are gone before the job's objects are finalized.
@@ -110,7 +162,7 @@ void exit_plainly(int /*signal*/) { ::syscall(SYS_exit_group, static_cast<long>(
 PyObject* exit_now(PyObject* /*module*/, PyObject* code) {
   constexpr itimerval kPatience{.it_value = {.tv_usec = 50'000}};
   exit_code = static_cast<int>(PyLong_AsLong(code));
-  if (is_first_process() && std::signal(SIGALRM, exit_plainly) != SIG_ERR) {
+  if (!is_case && is_first_process() && std::signal(SIGALRM, exit_plainly) != SIG_ERR) {
     ::syscall(SYS_setitimer, ITIMER_REAL, &kPatience, nullptr);
     ::syscall(SYS_exit_group, static_cast<long>(exit_code), wire::kHeldExit);
   }
@@ -118,7 +170,10 @@ PyObject* exit_now(PyObject* /*module*/, PyObject* code) {
   return nullptr;
 }
 
-constinit std::array<PyMethodDef, 10> methods{{{"serve", serve, METH_O},
+constinit std::array<PyMethodDef, 13> methods{{{"serve", serve, METH_O},
+                                               {"fork_for_each_case", fork_for_each_case, METH_NOARGS},
+                                               {"make_nameless_file", make_nameless_file, METH_O},
+                                               {"limit_stack", limit_stack, METH_O},
                                                {"hand_over", hand_over, METH_VARARGS},
                                                {"run_file", run_file, METH_VARARGS},
                                                {"adopt_socket", adopt_socket, METH_NOARGS},

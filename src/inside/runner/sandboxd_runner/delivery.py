@@ -2,7 +2,7 @@
 
 import os
 
-from . import frames, grants
+from . import frames, grants, native
 
 CHUNK_BYTES = 1 << 18
 # Small enough for malloc to serve from the heap, where a larger read would map and unmap memory.
@@ -17,6 +17,9 @@ class Delivery:
         self.exception_limit = 0
         self.has_variables = False
         self.has_packages = False
+        self.has_input_file = False
+        self.has_room_for_stack = True
+        self.compiles_ahead = False
 
     def take(self, size: int) -> bytes:
         while len(self.unread) < size:
@@ -49,17 +52,33 @@ class Delivery:
                 self.has_packages = True
             elif kind == frames.AUTHORITIES:
                 grants.trust(payload)
+            elif kind in (frames.INPUT, frames.INPUT_ON_DISK):
+                self.write_input(native.make_nameless_file(kind == frames.INPUT_ON_DISK), int(payload))
+            elif kind == frames.STACK:
+                self.has_room_for_stack = native.limit_stack(int(payload))
+            elif kind == frames.COMPILE_AHEAD:
+                self.compiles_ahead = True
             else:
                 self.exception_limit = int(payload)
                 return kind
 
-    def write_file(self, path: bytes, left: int, mode: int) -> None:
+    def write_file(self, path: bytes, size: int, mode: int) -> None:
         fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+        self.copy_to(fd, size)
+        os.close(fd)
+
+    def write_input(self, fd: int, size: int) -> None:
+        self.copy_to(fd, size)
+        os.lseek(fd, 0, os.SEEK_SET)
+        os.dup2(fd, 0)
+        os.close(fd)
+        self.has_input_file = True
+
+    def copy_to(self, fd: int, left: int) -> None:
         while left:
             chunk = self.take(min(left, len(self.unread))) or read(min(left, CHUNK_BYTES))
             frames.write_all(fd, chunk)
             left -= len(chunk)
-        os.close(fd)
 
     def shadows(self, modules: set[str]) -> bool:
         """Whether `import` in a new interpreter could find one of the job's files in place of one of these."""

@@ -52,6 +52,9 @@ class Ending:
         return 1
 
     def send_exception(self, error: BaseException, traceback: str) -> None:
+        native.send(self.exception_frames(error, traceback))
+
+    def exception_frames(self, error: BaseException, traceback: str) -> bytes:
         try:
             message = str(error)
         except BaseException:
@@ -62,7 +65,7 @@ class Ending:
             (frames.EXCEPTION_MESSAGE, encode(message[:limit])[:limit]),
             (frames.EXCEPTION_TRACEBACK, encode(traceback[:limit])[:limit]),
         )
-        native.send(b"".join(frames.frame(kind, text) for kind, text in texts))
+        return b"".join(frames.frame(kind, text) for kind, text in texts)
 
     def last_steps(self, exit_code: int) -> list[object]:
         """To be called from C, so that no traceback shows our frames. The interpreter's own finalization follows."""

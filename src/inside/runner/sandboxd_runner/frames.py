@@ -43,6 +43,15 @@ CALL_STARTED = 32
 CALL_ENDED = 33
 TOOL_CALL = 34
 
+INPUT = 70
+INPUT_ON_DISK = 71
+STACK = 72
+OPEN_CASES = 73
+OPEN_CASES_AFRESH = 74
+COMPILE_AHEAD = 75
+TAKE_CALLS = 79
+CALL_RETURNED = 81
+
 
 def kind_and_size(header: bytes) -> tuple[int, int]:
     return int.from_bytes(header[:4], sys.byteorder), int.from_bytes(header[4:], sys.byteorder)

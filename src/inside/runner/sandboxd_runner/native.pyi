@@ -3,8 +3,17 @@ from types import TracebackType
 def serve(seccomp_filter: bytes, /) -> bool:
     """Fork for each cell. Returns only in a child, once it is confined: whether the cell is a session's, and used."""
 
+def fork_for_each_case() -> None:
+    """Returns only in a child, which has a case's streams and a socket of its own."""
+
+def limit_stack(mib: int, /) -> bool:
+    """Gives whether this process has room for such a stack. A new interpreter always has."""
+
+def make_nameless_file(is_on_disk: bool, /) -> int:
+    """In memory, or in /tmp."""
+
 def hand_over(kind: type[BaseException], stages: BaseException, traceback: TracebackType | None, /) -> None:
-    """As sys.excepthook: call stages.prepare(), main.py, stages.report(), each of stages.last_steps(), and exit."""
+    """As sys.excepthook: call stages.prepare(), stages.code or main.py, stages.report() and its last_steps(); exit."""
 
 def run_file(path: str, names: dict[str, object], /) -> BaseException | None:
     """Run a script as hand_over does, and give the exception that ended it."""

@@ -1,5 +1,6 @@
 """Makes the interpreter look as `python main.py` would have left it."""
 
+import os
 import sys
 from io import TextIOWrapper
 
@@ -20,6 +21,33 @@ def forget_runner() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, TextIOWrapper):
             stream.reconfigure(line_buffering=True, write_through=False)
+
+
+def reopen(name: str) -> None:
+    """Gives `stdin` or `stdout` the buffer, and the knowledge of its file, that it would have in a new interpreter."""
+    old = vars(sys)[name]
+    new = open(old.fileno(), old.mode, encoding=old.encoding, errors=old.errors, newline="\n", closefd=False)  # noqa: SIM115
+    new.buffer.raw.name = old.name
+    vars(sys).update({name: new, f"__{name}__": new})
+
+
+def buffer_output() -> None:
+    if not os.environ.get("PYTHONUNBUFFERED"):
+        reopen("stdout")
+
+
+def empty_input() -> None:
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+
+
+def compiled() -> object:
+    """None where that fails. Whoever runs the file then meets the error, in the interpreter's own words."""
+    try:
+        with open(PATH, "rb") as file:
+            return compile(file.read(), PATH, "exec", dont_inherit=True)
+    except Exception:
+        return None
 
 
 def new_main() -> dict[str, object]:

@@ -4,6 +4,8 @@ warm MODULE...     a template; each fork waits for a job
 fresh MODULE...    a template; each fork becomes a new interpreter in the mode `waiting`
 waiting MODULE...  in a cell; waits for a job
 job LIMIT ARG...   in a cell whose job has arrived, and needs an interpreter started with its variables and files
+case LIMIT ARG...  the same for one of a job's cases
+calls LIMIT        the same for its calls
 session LIMIT      the same for a session, and for each interpreter that replaces its first
 """
 
@@ -21,6 +23,15 @@ from .rehearsal import rehearse
 
 KEEPER = "/.sandboxd/keeper"
 MAX_HEAD_BYTES = 200
+USUAL_STACK_MIB = 8
+# The mode for the frame that ends a delivery.
+MODES = {
+    frames.OPEN_SESSION: "session",
+    frames.OPEN_SESSION_AFRESH: "session",
+    frames.OPEN_CASES: "case",
+    frames.OPEN_CASES_AFRESH: "case",
+}
+AFRESH = (frames.RUN_CODE_AFRESH, frames.OPEN_SESSION_AFRESH, frames.OPEN_CASES_AFRESH)
 
 
 class Stages(BaseException):
@@ -29,10 +40,13 @@ class Stages(BaseException):
     def __init__(self, mode: str, arguments: list[str]) -> None:
         self.mode = mode
         self.arguments = arguments
+        self.code: object = None
 
     def prepare(self) -> dict[str, object]:
         on_demand.remember_runner()
         script.forget_runner()
+        if self.mode in ("warm", "fresh"):
+            native.limit_stack(USUAL_STACK_MIB)
         # In a used cell, a new interpreter could run the session's own files. That must wait until the keeper is up.
         if self.mode == "fresh" and not template.fork_for_each_cell():
             restart("waiting", self.arguments)
@@ -40,7 +54,8 @@ class Stages(BaseException):
         if self.mode in ("warm", "waiting"):
             template.preload(self.arguments)
         if self.mode == "warm":
-            on_demand.load("session")  # so that no session has to compile it
+            for name in ("session", "evaluation"):  # so that no cell has to compile them
+                on_demand.load(name)
         # All that can be is made before the fork, after which each page that is written must be copied.
         job, ending = Delivery(), Ending()
         self.report, self.last_steps = ending.report, ending.last_steps
@@ -54,36 +69,67 @@ class Stages(BaseException):
             template.renew_secrets()
         native.adopt_socket()
 
-        if self.mode in ("job", "session"):
+        if self.mode in ("job", "case", "calls", "session"):
             ending.exception_limit = int(self.arguments[0])
             script.set_arguments(self.arguments[1:])
-            is_session = self.mode == "session"
+            mode = self.mode
+            if mode in ("case", "calls"):
+                script.buffer_output()
         else:
-            how = wait_for(job, ending)
-            is_session = how in (frames.OPEN_SESSION, frames.OPEN_SESSION_AFRESH)
-            self.start_job(job, how, is_session, ending)
-        if is_session:
+            mode = self.start_job(job, wait_for(job, ending), ending)
+        if mode == "session":
             on_demand.load("session").serve(ending)
+        if mode == "calls":
+            on_demand.load("evaluation").serve(ending)
         return vars(sys.modules["__main__"])
 
-    def start_job(self, job: Delivery, how: int, is_session: bool, ending: Ending) -> None:
+    def start_job(self, job: Delivery, how: int, ending: Ending) -> str:
+        """Gives the mode in which this interpreter goes on."""
+        mode = MODES.get(how, "job")
         packages = grants.announce_packages() if job.has_packages else []
         if how == frames.RUN_COMMAND:
             run_command(job.arguments)
-        is_asked_afresh = how in (frames.RUN_CODE_AFRESH, frames.OPEN_SESSION_AFRESH)
-        is_afresh = is_asked_afresh or self.mode == "fresh" or job.shadows(ending.preloaded)
+        is_afresh = how in AFRESH or self.mode == "fresh" or not job.has_room_for_stack or job.shadows(ending.preloaded)
         is_afresh = is_afresh or any(name.partition(".")[0] in ending.preloaded for name in packages)
         if job.has_variables:
             time.tzset()
+        if job.has_input_file:
+            script.reopen("stdin")
         ending.exception_limit = job.exception_limit
-        script.set_arguments(job.arguments)
         announce_start(b"warm" if self.mode == "warm" and not is_afresh else b"fresh")
-        if is_session:
+        if mode == "case":
+            mode = self.start_each_case(job, is_afresh)
+        script.set_arguments(job.arguments)
+        if mode == "session":
             start_keeper(command_for("session", [str(job.exception_limit)]))
         if is_afresh:
-            restart("session" if is_session else "job", [str(job.exception_limit), *job.arguments])
+            restart(mode, [str(job.exception_limit), *job.arguments])
         if packages:
             grants.use_packages(packages)
+        return mode
+
+    def start_each_case(self, job: Delivery, is_afresh: bool) -> str:
+        """Returns in each case's own process. The parent imports nothing, since the job's files are in place."""
+        if job.compiles_ahead and not is_afresh:
+            self.code = script.compiled()
+        script.empty_input()
+        script.reopen("stdin")
+        script.buffer_output()
+        job.arguments.clear()
+        gc.freeze()
+        native.fork_for_each_case()
+        native.adopt_socket()
+        template.renew_secrets()
+        try:
+            how = job.receive()
+        except OSError as error:  # an earlier case has filled the disk, so this one fails as any program would
+            announce_start(b"")
+            frames.write_all(2, f"cannot save stdin: {error.strerror}\n".encode())
+            os._exit(1)
+        if how == frames.RUN_COMMAND:
+            run_command(job.arguments)
+        announce_start(b"")
+        return "calls" if how == frames.TAKE_CALLS else "case"
 
 
 def wait_for(job: Delivery, ending: Ending) -> int:

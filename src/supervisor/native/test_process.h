@@ -1,0 +1,42 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "supervisor/native/frame_stream.h"
+#include "supervisor/native/native_process.h"
+#include "supervisor/native/runner_reports.h"
+
+namespace sandboxd {
+
+// A process of a job with cases, which the CaseParent starts. It gets its order as a job does.
+class TestProcess final : public NativeProcess {
+ public:
+  TestProcess(NativeCell& cell, const Plan& plan, Listener& listener);
+  TestProcess(const TestProcess&) = delete;
+  TestProcess& operator=(const TestProcess&) = delete;
+  ~TestProcess() override;
+
+  void stop() override;
+
+  void on_helpers_changed() override;
+  void on_interpreter_end(const ProcessEnd& end, bool was_ready) override;
+
+ protected:
+  bool on_output(Stream stream, std::string_view bytes) override;
+
+ private:
+  enum class State : std::uint8_t { waiting, ordered, running, ended };
+
+  Result<> order();
+  void send_setup();
+  void on_frame(wire::Frame kind, std::optional<std::string> payload);
+
+  const Plan& plan_;
+  State state_ = State::waiting;
+  Outflow setup_;
+  FrameStream runner_{Watch()};
+  RunnerReports reports_;
+};
+
+}  // namespace sandboxd
