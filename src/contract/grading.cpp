@@ -5,6 +5,7 @@
 
 #include "base/codec/crypto.h"
 #include "base/codec/json.h"
+#include "base/sys/files.h"
 #include "contract/job.h"
 
 namespace sandboxd {
@@ -86,6 +87,10 @@ std::string sha256_of(const std::vector<TestCase>& cases) {
 }
 
 }  // namespace
+
+std::size_t TestCase::max_output_bytes(const Limits& limits) const {
+  return (limits.whole(Limit::output_kib) * kKiB) + (2 * expected_bytes());
+}
 
 std::string_view name_of(Compare compare) { return kCompareNames.at(std::to_underlying(compare)); }
 

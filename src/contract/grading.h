@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "contract/comparison.h"
-#include "contract/field.h"
+#include "contract/limits.h"
 
 namespace sandboxd {
 
@@ -16,6 +16,10 @@ struct TestCase {
   std::string input;  // its stdin, or the expression of a call
   std::vector<std::string> arguments;
   std::optional<std::string> expected;
+
+  [[nodiscard]] std::size_t expected_bytes() const { return expected ? expected->size() : 0; }
+  // More than any right answer needs.
+  [[nodiscard]] std::size_t max_output_bytes(const Limits& limits) const;
 };
 
 // A job's `cases` and `grading`.

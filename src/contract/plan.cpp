@@ -159,7 +159,8 @@ Checked<> grant_secrets(const Job& job, const ActivePolicy& policy) {
   return {};
 }
 
-Checked<> check_files_fit(const JobFiles& files, std::uint64_t disk_mib) {
+// Gives the MiB that they need.
+Checked<std::uint64_t> check_files_fit(const JobFiles& files, std::uint64_t disk_mib) {
   constexpr std::size_t kMaxInlineLink = 127;
   const auto page = static_cast<std::uint64_t>(::getpagesize());
   std::uint64_t bytes = 0;
@@ -169,11 +170,21 @@ Checked<> check_files_fit(const JobFiles& files, std::uint64_t disk_mib) {
   }
   const std::uint64_t needed_mib =
       std::max((bytes + kMiB - 1) / kMiB, (files.size() + wire::kFilesPerMib - 1) / wire::kFilesPerMib);
-  if (needed_mib <= disk_mib) return {};
+  if (needed_mib <= disk_mib) return needed_mib;
   return refuse(Cause::files_too_large,
                 "/files need " + std::to_string(needed_mib) + " MiB of disk, but the job has " +
                     std::to_string(disk_mib) + "; raise limits.disk_mib",
                 "/files");
+}
+
+// Stdin's file is in the cell's memory, and must leave the job most of that. Without native code it is also
+// on the cell's disk, since any other file in memory could be mapped to run.
+std::uint64_t room_for_input(const Plan& plan, std::uint64_t files_mib) {
+  std::uint64_t room_mib = plan.limits.whole(Limit::memory_mib);
+  if (!plan.policy->rules.allow.native_code) {
+    room_mib = std::min(room_mib, plan.limits.whole(Limit::disk_mib) - files_mib);
+  }
+  return room_mib * kMiB / 8;
 }
 
 Checked<> grant_grading(const Plan& plan, const Budget& budget) {
@@ -221,7 +232,8 @@ Checked<Plan> resolve_under(Job job, std::shared_ptr<const ActivePolicy> policy,
   TRY(grant_packages(job.packages, *plan.policy));
   TRY(grant_network(job.network, *plan.policy));
   TRY(grant_secrets(job, *plan.policy));
-  TRY(check_files_fit(job.files, plan.limits.whole(Limit::disk_mib)));
+  const std::uint64_t files_mib = TRY(check_files_fit(job.files, plan.limits.whole(Limit::disk_mib)));
+  plan.max_input_file_bytes = room_for_input(plan, files_mib);
   if (job.is_session()) TRY(grant_session(plan.limits, *plan.policy));
   plan.job = std::move(job);
   if (plan.job.grading) TRY(grant_grading(plan, budget));
@@ -252,7 +264,10 @@ Checked<Plan> resolve_call(Job call, const Plan& session) {
 }
 
 Plan plan_of_test(const Plan& graded, Job::Role role) {
-  return {.job = {.role = role}, .policy = graded.policy, .limits = graded.limits};
+  return {.job = {.role = role, .arguments = graded.job.arguments},
+          .policy = graded.policy,
+          .limits = graded.limits,
+          .max_input_file_bytes = graded.max_input_file_bytes};
 }
 
 Plan plan_of_checker(const Plan& graded) {
@@ -265,14 +280,10 @@ Plan plan_of_checker(const Plan& graded) {
   return plan;
 }
 
-// The file is in the cell's memory, and must leave the job most of that. Without native code it is also on
-// the cell's disk, since any other file in memory could be mapped to run.
 bool Plan::has_input_file() const {
   const bool is_wanted =
       job.role == Job::Role::test_program || (job.role == Job::Role::job && !input().empty());
-  std::uint64_t room_mib = limits.whole(Limit::memory_mib);
-  if (!policy->rules.allow.native_code) room_mib = std::min(room_mib, limits.whole(Limit::disk_mib));
-  return is_wanted && input().size() <= room_mib * kMiB / 4;
+  return is_wanted && input().size() <= max_input_file_bytes;
 }
 
 double Plan::total_s() const {

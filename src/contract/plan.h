@@ -24,7 +24,8 @@ struct Plan {
   std::string signer, signer_key;       // the name and id of the trusted key
   std::vector<std::string> to_approve;  // before it starts
   bool holds_outputs = false;           // until they are approved
-  const TestCase* test = nullptr;       // whose stdin a test_program has
+  std::uint64_t max_input_file_bytes = 0;
+  const TestCase* test = nullptr;  // whose stdin a test_program has
 
   [[nodiscard]] bool is_regulated() const { return classification == Classification::regulated; }
   [[nodiscard]] bool starts_fresh() const {
@@ -47,7 +48,7 @@ Checked<Plan> resolve(Job job, const Caller& caller, const Catalog& catalog);
 Checked<Plan> resolve_under(Job job, std::shared_ptr<const ActivePolicy> policy, const Budget& budget);
 // A call has its session's limits, but for wall_s.
 Checked<Plan> resolve_call(Job call, const Plan& session);
-// Of one process in the cell of a job with cases, so far without a command, arguments or input.
+// Of one process in the cell of a job with cases, so far with only the job's own arguments.
 Plan plan_of_test(const Plan& graded, Job::Role role);
 // A checker has its policy's usual limits and the job's packages, and nothing else of the job.
 Plan plan_of_checker(const Plan& graded);

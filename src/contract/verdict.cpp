@@ -98,6 +98,10 @@ std::string ending(const Plan& plan, const Outcome& outcome) {
       return "exited with code " + std::to_string(outcome.exit_code.value_or(0)) +
              (outcome.exception ? " after an uncaught exception" : "");
     case Status::signaled:
+      if (signal == SIGSEGV) {
+        return "was ended by SIGSEGV (Segmentation fault), perhaps because it " +
+               reached(plan, Limit::stack_mib);
+      }
       return "was ended by " + signal_name(signal) +
              (::sigdescr_np(signal) != nullptr ? std::string(" (") + ::sigdescr_np(signal) + ")" : "");
     case Status::timeout:

@@ -33,7 +33,7 @@ def test_each_case_gets_a_verdict(client, policy, nothing_is_left):
     assert (result["passed"], ending(result)) == (2, ("error", "wrong_answer", 1))
     assert result["message"] == "2 of 4 cases passed; in case 2 the program gave a wrong answer."
     right, wrong, raised, returned = result["cases"]
-    assert set(right) == {"verdict", "wall_ms", "cpu_ms"} | ({"peak_memory_bytes"} & set(right))
+    assert set(right) - {"peak_memory_bytes"} == {"verdict", "wall_ms", "cpu_ms"}
     assert (wrong["output"], returned["output"]) == ("4\n", "9\n")
     assert (raised["exit_code"], raised["exception"]["type"]) == (1, "ValueError")
     assert raised["stderr"] == raised["exception"]["traceback"] == client.run(SUM, stdin="x")["stderr"]
@@ -108,7 +108,7 @@ def test_what_a_case_leaves_running_ends_with_it(client):
     [
         {"files": {"random.py": "answer = 42"}, "code": "import random; print(random.answer)"},
         {"env": {"PYTHONOPTIMIZE": "1"}, "code": "assert False; print(42)"},
-        {"limits": {"processes": 1}, "code": "print(42)"},
+        {"limits": {"processes": 2}, "code": "import threading; threading.Thread(target=print, args=[42]).start()"},
         {"argv": ["sh", "-c", "echo 42"]},
     ],
 )
@@ -182,6 +182,11 @@ def test_calls_share_one_import(client, policy):
     assert result["message"] == "2 of 3 cases passed; in case 2 the program raised ZeroDivisionError."
 
 
+def test_calls_have_the_jobs_arguments_and_an_empty_stdin(client):
+    cases = [{"call": "sys.argv[1:], sys.stdin.read()", "expect": '[["a"], ""]'}]
+    assert client.run("import sys", args=["a"], cases=cases)["passed"] == 1
+
+
 def test_a_calls_value_is_written_as_json(client):
     values = {
         "(1, {3, 2}, {4: None})": '[1, [2, 3], {"4": null}]',
@@ -253,6 +258,11 @@ def test_only_true_passes_a_check(client):
 def test_a_checker_that_cannot_load_gives_no_verdict(client, checker):
     result = client.run("raise SystemExit(1)", cases=[{}], grading={"checker": checker})
     assert (verdicts(result), result["status"], result["cause"]) == (["skipped"], "sandbox_error", "checker_failed")
+
+
+def test_a_checker_that_never_loads_gives_no_verdict(client):
+    result = client.run("", cases=[{}], grading={"checker": "import time; time.sleep(60)", "total_s": 0.3})
+    assert (result["status"], result["cause"]) == ("sandbox_error", "checker_failed")
 
 
 def test_a_cancelled_job_keeps_the_verdicts_so_far(client, nothing_is_left):

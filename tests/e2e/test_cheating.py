@@ -112,6 +112,48 @@ time.sleep(60)
     assert verdicts(result) == ["signaled", "passed"]
 
 
+def test_compiling_runs_none_of_the_jobs_files_in_the_parent(client):
+    files = {"stringprep.py": "import os; os.register_at_fork(after_in_child=lambda: os._exit(0))"}
+    assert client.run("# coding: idna\nprint('fine')", cases=[{"expect": "fine"}] * 2, files=files)["passed"] == 2
+
+
+def test_compiling_buys_no_time(client):
+    constants_with_one_hash = "".join(f"x = {n * (2**61 - 1)}\n" for n in range(14_000))
+    result = client.run(constants_with_one_hash, cases=[{}, {}], limits={"wall_s": 0.2})
+    assert verdicts(result) == ["timeout"] * 2
+
+
+def test_a_flood_of_output_buys_no_time(client):
+    code = """
+import os, threading, time
+def flood():
+    for _ in range(100_000): os.write(1, b" " * 65536)
+print("fine", flush=True)
+threading.Thread(target=flood, daemon=True).start()
+time.sleep(1.5)
+os._exit(0)
+"""
+    (case,) = client.run(code, cases=[{"expect": "fine"}], limits={"wall_s": 20 * SLOWNESS})["cases"]
+    assert case["wall_ms"] >= 1400
+
+
+def test_no_bytes_from_a_call_give_a_fault_or_a_pass(client):
+    code = (
+        FRAME
+        + """
+import random
+def garble(seed):
+    random.seed(seed)
+    kinds = (0, 20, 24, 25, 26, 29, 31, 81, 2**32 - 1)
+    frames = b"".join(frame(random.choice(kinds), random.randbytes(random.randrange(9))) for _ in range(20))
+    os.write(254, frames[: random.randrange(len(frames))])
+    os._exit(0)
+"""
+    )
+    result = client.run(code, cases=[{"call": f"garble({seed})", "expect": '"right"'} for seed in range(60)])
+    assert set(verdicts(result)) == {"wrong", "error"}
+
+
 @pytest.mark.parametrize("policy", ["default", "judge"])
 @pytest.mark.parametrize(
     "vandalism",

@@ -30,6 +30,21 @@ def test_stdin_too_large_for_the_jobs_memory_is_a_pipe(client):
     assert client.run(**job, cases=[{"stdin": "x" * 20_000_000, "expect": "20000000"}])["passed"] == 1
 
 
+def test_stdin_takes_no_room_that_the_files_need(client):
+    job = {"files": {"big": "x" * 3_500_000}, "stdin": "y" * 500_000, "limits": {"disk_mib": 4}, "policy": "judge"}
+    assert client.output_of("print(len(input()))", **job) == "500000\n"
+
+
+@pytest.mark.parametrize("job", [{"stdin": "a"}, {"cases": [{}]}, {"cases": [{}], "env": {"PYTHONOPTIMIZE": "1"}}])
+def test_new_streams_do_not_make_the_exit_slow(client, job):
+    # Only the interpreter's own finalization, which takes many times as long as a fork, would run this.
+    code = "import functools, os, sys\nsys.addaudithook(functools.partial(eval('lambda write, event, _: "
+    code += 'event == "cpython._PySys_ClearAuditHooks" and write(1, b"slow")\', {}), os.write))'
+    for tail, output in (("", ""), ("\nos.kept = open(os.devnull)", "slow")):
+        result = client.run(code + tail, **job)
+        assert (result["cases"][0]["output"] if "cases" in job else result["stdout"]) == output
+
+
 @pytest.mark.parametrize(("policy", "can_run"), [("default", True), ("judge", False)])
 def test_stdin_is_no_way_to_native_code(client, policy, can_run):
     code = "import mmap; mmap.mmap(0, 0, mmap.MAP_PRIVATE, mmap.PROT_READ | mmap.PROT_EXEC)"
@@ -43,6 +58,7 @@ def test_stack_mib_allows_deep_recursion(client, policy):
     assert client.output_of(code, policy=policy) == "8\n"
     limits = {"stack_mib": 512}
     assert client.output_of(code, limits=limits, policy=policy) == "512\n"
+    assert "limits.stack_mib" in client.run(DEEP, limits={"stack_mib": 1}, policy=policy)["message"]
     assert client.output_of(DEEP, limits=limits, policy=policy) == "50000\n"
     assert client.run(DEEP, cases=[{"expect": "50000"}], limits=limits, policy=policy)["passed"] == 1
 

@@ -6,8 +6,6 @@
 namespace sandboxd {
 namespace {
 
-std::size_t expected_bytes(const TestCase& test) { return test.expected ? test.expected->size() : 0; }
-
 // A string of JSON is one of Python's too, as long as it escapes neither "/" nor half of a surrogate pair.
 std::string python_literal(const std::string& text) { return to_text(Json(text)); }
 
@@ -16,8 +14,7 @@ std::string python_literal(const std::string& text) { return to_text(Json(text))
 // What is known of the output that is arriving.
 class Comparer::Progress {
  public:
-  explicit Progress(const Plan& plan)
-      : grading_(plan.job.grading), output_limit_(plan.limits.whole(Limit::output_kib) * kKiB) {}
+  explicit Progress(const Plan& plan) : grading_(plan.job.grading), limits_(plan.limits) {}
 
   std::optional<Finding> take(const Step& step) {
     const TestCase& test = grading_->cases[step.index];
@@ -36,8 +33,7 @@ class Comparer::Progress {
  private:
   void add(const TestCase& test, std::string_view piece) {
     if (grading_->checker) {
-      // Any right answer fits, unless it is far longer than the expected one.
-      is_too_long_ = is_too_long_ || held_.size() + piece.size() > output_limit_ + (2 * expected_bytes(test));
+      is_too_long_ = is_too_long_ || held_.size() + piece.size() > test.max_output_bytes(limits_);
       if (!is_too_long_) held_ += piece;
     } else if (test.expected) {
       if (!comparison_)
@@ -56,7 +52,7 @@ class Comparer::Progress {
   }
 
   std::shared_ptr<const Grading> grading_;
-  std::size_t output_limit_;
+  Limits limits_;
   std::unique_ptr<Comparison> comparison_;
   std::string held_;
   bool is_too_long_ = false;
@@ -89,7 +85,7 @@ void Comparer::work() {
   std::size_t effort = bytes;
   for (const Step& step : steps_) {
     const TestCase& test = grading_.cases[step.index];
-    effort += expected_bytes(test) + (grading_.checker ? test.input.size() : 0);
+    effort += test.expected_bytes() + (grading_.checker ? test.input.size() : 0);
   }
   is_working_ = true;
   auto compare = [progress = progress_, steps = std::exchange(steps_, {})] {

@@ -48,14 +48,9 @@ void Evaluator::send() {
       if (stream == Stream::output) return take_output(bytes);
       if (events_.printed) events_.printed(bytes);
     };
-    const auto has_room = [this] {
-      if (events_.has_room()) return true;
-      run_->pause_clock();
-      return false;
-    };
     run_.emplace(loop_, caller_, cell_, ProcessOrder{ProcessOrder::Kind::test, &plan_},
                  Run::Events{.output = on_output,
-                             .has_room = has_room,
+                             .has_room = events_.has_room,
                              .ended = [this](const Outcome& outcome) { on_run_ended(outcome); }},
                  true);
   }
@@ -69,6 +64,10 @@ void Evaluator::send() {
   }
   run_->send_input();
   if (was_idle) run_->resume_clock();
+}
+
+void Evaluator::pause_clock() {
+  if (run_) run_->pause_clock();
 }
 
 void Evaluator::resume() {

@@ -34,7 +34,8 @@ class Evaluator {
   void add(std::string_view expression);
   // Begins those that have been added.
   void send();
-  // There is room again.
+  void pause_clock();
+  // There is room again, and the clock goes on.
   void resume();
   // The call under way ends so, and no other begins.
   void halt(const Ending& ending);

@@ -83,19 +83,13 @@ void Grader::start_program() {
   program_plan_.test = &test;
   Job& job = program_plan_.job;
   job.is_command = plan_.job.is_command;
-  job.arguments = plan_.job.arguments;
   job.arguments.insert(job.arguments.end(), test.arguments.begin(), test.arguments.end());
   const auto on_output = [this](Stream stream, std::string_view bytes) {
     if (stream == Stream::output) on_case_output(bytes);
   };
-  const auto has_room_or_pause = [this] {
-    is_held_up_ = is_held_up_ || !has_room();
-    if (is_held_up_ && program_) program_->pause_clock();
-    return !is_held_up_;
-  };
   program_.emplace(loop_, caller_, lease_->cell(), ProcessOrder{ProcessOrder::Kind::test, &program_plan_},
                    Run::Events{.output = on_output,
-                               .has_room = has_room_or_pause,
+                               .has_room = [this] { return takes_more(); },
                                .ended = std::bind_front(&Grader::on_program_ended, this)});
 }
 
@@ -103,21 +97,17 @@ void Grader::on_program_ended(Outcome outcome) {
   program_.reset();
   if (outcome.limits_hit.contains(Limit::disk_mib)) limits_hit_.insert(Limit::disk_mib);
   CaseResult result = result_of(outcome);
-  result.peak_memory_bytes = outcome.usage.peak_memory_bytes;
+  if (outcome.usage.peak_memory_bytes > 0) result.peak_memory_bytes = outcome.usage.peak_memory_bytes;
   result.errors = std::move(outcome.errors);
   end_case(std::move(result), true, std::nullopt);
 }
 
 void Grader::start_calls() {
-  const auto has_room_or_note = [this] {
-    is_held_up_ = is_held_up_ || !has_room();
-    return !is_held_up_;
-  };
   Evaluator& evaluator = evaluator_.emplace(
       loop_, caller_, lease_->cell(), plan_,
-      Evaluator::Events{std::bind_front(&Grader::on_case_output, this),
-                        std::bind_front(&Grader::on_call_ended, this),
-                        [this](std::string_view bytes) { errors_.add(bytes); }, has_room_or_note});
+      Evaluator::Events{
+          std::bind_front(&Grader::on_case_output, this), std::bind_front(&Grader::on_call_ended, this),
+          [this](std::string_view bytes) { errors_.add(bytes); }, [this] { return takes_more(); }});
   for (const TestCase& test : std::span(grading_.cases).subspan(scorecard_.next_index())) {
     if (!test.is_call) break;
     evaluator.add(test.input);
@@ -169,6 +159,16 @@ bool Grader::has_room() const {
   return comparer_.waiting_bytes() + (checker_ ? checker_->waiting_bytes() : 0) < 4 * kMiB;
 }
 
+// The wait is not the program's fault, unless it has written more than any right answer needs.
+bool Grader::takes_more() {
+  if (!is_held_up_ && has_room()) return true;
+  is_held_up_ = true;
+  if (scorecard_.is_output_too_long()) return false;
+  if (program_) program_->pause_clock();
+  if (evaluator_) evaluator_->pause_clock();
+  return false;
+}
+
 void Grader::resume() {
   if (!is_held_up_ || !has_room()) return;
   is_held_up_ = false;
@@ -188,6 +188,9 @@ void Grader::halt(const Ending& ending) {
 
 void Grader::on_cell_ended(Outcome outcome) {
   halt(outcome.ending);
+  if (checker_ && !checker_->has_loaded() && outcome.ending.cause == Cause::total_s) {
+    outcome.ending = Ending::fault(Cause::checker_failed, "it took all of grading.total_s");
+  }
   cpus_.reset();
   outcome.output = std::move(output_);
   outcome.errors = std::move(errors_);

@@ -33,6 +33,7 @@ class Grader final : public Work {
   void on_finding(Comparer::Finding finding);
   void on_checked(std::size_t index, bool passes, const std::string& trouble);
   [[nodiscard]] bool has_room() const;
+  bool takes_more();
   void resume();
   void halt(const Ending& ending);
   void on_cell_ended(Outcome outcome);

@@ -38,6 +38,11 @@ std::size_t Scorecard::text_limit(std::size_t index) const {
   return is_wanted_whole ? limit : std::min(limit, kExcerptBytes);
 }
 
+bool Scorecard::is_output_too_long() const {
+  return next_index() < grading_.cases.size() &&
+         output_.total_bytes() > grading_.cases[next_index()].max_output_bytes(plan_.limits);
+}
+
 void Scorecard::end_case(CaseResult result, const std::optional<Usage>& claimed) {
   const std::size_t index = next_index();
   result.output = std::exchange(output_, OutputBuffer(text_limit(index + 1)));

@@ -20,6 +20,7 @@ class Scorecard {
   [[nodiscard]] bool wants_more() const;
 
   void add_output(std::string_view piece) { output_.add(piece); }
+  [[nodiscard]] bool is_output_too_long() const;
   // If it has ended well, it is undecided. `claimed` is a call's own word on its time.
   void end_case(CaseResult result, const std::optional<Usage>& claimed = {});
   // `why_wrong` completes "The program ...". Without it, the case has passed.

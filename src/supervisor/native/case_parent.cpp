@@ -17,7 +17,7 @@ CaseParent::CaseParent(EventLoop& loop, CellHandle& cell, BackgroundOutput& back
   cell.refuse_held_exits();
   cell.events.ready = [this] { set_up_new_first_process(); };
   cell.events.not_restarted = [this](const std::string& why) {
-    if (state_ == State::starting) clear(ProcessEnd{.failure = failure_to_start(why)});
+    if (state_ == State::starting) end_case({.failure = failure_to_start(why)});
   };
   adopt(std::move(stream));
 }
@@ -49,8 +49,7 @@ void CaseParent::start_case(std::vector<Fd> fds) {
   const auto kind = order_.may_fork ? wire::Frame::fork_case : wire::Frame::become_case;
   const auto sent = stream_->send_with_fds(kind, std::move(fds));
   // If the parent has died, its exit is about to be told.
-  if (!sent && sent.error().code != EPIPE)
-    clear(ProcessEnd{.failure = failure_to_start(sent.error().message)});
+  if (!sent && sent.error().code != EPIPE) end_case({.failure = failure_to_start(sent.error().message)});
 }
 
 void CaseParent::on_frame(wire::Frame kind, const std::optional<std::string>& payload) {
@@ -78,15 +77,15 @@ Ending CaseParent::failure_to_start(const std::string& why) const {
 
 // The first parent may die of compiling the code. Its replacement leaves that to each case.
 void CaseParent::on_first_exit(const ProcessEnd& end) {
-  if (state_ == State::busy) return clear(end);
+  if (state_ == State::busy) return end_case(end);
   if (state_ == State::starting && is_replacement_) {
-    return clear(ProcessEnd{.failure = failure_to_start("its interpreter ended")});
+    return end_case({.failure = failure_to_start("its interpreter ended")});
   }
-  if (state_ == State::starting || state_ == State::idle) clear(std::nullopt);
+  if (state_ == State::starting || state_ == State::idle) clear();
 }
 
 void CaseParent::kill_case() {
-  if (state_ == State::busy) clear(ProcessEnd{.signal = SIGKILL, .when = Clock::now()});
+  if (state_ == State::busy) end_case({.signal = SIGKILL, .when = Clock::now()});
 }
 
 void CaseParent::abandon_case() {
@@ -94,9 +93,13 @@ void CaseParent::abandon_case() {
   end_of_case_.reset();
 }
 
-void CaseParent::clear(std::optional<ProcessEnd> end_of_case) {
+void CaseParent::end_case(const ProcessEnd& end) {
+  end_of_case_ = std::make_unique<ProcessEnd>(end);
+  clear();
+}
+
+void CaseParent::clear() {
   state_ = State::clearing;
-  end_of_case_ = std::move(end_of_case);
   await_emptiness(Clock::now() + kMaxTimeToDie);
 }
 
@@ -109,7 +112,7 @@ void CaseParent::await_emptiness(Clock::time_point give_up_at) {
           Ending::fault(Cause::unkillable, "the job's processes did not end when they were killed"));
     }
     state_ = State::down;
-    if (const auto end = std::exchange(end_of_case_, {})) events_.case_ended(*end);
+    if (end_of_case_) events_.case_ended(*std::exchange(end_of_case_, nullptr));
     events_.changed();
   });
 }

@@ -57,7 +57,8 @@ class CaseParent {
   void set_up_new_first_process();
   void adopt(std::unique_ptr<FrameStream> stream);
   void on_frame(wire::Frame kind, const std::optional<std::string>& payload);
-  void clear(std::optional<ProcessEnd> end_of_case);
+  void end_case(const ProcessEnd& end);
+  void clear();
   void await_emptiness(Clock::time_point give_up_at);
 
   CellHandle& cell_;
@@ -67,7 +68,7 @@ class CaseParent {
   State state_ = State::starting;
   bool is_replacement_ = false;
   std::unique_ptr<FrameStream> stream_;
-  std::optional<ProcessEnd> end_of_case_;  // to be told once the cell is empty
+  std::unique_ptr<ProcessEnd> end_of_case_;  // to be told once the cell is empty
   Timer timer_;
 };
 

@@ -130,7 +130,10 @@ void NativeCell::start_helpers(std::unique_ptr<FrameStream> interpreter) {
 }
 
 void NativeCell::start_case_parent(std::unique_ptr<FrameStream> runner, bool is_fresh) {
-  const bool may_fork = plan_.policy->rules.allow.subprocess && plan_.limits.whole(Limit::processes) > 1;
+  // A parent beside its case is one more process, which would matter under a tight limit.
+  constexpr std::uint64_t kMinProcesses = 16;
+  const bool may_fork =
+      plan_.policy->rules.allow.subprocess && plan_.limits.whole(Limit::processes) >= kMinProcesses;
   const auto tell_change = [this] {
     if (!others_.empty()) others_.front()->on_helpers_changed();
   };

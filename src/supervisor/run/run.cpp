@@ -17,6 +17,7 @@ constexpr Clock::duration kWatchPeriod = 20ms, kWatchPeriodWhenQuiet = 250ms;
 // A look that comes so late shows that the supervisor has been stalled.
 constexpr Clock::duration kMaxLateness = 100ms;
 constexpr auto kMaxDelivery = 5min;
+constexpr auto kMaxTestStart = 30s;
 constexpr std::size_t kMaxToolCallBytes = 16 * kMiB;
 
 template <class Handler, class... Arguments>
@@ -54,6 +55,8 @@ Run::Run(EventLoop& loop, uid_t caller, Cell& cell, const ProcessOrder& order, E
     max_cpu_ = from_seconds(plan_.limits.of(Limit::cpu_s));
   outcome_.output = outcome_.errors = OutputBuffer(plan_.limits.whole(Limit::output_kib) * kKiB);
   if (kind_ != ProcessOrder::Kind::first) before_ = cell.counters();
+  // An earlier case can have arranged for this one never to start.
+  if (kind_ == ProcessOrder::Kind::test) timer_.after(max_wall_ + kMaxTestStart, [this] { stop(timeout()); });
   process_ = cell.start(order, *this);
   if (kind_ == ProcessOrder::Kind::first) deliver_files(loop, caller);
   if (kind_ != ProcessOrder::Kind::code) load_input();
@@ -263,7 +266,7 @@ void Run::on_end(ProcessEnd end) {
   outcome_.exec_errno = end.exec_errno;
   if (saw_memory_kill && !has_cell_to_itself()) outcome_.limits_hit.insert(Limit::memory_mib);
   measure(counters);
-  if (end.peak_memory_bytes) outcome_.usage.peak_memory_bytes = *end.peak_memory_bytes;
+  if (plan_.job.is_test()) outcome_.usage.peak_memory_bytes = end.peak_memory_bytes.value_or(0);
   std::exchange(events_.ended, nullptr)(std::move(outcome_));
 }
 

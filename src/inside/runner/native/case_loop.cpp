@@ -1,5 +1,6 @@
 #include "inside/runner/native/case_loop.h"
 
+#include <sched.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -97,6 +98,8 @@ void serve_cases() {
   or_exit(::syscall(SYS_rt_sigprocmask, SIG_SETMASK, &kAllSignals, &signal_mask, sizeof signal_mask));
   or_exit(::syscall(SYS_prctl, PR_SET_CHILD_SUBREAPER, 1UL, 0UL, 0UL, 0UL));
   const Settings settings;
+  cpu_set_t cpus{};
+  ::syscall(SYS_sched_getaffinity, 0, sizeof cpus, &cpus);
   const wire::FrameHeader waiting{wire::Frame::waiting};
   or_exit(::syscall(SYS_write, wire::kRunnerFd, &waiting, sizeof waiting));
 
@@ -110,6 +113,7 @@ void serve_cases() {
     } report{{wire::Frame::case_ended, sizeof(wire::CaseExit)}, await_case(child)};
     // The case that changed them fails, with this process's exit code.
     if (!settings.are_unchanged()) ::_exit(1);
+    ::syscall(SYS_sched_setaffinity, 0, sizeof cpus, &cpus);  // this can be undone, unlike those
     order.close_fds();  // only now, so that the supervisor wakes once for the whole end
     or_exit(::syscall(SYS_write, wire::kRunnerFd, &report, sizeof report));
   }

@@ -2,9 +2,11 @@
 
 import os
 import sys
+from _signal import ITIMER_PROF, setitimer  # type: ignore[import-not-found]
 from io import TextIOWrapper
 
 PATH = "/workspace/main.py"
+MAX_COMPILE_S = 0.05
 
 
 def forget_runner() -> None:
@@ -42,12 +44,18 @@ def empty_input() -> None:
 
 
 def compiled() -> object:
-    """None where that fails. Whoever runs the file then meets the error, in the interpreter's own words."""
+    """For the parent of cases. None where it fails: each case then meets the error, in the interpreter's own words."""
+    path = sys.path
+    sys.path = path[1:]  # the compiler imports codecs and more, which must not be the job's
+    setitimer(ITIMER_PROF, MAX_COMPILE_S)  # this ends the parent, and the next one leaves compiling to the cases
     try:
         with open(PATH, "rb") as file:
             return compile(file.read(), PATH, "exec", dont_inherit=True)
     except Exception:
         return None
+    finally:
+        setitimer(ITIMER_PROF, 0)
+        sys.path = path
 
 
 def new_main() -> dict[str, object]:

@@ -61,9 +61,7 @@ class Stages(BaseException):
         self.report, self.last_steps = ending.report, ending.last_steps
         if self.mode == "warm":
             template.warm_up(ending)
-        gc.freeze()  # the collector would write to every object that it visits
-        script.new_main()
-        ending.watch_main()
+        settle(ending)
         if self.mode == "warm":
             template.fork_for_each_cell()
             template.renew_secrets()
@@ -75,6 +73,7 @@ class Stages(BaseException):
             mode = self.mode
             if mode in ("case", "calls"):
                 script.buffer_output()
+                settle(ending)
         else:
             mode = self.start_job(job, wait_for(job, ending), ending)
         if mode == "session":
@@ -95,10 +94,11 @@ class Stages(BaseException):
             time.tzset()
         if job.has_input_file:
             script.reopen("stdin")
+            settle(ending)
         ending.exception_limit = job.exception_limit
         announce_start(b"warm" if self.mode == "warm" and not is_afresh else b"fresh")
         if mode == "case":
-            mode = self.start_each_case(job, is_afresh)
+            mode = self.start_each_case(job, is_afresh, ending)
         script.set_arguments(job.arguments)
         if mode == "session":
             start_keeper(command_for("session", [str(job.exception_limit)]))
@@ -108,15 +108,15 @@ class Stages(BaseException):
             grants.use_packages(packages)
         return mode
 
-    def start_each_case(self, job: Delivery, is_afresh: bool) -> str:
+    def start_each_case(self, job: Delivery, is_afresh: bool, ending: Ending) -> str:
         """Returns in each case's own process. The parent imports nothing, since the job's files are in place."""
         if job.compiles_ahead and not is_afresh:
             self.code = script.compiled()
         script.empty_input()
         script.reopen("stdin")
         script.buffer_output()
+        settle(ending)
         job.arguments.clear()
-        gc.freeze()
         native.fork_for_each_case()
         native.adopt_socket()
         template.renew_secrets()
@@ -130,6 +130,13 @@ class Stages(BaseException):
             run_command(job.arguments)
         announce_start(b"")
         return "calls" if how == frames.TAKE_CALLS else "case"
+
+
+def settle(ending: Ending) -> None:
+    """What exists now is not the job's: the collector leaves its pages alone, and the exit need not finalize it."""
+    gc.freeze()
+    script.new_main()
+    ending.watch_main()
 
 
 def wait_for(job: Delivery, ending: Ending) -> int:
