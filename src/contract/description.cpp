@@ -50,6 +50,26 @@ Json shown(const std::string& path, const JobFile& file, std::size_t& room) {
   return json;
 }
 
+// The checker and the calls are code, so they get their room before any data does.
+void add_grading_code(Json& json, const Grading& grading, std::size_t& room) {
+  if (!grading.build.empty()) json["build"] = grading.build;
+  if (grading.checker) json["checker"] = shown(*grading.checker, room);
+  Json& cases = json["cases"] = Json::array();
+  for (const TestCase& test : grading.cases) {
+    Json& entry = cases.emplace_back(Json::object());
+    if (test.is_call) entry["call"] = shown(test.input, room);
+    if (!test.arguments.empty()) entry["args"] = test.arguments;
+  }
+}
+
+void add_grading_data(Json& cases, const Grading& grading, std::size_t& room) {
+  for (std::size_t index = 0; index < grading.cases.size(); ++index) {
+    const TestCase& test = grading.cases[index];
+    if (!test.is_call) cases[index]["stdin"] = shown(test.input, room);
+    if (test.expected) cases[index]["expect"] = shown(*test.expected, room);
+  }
+}
+
 }  // namespace
 
 Json describe(const ActivePolicy& policy) {
@@ -114,7 +134,7 @@ Json explain(const Plan& plan) {
   json["destinations"] = destinations_of(plan);
   json["secrets"] = job.secrets;
   json["allow"] = allow_json(rules.allow);
-  json["lifetime_s"] = json_number(plan.limits.of(Limit::wall_s));
+  json["lifetime_s"] = json_number(job.grading ? plan.total_s() : plan.limits.of(Limit::wall_s));
   json["approve"] = plan.to_approve;
   if (plan.holds_outputs) json["approve"].push_back("outputs");
   json["survives"] = {{"outputs", job.outputs},
@@ -137,11 +157,13 @@ std::string approval_subject(const std::string& id, const Caller& caller, const 
             {"outputs", job.outputs},
             {"labels", job.labels}};
   if (!job.is_command) json["code"] = shown(job.files.at("main.py").content, room);
+  if (job.grading) add_grading_code(json, *job.grading, room);
   if (!job.uploads_input) json["stdin"] = shown(job.input, room);
   Json& files = json["files"] = Json::array();
   for (const auto& [path, file] : job.files) {
     if (job.is_command || path != "main.py") files.push_back(shown(path, file, room));
   }
+  if (job.grading) add_grading_data(json["cases"], *job.grading, room);
   std::string text = to_text(json);
   if (!result.empty()) text.insert(text.size() - 1, R"(,"result":)" + result);
   return text;

@@ -43,13 +43,53 @@ Result<bool> print_file(const std::string& title, const Json& file) {
   return is_shown;
 }
 
+// Those of the `names` that `holder` has. Gives how many could not be shown.
+Result<std::size_t> print_contents(const Json& holder, const std::string& prefix,
+                                   std::initializer_list<const char*> names) {
+  std::size_t hidden = 0;
+  for (const char* name : names) {
+    // To expect no output is not the same as to expect nothing.
+    if (!holder.contains(name) || (holder[name]["size"] == 0 && std::string_view(name) != "expect")) continue;
+    hidden += TRY(print_file(prefix + name, holder[name])) ? 0U : 1U;
+  }
+  return hidden;
+}
+
+Result<std::size_t> print_cases(const Json& cases) {
+  std::size_t hidden = 0;
+  for (std::size_t index = 0; index < cases.size(); ++index) {
+    const Json& test = cases[index];
+    const std::string prefix = "case " + std::to_string(index + 1) + " ";
+    if (test.contains("args")) TRY(print_line("\n" + prefix + "args " + all_visible(to_text(test["args"]))));
+    hidden += TRY(print_contents(test, prefix, {"call", "stdin", "expect"}));
+  }
+  return hidden;
+}
+
+// Every field, since all of them are released.
+Result<> print_case_result(const std::string& title, const Json& ended) {
+  Json facts = ended;
+  for (const char* name : {"output", "output_base64", "stderr", "stderr_base64", "exception"})
+    facts.erase(name);
+  TRY(print_line("\n" + title + ": " + all_visible(in_words(facts))));
+  for (const char* name : {"output", "stderr", "exception"}) {
+    if (!ended.contains(name)) continue;
+    TRY(print_line(title + " " + name + ":"));
+    TRY(print_text(ended[name].is_string() ? stream_of(ended, name) : to_text(ended[name], 2)));
+  }
+  return {};
+}
+
 Result<std::size_t> print_outputs(const Json& result) {
   TRY(print_line("\nIt ended as " + in_words(result["status"]) + ", and this is to be released:"));
+  TRY(print_text(result.value("message", "")));
+  for (std::size_t index = 0; result.contains("cases") && index < result["cases"].size(); ++index) {
+    TRY(print_case_result("case " + std::to_string(index + 1), result["cases"][index]));
+  }
   for (const std::string name : {"stdout", "stderr"}) {
-    const bool is_binary = result.contains(name + "_base64");
-    const Json content = is_binary ? Json{{"base64", result[name + "_base64"]}} : result[name];
     if (result[name + "_bytes"] != 0) {
-      TRY(print_file(name, {{"size", result[name + "_bytes"]}, {"content", content}}));
+      TRY(print_file(name,
+                     {{"size", result[name + "_bytes"]}, {"content", to_content(stream_of(result, name))}}));
     }
   }
   for (const char* name : {"exception", "displays", "skipped", "denials"}) {
@@ -71,21 +111,18 @@ Result<> print_request(const Json& request) {
             {"caller", request["caller"]},
             {"asks for", request["asks"]},
             {"expires", request["expires"]}};
-  for (const char* name :
-       {"policy", "image_digest", "classification", "signer", "datasets", "packages", "secrets", "limits"}) {
+  for (const char* name : {"policy", "image_digest", "classification", "signer", "datasets", "packages",
+                           "secrets", "limits", "cases", "grading"}) {
     if (contract.contains(name) && !contract[name].empty()) rows[name] = contract[name];
   }
   // As JSON, which shows where each of the caller's strings ends.
-  for (const char* name : {"destinations", "argv", "args", "env", "outputs", "labels"}) {
+  for (const char* name : {"destinations", "build", "argv", "args", "env", "outputs", "labels"}) {
     if (subject.contains(name) && !subject[name].empty()) rows[name] = all_visible(to_text(subject[name]));
   }
   TRY(print_members(rows));
-  std::size_t hidden = 0;
-  for (const char* name : {"code", "stdin"}) {
-    if (subject.contains(name) && subject[name]["size"] != 0) {
-      hidden += TRY(print_file(name, subject[name])) ? 0U : 1U;
-    }
-  }
+  // First, so that many cases do not push the code out of sight.
+  std::size_t hidden = subject.contains("cases") ? TRY(print_cases(subject["cases"])) : 0;
+  hidden += TRY(print_contents(subject, "", {"checker", "code", "stdin"}));
   for (const Json& file : subject["files"]) {
     hidden += TRY(print_file("file " + to_text(file["path"]), file)) ? 0U : 1U;
   }

@@ -18,11 +18,11 @@ Result<> print_contract(const Json& contract) {
       {"writable", contract["files"]["writable"]},
       {"read-only", contract["files"]["read_only"]}};
   for (const char* name : {"packages", "destinations", "secrets", "allow", "limits", "classification",
-                           "signer", "approve", "deadline"}) {
+                           "signer", "approve", "deadline", "cases", "grading"}) {
     if (contract.contains(name)) rows[name] = contract[name];
   }
-  rows["lifetime"] =
-      "one run of at most " + in_words(contract["lifetime_s"]) + " s; then the cell is destroyed";
+  rows["lifetime"] = (contract.contains("cases") ? "its cases, in at most " : "one run of at most ") +
+                     in_words(contract["lifetime_s"]) + " s; then the cell is destroyed";
   rows["outputs"] = survives["outputs"];
   rows["survives"] = "its audit events, and its result and outputs; what is stored is kept " + kept +
                      in_words(survives["retain_s"]) + " s";

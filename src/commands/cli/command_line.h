@@ -19,11 +19,15 @@ class CommandLine {
   void add_daemon_options(CLI::App& command, bool may_stand_alone);
   static void add_policy_options(CLI::App& command, JobSource& job);
   static void add_code_option(CLI::App& command, JobSource& job);
-  // Gives the option --key.
+  // Each gives the option --key.
+  static CLI::Option* add_key_options(CLI::App& command, JobSource& job);
   CLI::Option* add_job_options(CLI::App& command);
 
+  // Where the words after "--" go. Null for a command that takes none.
+  std::vector<std::string>* trailing_words(std::string_view first, std::string_view second);
   void add_commands(std::string_view named);
   void add_run();
+  void add_judge();
   void add_batch();
   void add_job_commands();
   void add_session();
@@ -40,6 +44,7 @@ class CommandLine {
   std::function<Result<int>()> action_;
   DaemonOptions daemon_;
   RunOptions run_;
+  JudgeOptions judge_;
   BatchOptions batch_;
   SessionOptions session_;
   AuditOptions audit_;

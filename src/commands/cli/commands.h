@@ -20,6 +20,15 @@ struct RunOptions {
 Result<int> run(const DaemonOptions& daemon, const RunOptions& options);
 Result<int> check_job(const DaemonOptions& daemon, const RunOptions& options, bool is_strict);
 
+struct JudgeOptions {
+  std::string program, folder;
+  JobSource job;  // its words are the command, unless the program is a Python script
+  std::string compare, checker, build;
+  std::optional<double> tolerance;
+  bool stops_at_failure = false, json = false;
+};
+Result<int> judge(const DaemonOptions& daemon, const JudgeOptions& options);
+
 Result<int> batch(const DaemonOptions& daemon, const BatchOptions& options);
 
 Result<int> list_jobs(const DaemonOptions& daemon, bool all, bool json);

@@ -2,8 +2,10 @@
 
 #include <csignal>
 
+#include "base/sys/files.h"
 #include "clients/cpp/rpc_stream.h"
 #include "commands/cli/commands.h"
+#include "commands/common/causes.h"
 #include "commands/common/terminal.h"
 #include "contract/outcome.h"
 
@@ -38,9 +40,26 @@ Result<std::optional<Json>> await_result(Client& client, LongCall call) {
   }
 }
 
+// The table of verdicts shows neither how a build failed nor how a checker did.
+bool has_unseen_failure(const Json& result) {
+  return result.contains("cases") && (has_cause(result, Cause::build_failed) ||
+                                      !result["contract"]["grading"]["checker_sha256"].is_null());
+}
+
+// A program that fails its cases cannot choose the code, or it could pass for one that was never judged.
+std::optional<int> exit_code_of_cases(const Json& result) {
+  if (has_cause(result, Cause::deadline)) return kDidNotRun;
+  if (result["status"] != "error" && result["status"] != "signaled") return std::nullopt;
+  const bool lacks_compiler =
+      has_cause(result, Cause::build_failed) && (result["exit_code"] == 126 || result["exit_code"] == 127);
+  const bool never_started = result.contains("exec_errno") && result["passed"] == 0;
+  return lacks_compiler || never_started ? kDidNotRun : 1;
+}
+
 void explain(const Json& result) {
   const bool is_plain_exit = result["status"] == "error" && !result.contains("exec_errno") &&
-                             result["limits_hit"].empty() && result["denials"].empty();
+                             result["limits_hit"].empty() && result["denials"].empty() &&
+                             !has_unseen_failure(result);
   const bool has_lost_outputs = !result["skipped"].empty() && !result.value("message", "").empty();
   if ((result["status"] == "ok" || is_plain_exit) && result.value("state_kept", true) && !has_lost_outputs) {
     return;
@@ -58,6 +77,29 @@ Result<std::optional<Json>> follow(Client& client, LongCall call) {
   return result;
 }
 
+void warn_if_input_is_awaited(const LoadedJob& loaded) {
+  const auto input = loaded.uploads.find("");
+  if (input == loaded.uploads.end() || input->second.file != "-" || is_readable(STDIN_FILENO)) return;
+  complain("reading stdin to its end, since a signature or an approval must cover it");
+}
+
+Result<std::optional<Json>> run_and_follow(Client& client, LoadedJob& loaded, bool shows_output) {
+  const auto attempt = [&] {
+    Json params = loaded.params();
+    params["stream"] = true;
+    return follow(client, {"job.run", std::move(params), loaded.uploads, shows_output});
+  };
+  try {
+    return attempt();
+  } catch (const ClientError& error) {
+    // Only the daemon knows that the job needs approval.
+    if (!has_cause(error.json(), Cause::upload_not_pinned) || loaded.is_envelope()) throw;
+  }
+  warn_if_input_is_awaited(loaded);
+  TRY(loaded.pin());
+  return attempt();
+}
+
 Result<> print_result(const Json& result, bool json) {
   if (json) return print_line(to_text(result, ::isatty(STDOUT_FILENO) == 1 ? 2 : -1));
   explain(result);
@@ -66,6 +108,7 @@ Result<> print_result(const Json& result, bool json) {
 
 int exit_code_of(const Json& result) {
   constexpr int kTimedOut = 124;
+  if (const auto code = result.contains("cases") ? exit_code_of_cases(result) : std::nullopt) return *code;
   const std::string status = result["status"];
   if (status == "ok" || status == "error") return result["exit_code"];
   if (status == "timeout" || status == "cpu_limit") return kTimedOut;

@@ -20,6 +20,10 @@ struct LongCall {
 
 // Gives nothing if a signal came while the call was queued, or came twice. Hanging up then cancels it.
 Result<std::optional<Json>> follow(Client& client, LongCall call);
+// The same for job.run. It pins the job's input if that proves to be needed.
+Result<std::optional<Json>> run_and_follow(Client& client, LoadedJob& loaded, bool shows_output);
+// Before LoadedJob::pin(), which could otherwise seem to hang.
+void warn_if_input_is_awaited(const LoadedJob& loaded);
 
 // Prints a result as JSON, or else one line where its ending needs one.
 Result<> print_result(const Json& result, bool json);

@@ -6,7 +6,7 @@ namespace sandboxd::cli {
 
 void CommandLine::add_policy_options(CLI::App& command, JobSource& job) {
   command.add_option("--policy", job.policy, "The policy to run under")->type_name("NAME");
-  command.add_option("--limit", job.limits, "A limit, such as wall_s=60; may be repeated")
+  command.add_option("--limit", job.limits, "A limit, such as wall_s=60 or stack_mib=256; may be repeated")
       ->type_name("NAME=N")
       ->allow_extra_args(false);
 }
@@ -27,6 +27,10 @@ CLI::Option* CommandLine::add_job_options(CLI::App& command) {
   add_code_option(command, job);
   add_policy_options(command, job);
   command.add_option("--stdin", job.input_file, "The job's stdin, or - for ours")->type_name("FILE");
+  return add_key_options(command, job);
+}
+
+CLI::Option* CommandLine::add_key_options(CLI::App& command, JobSource& job) {
   CLI::Option* key =
       command.add_option("--key", job.key_file, "Sign the job with this private key")->type_name("FILE");
   command.add_option("--valid-s", job.valid_s, "How long the signature holds, unless the job has a deadline")
@@ -46,7 +50,7 @@ void CommandLine::add_run() {
   command->footer(
       command->get_footer() +
       "\n\nExit code: the job's own; 128 + N for signal N; 124 for a time limit; 137 for memory;\n"
-      "130 if cancelled; 125 if the job did not run.");
+      "130 if cancelled; 125 if the job did not run. A job with cases exits as sbx judge does.");
   command->add_flag("--json", run_.json, "Print only the result");
   command
       ->add_option("-o,--output-dir", run_.artifact_folder,
@@ -62,6 +66,44 @@ void CommandLine::add_run() {
   command->add_flag("--json", run_.json, "As JSON, which a pipe or file always gets");
   command->add_flag("--strict", is_strict_, "Exit with 1 if there is any advice");
   add_job_options(*command);
+  add_daemon_options(*command, true);
+}
+
+void CommandLine::add_judge() {
+  CLI::App* command =
+      add(app_, "judge", "Run a program on a folder of test cases, and print its verdicts",
+          {"sbx judge solution.py tests", "sbx judge solution.py tests --limit cpu_s=2 --tolerance 1e-6",
+           "sbx judge solution.cpp tests --policy mine --build 'c++ -O2 solution.cpp' -- ./a.out"},
+          [this] { return judge(daemon_, judge_); });
+  command->footer(
+      command->get_footer() +
+      "\n\nThe policy is grading, unless one is named. Limits on time and output count for each case.\n"
+      "Exit code: 0 if all passed. Otherwise, by the first failure: 124 for a time limit; 137 for\n"
+      "memory; 1 for any other. With no verdict: 130 if cancelled, or else 125.");
+  command->add_option("PROGRAM", judge_.program, "A Python script, or any file if a command follows --")
+      ->type_name("")
+      ->required();
+  command->add_option("FOLDER", judge_.folder, "Holds each case as NAME.in, with NAME.ans or NAME.out")
+      ->type_name("")
+      ->required();
+  CLI::Option* compare =
+      command->add_option("--compare", judge_.compare, "lines (the default), exact, tokens or json")
+          ->check(CLI::IsMember({"exact", "lines", "tokens", "json"}).description(""))
+          ->type_name("HOW");
+  CLI::Option* tolerance = command
+                               ->add_option_function<double>(
+                                   "--tolerance", [this](double number) { judge_.tolerance = number; },
+                                   "Absolute or relative, for numbers; compares tokens unless told json")
+                               ->type_name("N");
+  command->add_option("--checker", judge_.checker, "Python that defines check(input, expected, output)")
+      ->type_name("FILE")
+      ->excludes(compare, tolerance);
+  command->add_option("--build", judge_.build, "A shell command to run once, before the cases")
+      ->type_name("COMMAND");
+  command->add_flag("--stop-at-failure", judge_.stops_at_failure, "Skip the cases after the first failure");
+  command->add_flag("--json", judge_.json, "Print only the result, with each case's name");
+  add_policy_options(*command, judge_.job);
+  add_key_options(*command, judge_.job);
   add_daemon_options(*command, true);
 }
 

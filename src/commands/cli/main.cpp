@@ -54,8 +54,10 @@ CommandLine::CommandLine() {
 void CommandLine::add_commands(std::string_view named) {
   // These start once for each job or step, and building the whole grammar would be much of their time.
   if (named == "run") return add_run();
+  if (named == "judge") return add_judge();
   if (named == "session") return add_session();
   add_run();
+  add_judge();
   add_batch();
   add_job_commands();
   add_session();
@@ -76,28 +78,30 @@ void CommandLine::add_commands(std::string_view named) {
   add_daemon_options(*command, true);
 }
 
+std::vector<std::string>* CommandLine::trailing_words(std::string_view first, std::string_view second) {
+  if (first == "run" || first == "check" || first == "sign") return &run_.job.words;
+  if (first == "judge") return &judge_.job.words;
+  if (first == "session" && second == "exec") return &session_.job.words;
+  return first == "image" && second == "scan" ? &names_ : nullptr;
+}
+
 int CommandLine::execute(int argc, char** argv) {
   plug_closed_outputs();
   const std::string_view first = argc > 1 ? argv[1] : "";
-  const std::string_view second = argc > 2 && first == "session" ? argv[2] : "";
-  const bool runs_code =
-      first == "run" || first == "batch" || first == "shell" || second == "run" || second == "exec";
+  const std::string_view second = argc > 2 ? argv[2] : "";
+  const bool runs_code = first == "run" || first == "judge" || first == "batch" || first == "shell" ||
+                         (first == "session" && (second == "run" || second == "exec"));
   const int failure = runs_code ? kDidNotRun : 1;
   if (const char* part = part_for({argv + 1, argv + argc})) {
     return hand_over(part, {argv + 1, argv + argc}, failure);
   }
   // What follows "--" is the job's, whatever it looks like.
   const int own_count = static_cast<int>(std::find(argv, argv + argc, std::string_view("--")) - argv);
-  const bool takes_arguments = first == "run" || first == "check" || first == "sign" || second == "exec" ||
-                               (argc > 2 && first == "image" && std::string_view(argv[2]) == "scan");
+  std::vector<std::string>* words = trailing_words(first, second);
   try {
     add_commands(first);
-    app_.parse(takes_arguments ? own_count : argc, argv);
-    if (takes_arguments && own_count < argc) {
-      std::vector<std::string>& words =
-          first == "image" ? names_ : (second.empty() ? run_.job : session_.job).words;
-      words.insert(words.end(), argv + own_count + 1, argv + argc);
-    }
+    app_.parse(words != nullptr ? own_count : argc, argv);
+    if (words != nullptr && own_count < argc) words->insert(words->end(), argv + own_count + 1, argv + argc);
     const Result<int> done = action_();
     if (!done) complain(done.error().message);
     return done.value_or(failure);

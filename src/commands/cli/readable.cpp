@@ -22,6 +22,11 @@ std::string name_of_caller(const Json& caller) {
   return in_words(caller[caller["user"].is_null() ? "uid" : "user"]);
 }
 
+std::string stream_of(const Json& holder, const std::string& name) {
+  if (!holder.contains(name + "_base64")) return holder.value(name, "");
+  return from_content({{"base64", holder[name + "_base64"]}}).value_or("");
+}
+
 Result<> print_members(const Json& object) {
   std::vector<std::vector<std::string>> rows;
   for (const auto& [name, value] : object.items()) rows.push_back({name, in_words(value)});

@@ -12,6 +12,8 @@ namespace sandboxd::cli {
 std::string in_words(const Json& value);
 // The user's name, or else the uid.
 std::string name_of_caller(const Json& caller);
+// The exact bytes of a text such as a result's `stdout`, which has a twin in base64 if it is not UTF-8.
+std::string stream_of(const Json& holder, const std::string& name);
 // A row for each member of an object.
 Result<> print_members(const Json& object);
 

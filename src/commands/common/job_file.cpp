@@ -20,9 +20,20 @@ class Loader {
  public:
   Loader(LoadedJob& loaded, std::string folder) : loaded_(loaded), folder_(std::move(folder)) {}
 
-  Result<> load_code(Json& content) {
-    if (!content.contains("path")) return {};
-    content = to_content(TRY(during("/code", read(TRY(path_in(content, "/code", {"path"}))))));
+  // For content that cannot be an upload.
+  Result<> load_whole(Json& holder, const std::string& parent, const char* name) {
+    if (!holder.contains(name) || !holder[name].contains("path")) return {};
+    const std::string pointer = pointer_to(parent, name);
+    holder[name] = to_content(TRY(during(pointer, read(TRY(path_in(holder[name], pointer, {"path"}))))));
+    return {};
+  }
+
+  Result<> load_cases(Json& cases) {
+    for (std::size_t index = 0; index < cases.size(); ++index) {
+      for (const char* name : {"stdin", "expect"}) {
+        TRY(load_whole(cases[index], "/cases/" + std::to_string(index), name));
+      }
+    }
     return {};
   }
 
@@ -198,14 +209,20 @@ Result<> LoadedJob::take_in_uploads() {
 }
 
 Result<LoadedJob> parse_job_file(std::string_view text, const std::string& folder) {
-  LoadedJob loaded{TRY(during("the job is not valid JSON", parse_json(text)))};
+  return load_paths(TRY(during("the job is not valid JSON", parse_json(text))), folder);
+}
+
+Result<LoadedJob> load_paths(Json given, const std::string& folder) {
+  LoadedJob loaded{std::move(given)};
   Json& job = loaded.job;
   if (job.is_array()) {
     return fail("a job must be a JSON object, not an array; sbx batch runs many jobs, one on each line");
   }
   if (!job.is_object()) return fail(R"x(a job must be a JSON object, such as {"code": "print(1)"})x");
   Loader loader(loaded, folder);
-  if (job.contains("code")) TRY(loader.load_code(job["code"]));
+  TRY(loader.load_whole(job, "", "code"));
+  if (job.contains("grading")) TRY(loader.load_whole(job["grading"], "/grading", "checker"));
+  if (job.contains("cases") && job["cases"].is_array()) TRY(loader.load_cases(job["cases"]));
   if (job.contains("stdin")) TRY(loader.load_input(job["stdin"]));
   if (job.contains("files") && job["files"].is_object()) {
     TRY(loader.load_files(job["files"]));

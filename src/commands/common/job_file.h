@@ -35,8 +35,10 @@ struct LoadedJob {
   [[nodiscard]] Json params() const { return {{is_envelope() ? "envelope" : "job", job}}; }
 };
 
-// Parses a job, and puts in place of each {"path": ...} what that file or folder holds, or an upload where
-// that is large. Paths start at `folder`.
+// Puts in place of each {"path": ...} what that file or folder holds, or an upload where that is large. Paths
+// start at `folder`.
+Result<LoadedJob> load_paths(Json given, const std::string& folder);
+// The same for a job's text.
 Result<LoadedJob> parse_job_file(std::string_view text, const std::string& folder);
 // The folder that paths in the file `path` start at.
 std::string folder_of(const std::string& path);

@@ -30,14 +30,14 @@ Result<> add_limit(Json& job, const std::string& setting) {
   return {};
 }
 
+}  // namespace
+
 Result<LoadedJob> with_options(LoadedJob loaded, const JobSource& source) {
   if (!source.policy.empty()) loaded.job["policy"] = source.policy;
   if (!source.input_file.empty()) TRY(loaded.set_input(source.input_file));
   for (const std::string& setting : source.limits) TRY(add_limit(loaded.job, setting));
   return loaded;
 }
-
-}  // namespace
 
 Result<LoadedJob> load_job(const JobSource& source) {
   if (!source.code && source.words.empty()) {

@@ -19,6 +19,8 @@ struct JobSource {
 };
 
 Result<LoadedJob> load_job(const JobSource& source);
+// With the policy, stdin and limits that the source names.
+Result<LoadedJob> with_options(LoadedJob loaded, const JobSource& source);
 // Makes it an envelope, if the source names a key.
 Result<> sign_if_asked(LoadedJob& loaded, const JobSource& source);
 // From a job file without code, if there is one.

@@ -1,5 +1,7 @@
 #include "commands/common/terminal.h"
 
+#include <algorithm>
+
 #include "base/codec/text.h"
 #include "base/sys/files.h"
 
@@ -15,6 +17,12 @@ std::string for_a_terminal(std::string_view bytes) {
     bytes.remove_prefix(std::min(kept + 1, bytes.size()));
   }
   return text;
+}
+
+// In characters, though some take two columns.
+std::size_t width_of(std::string_view text) {
+  return static_cast<std::size_t>(std::ranges::count_if(
+      text, [](char byte) { return (static_cast<unsigned char>(byte) & 0xc0U) != 0x80; }));
 }
 
 }  // namespace
@@ -59,14 +67,14 @@ Result<> print_table(const std::vector<std::vector<std::string>>& rows) {
   std::vector<std::size_t> widths(rows.front().size());
   for (const auto& row : rows) {
     for (std::size_t column = 0; column < row.size(); ++column) {
-      widths[column] = std::max(widths[column], printable(row[column]).size());
+      widths[column] = std::max(widths[column], width_of(printable(row[column])));
     }
   }
   for (const auto& row : rows) {
     std::string line;
     for (std::size_t column = 0; column < row.size(); ++column) {
       const std::string cell = printable(row[column]);
-      line.append(cell).append(widths[column] - cell.size() + 2, ' ');
+      line.append(cell).append(widths[column] - width_of(cell) + 2, ' ');
     }
     TRY(print_line(line.substr(0, line.find_last_not_of(' ') + 1)));
   }
