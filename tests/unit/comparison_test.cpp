@@ -167,7 +167,8 @@ TEST(Comparison, AgreesWithAPlainDefinitionHoweverTheOutputIsCut) {
   const auto tokens = [&](const std::string& text) {
     return std::regex_replace(" " + text + " ", gaps, " ");
   };
-  std::mt19937 random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp): the same texts on every run
+  // NOLINTNEXTLINE(bugprone-random-generator-seed,cert-msc32-c,cert-msc51-cpp): the same texts on every run
+  std::mt19937 random(1);
   const auto with_more = [&](std::string text, int count) {
     constexpr std::string_view kLetters = "10.  \n\n\r\t\f";
     while (count-- > 0) text.insert(random() % (text.size() + 1), 1, kLetters[random() % kLetters.size()]);

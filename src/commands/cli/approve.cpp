@@ -69,8 +69,9 @@ Result<std::size_t> print_cases(const Json& cases) {
 // Every field, since all of them are released.
 Result<> print_case_result(const std::string& title, const Json& ended) {
   Json facts = ended;
-  for (const char* name : {"output", "output_base64", "stderr", "stderr_base64", "exception"})
+  for (const char* name : {"output", "output_base64", "stderr", "stderr_base64", "exception"}) {
     facts.erase(name);
+  }
   TRY(print_line("\n" + title + ": " + all_visible(in_words(facts))));
   for (const char* name : {"output", "stderr", "exception"}) {
     if (!ended.contains(name)) continue;

@@ -17,8 +17,9 @@ namespace {
 
 Result<LoadedJob> load_program(const JudgeOptions& options) {
   const std::filesystem::path path = options.program;
-  if (open_folder(path))
+  if (open_folder(path)) {
     return fail(options.program + " is a folder; the program comes first, then its cases");
+  }
   const std::vector<std::string>& command = options.job.words;
   if (!command.empty()) {
     const Json job{{"argv", command}, {"files", {{path.filename(), {{"path", options.program}}}}}};
@@ -110,8 +111,9 @@ Result<int> judge(const DaemonOptions& daemon, const JudgeOptions& options) {
     std::optional<Json> answer = TRY(run_cases(connection->client(), loaded, tests, options));
     if (!answer) return report_cancelled();
     Json& result = *answer;
-    for (std::size_t index = 0; index < tests.size(); ++index)
+    for (std::size_t index = 0; index < tests.size(); ++index) {
       result["cases"][index]["name"] = rest[index].name;
+    }
     rest = rest.subspan(tests.size());
     if (!options.json) TRY(print_verdicts(result, tests));
     TRY(print_result(result, options.json));

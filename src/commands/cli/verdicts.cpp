@@ -40,8 +40,9 @@ std::string why_wrong(const Json& ended, const Json& test, const Json& grading) 
   if (grading["tolerance"].is_number()) wrong.tolerance = grading["tolerance"].get<double>();
   // What is cut is two equal halves around a marker, which is shorter than this.
   constexpr std::size_t kMarkerBytes = 64;
-  if (wrong.is_cut)
+  if (wrong.is_cut) {
     wrong.output = wrong.output.substr(0, (output.size() - std::min(output.size(), kMarkerBytes)) / 2);
+  }
   return first_difference(wrong);
 }
 
