@@ -44,8 +44,12 @@ std::optional<Capacity::Grant> Capacity::await_grant(const std::string& policy, 
 std::unique_ptr<Capacity::Reservation> Capacity::reserve(const Claims& job) {
   const std::scoped_lock lock(mutex_);
   if (const auto limits = offer_.policies.find(job.policy); limits != offer_.policies.end()) {
-    const double share = std::max(job.cpus.value_or(limits->second.cpus) / offer_.cpus,
-                                  job.memory_mib.value_or(limits->second.memory_mib) / offer_.memory_mib);
+    const Offer::PolicyLimits& usual = limits->second;
+    // A checker's cell has the policy's usual limits.
+    const double memory_mib =
+        job.memory_mib.value_or(usual.memory_mib) + (job.has_checker ? usual.memory_mib : 0);
+    const double share =
+        std::max(job.cpus.value_or(usual.cpus) / offer_.cpus, memory_mib / offer_.memory_mib);
     // Each job has a thread and a connection, so there are never more than a thousand.
     uses_[job.policy].last_share =
         static_cast<std::uint64_t>(std::ceil(std::clamp(share, 0.001, 1.0) * kWhole));

@@ -133,7 +133,10 @@ Attempt::Kind LocalDaemon::classify(const Json& answer, const std::string& polic
   using enum Attempt::Kind;
   if (answer.contains("result")) {
     const Json& result = answer["result"];
-    if (result["status"] == "sandbox_error") return try_elsewhere;
+    // A checker that does not load is the job's own, and would not load anywhere else.
+    if (result["status"] == "sandbox_error") {
+      return cli::has_cause(result, Cause::checker_failed) ? settled : try_elsewhere;
+    }
     const bool is_shut_down =
         result["status"] == "cancelled" && cli::has_cause(result, Cause::daemon_shutdown);
     return is_shut_down ? deferred : settled;

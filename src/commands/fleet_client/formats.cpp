@@ -39,6 +39,10 @@ Checked<> check_result(const Field& result) {
     TRY(artifact["size"].whole(0, 1e15));
     TRY(artifact["sha256"].sha256());
   }
+  if (result["cases"]) TRY(result["passed"].whole(0, 1e15));
+  for (const Field& each : TRY(result["cases"].items())) {
+    if (!is_plain_name(TRY(each["verdict"].text()))) return each["verdict"].must_be(kPlainName);
+  }
   return {};
 }
 
@@ -85,6 +89,7 @@ Checked<Claims> Claims::read(const Json& envelope) {
   if (!is_plain_name(claims.policy)) return root["policy"].must_be(kPlainName);
   if (const auto cpus = root["limits"]["cpus"].number(0, 1e9)) claims.cpus = *cpus;
   if (const auto memory = root["limits"]["memory_mib"].number(0, 1e9)) claims.memory_mib = *memory;
+  claims.has_checker = static_cast<bool>(root["grading"]["checker"]);
   claims.deadline = parse_timestamp(root["deadline"].text().value_or("")).value_or(claims.deadline);
   for (const Field& file : root["files"].members().value_or(std::vector<Field>())) {
     if (!file["upload"].flag(false).value_or(false)) continue;

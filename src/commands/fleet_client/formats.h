@@ -28,6 +28,7 @@ Result<> check_version(const Message& message);
 struct Claims {
   std::string policy;
   std::optional<double> cpus, memory_mib;
+  bool has_checker = false;
   Moment deadline;                             // one that has passed, if it has none
   std::map<std::string, std::string> uploads;  // path → SHA-256
 
