@@ -23,7 +23,7 @@ done = ask("open('b', 'w').write(open('a').read() + input())", stdin="y", files=
 names = SummaryMapping(Success="passed", RunFailed="failed", RunTimeout="late")
 results = [done, ask("exit(3)"), ask("while True: pass", run_timeout=0.05), asyncio.run(ask("", run_code_async))]
 try:
-    ask("int main() {}", language="cpp")
+    ask("fn main() {}", language="rust")
 except Exception as error:
     print(json.dumps([done.files, [summary_run_code_result(each, names) for each in results], str(error)]))
 """
@@ -93,7 +93,7 @@ def test_files_go_in_and_come_back_by_their_names(gateway):
 @pytest.mark.parametrize(
     ("fields", "status", "words"),
     [
-        ({"language": "cpp"}, 422, 'cannot be "cpp"; sandboxd runs only "python"'),
+        ({"language": "rust"}, 422, 'cannot be "rust"; sandboxd runs only "python", '),
         ({"language": None}, 422, "/language"),
         ({"stdin": {"upload": True}}, 422, "/stdin must be a string"),
         ({"files": {"/etc/a": ""}}, 422, "absolute path"),

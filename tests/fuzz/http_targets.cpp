@@ -106,7 +106,7 @@ void fuzz_gateway_body(std::string_view bytes) {
   const auto body = gateway::parse_body(bytes);
   if (!body) return require_well_formed(body.error());
   require_served(intake.take_body(*body));
-  const auto translated = gateway::fusion::translate(*body);
+  const auto translated = gateway::fusion::translate(*body, {});
   if (!translated) return require_well_formed(translated.error());
   for (const auto& [path, content] : translated->job.at("files").items()) {
     require(!path.starts_with('/') && !("/" + path + "/").contains("/../"));

@@ -220,8 +220,12 @@ class DaemonSource final : public Source {
 
   [[nodiscard]] bool reports_progress() const override { return true; }
 
+  [[nodiscard]] fusion::Terms terms() const override { return terms_; }
+  void correct_terms(const fusion::Terms& /*terms*/) override {}  // the next check does
+
   Work check(std::function<void(Result<>)> done) override {
     return pool_.call("daemon.info", "{}", [this, done = std::move(done)](const ApiResult<Json>& info) {
+      if (info) note_terms(*info);
       done(info ? check_daemon(*info, policies_) : fail(info.error().message));
     });
   }
@@ -234,10 +238,17 @@ class DaemonSource final : public Source {
   }
 
  private:
+  void note_terms(const Json& info) {
+    for (const Json& policy : info.at("policies")) {
+      if (policy.at("name") == policies_.front()) terms_ = fusion::Terms::of(policy);
+    }
+  }
+
   EventLoop& loop_;
   ConnectionPool pool_;
   JobSlots slots_;
   std::vector<std::string> policies_;
+  fusion::Terms terms_;
 };
 
 }  // namespace

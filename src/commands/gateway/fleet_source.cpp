@@ -80,6 +80,20 @@ class FleetSource final : public Source {
 
   [[nodiscard]] bool reports_progress() const override { return false; }
 
+  // Workers are upgraded, and policies change, so what was refused is tried again after a while.
+  [[nodiscard]] fusion::Terms terms() const override {
+    return Clock::now() < corrected_until_ ? corrected_ : fusion::Terms();
+  }
+
+  // Only what most requests ask for is kept. The rest would lower the terms of those that never met a
+  // refusal.
+  void correct_terms(const fusion::Terms& refused) override {
+    corrected_ = terms();
+    if (!refused.max_output_kib) corrected_.max_output_kib.reset();
+    if (!refused.max_stack_mib) corrected_.max_stack_mib.reset();
+    if (Clock::now() >= corrected_until_) corrected_until_ = Clock::now() + std::chrono::minutes(1);
+  }
+
   Work check(std::function<void(Result<>)> done) override {
     done(submitter_->is_connected() ? Result<>{} : fail("the NATS server cannot be reached"));
     return nullptr;
@@ -93,6 +107,8 @@ class FleetSource final : public Source {
  private:
   EventLoop& loop_;
   std::unique_ptr<fleet::Submitter> submitter_;
+  fusion::Terms corrected_;
+  Clock::time_point corrected_until_;
 };
 
 }  // namespace

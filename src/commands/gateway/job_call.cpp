@@ -6,7 +6,7 @@ namespace sandboxd::gateway {
 namespace {
 
 // Until the answer must be on its way.
-double total_time_s(const fusion::Options& options) { return options.max_wait_s + options.run_timeout_s + 1; }
+double total_time_s(const fusion::Options& options) { return options.max_wait_s + options.max_run_s + 1; }
 
 std::string event_line(const std::string& kind, const Json& details) {
   return "{\"" + kind + "\":" + to_text(details) + "}\n";
@@ -15,7 +15,7 @@ std::string event_line(const std::string& kind, const Json& details) {
 bool is_heavy(const Json& result) {
   const auto size_of = [&](const char* name) { return result.at(name).get_ref<const std::string&>().size(); };
   return size_of("stdout") + size_of("stderr") > kHeavyBytes || !result.at("artifacts").empty() ||
-         !result.at("displays").empty();
+         !result.at("displays").empty() || result.contains("cases");
 }
 
 }  // namespace
@@ -29,12 +29,19 @@ void JobCall::run_job(std::string body, bool streams) {
 }
 
 void JobCall::run_code(std::string body) {
-  prepare(std::move(body), [&intake = context_.intake](const Json& json) -> ApiResult<Prepared> {
-    auto [job, options] = TRY(fusion::translate(json));
-    JobRequest request = TRY(intake.take_job(std::move(job), total_time_s(options)));
-    request.streams = true;  // to be told of its start
-    return Prepared{std::move(request), std::move(options)};
-  });
+  terms_ = context_.source.terms();
+  if (terms_.is_guess) kept_body_ = body;
+  send_code(std::move(body));
+}
+
+void JobCall::send_code(std::string body) {
+  prepare(std::move(body),
+          [&intake = context_.intake, terms = terms_](const Json& json) -> ApiResult<Prepared> {
+            auto [job, options] = TRY(fusion::translate(json, terms));
+            JobRequest request = TRY(intake.take_job(std::move(job), total_time_s(options)));
+            request.streams = true;  // to be told of its start
+            return Prepared{std::move(request), std::move(options)};
+          });
 }
 
 void JobCall::prepare(std::string body, Prepare make) {
@@ -52,9 +59,10 @@ void JobCall::prepare(std::string body, Prepare make) {
 }
 
 void JobCall::start(Prepared prepared) {
+  const bool is_retry = fusion_.has_value();
   fusion_ = std::move(prepared.options);
   streams_ = prepared.request.streams && !fusion_;
-  if (fusion_) limit_wait(*fusion_);
+  if (fusion_ && !is_retry) limit_wait(*fusion_);
   job_ = context_.source.run(
       std::move(prepared.request),
       {[this](const std::string& kind, const Json& details) { on_progress(kind, details); },
@@ -76,7 +84,21 @@ void JobCall::on_progress(const std::string& kind, const Json& details) {
   if (streams_) reply_.send_line(event_line(kind, details), false);
 }
 
+bool JobCall::retries_after(const ApiError& refusal) {
+  const std::optional<fusion::Terms> corrected = terms_.corrected_by(refusal);
+  if (kept_body_.empty() || !corrected) return false;
+  terms_ = *corrected;
+  context_.source.correct_terms(terms_);
+  release_.call([this] {
+    job_.reset();
+    send_code(kept_body_);
+  });
+  return true;
+}
+
 void JobCall::end(ApiResult<Json> result) {
+  if (!result && retries_after(result.error())) return;
+  std::string().swap(kept_body_);
   timer_.cancel();
   release_.call([this] { job_.reset(); });  // a slow reader holds nothing at the source
   if (!result) return reply_.refuse(std::move(result.error()));

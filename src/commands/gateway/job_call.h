@@ -31,10 +31,12 @@ class JobCall final : public Operation {
   };
   using Prepare = std::function<ApiResult<Prepared>(Json body)>;
 
+  void send_code(std::string body);
   void prepare(std::string body, Prepare make);
   void start(Prepared prepared);
   void limit_wait(const fusion::Options& options);
   void on_progress(const std::string& kind, const Json& details);
+  bool retries_after(const ApiError& refusal);
   void end(ApiResult<Json> result);
 
   Context context_;
@@ -43,6 +45,8 @@ class JobCall final : public Operation {
   Timer timer_;
   DeferredCall release_;
   std::optional<fusion::Options> fusion_;  // of /run_code
+  fusion::Terms terms_;
+  std::string kept_body_;  // while the terms are a guess, to send it again under better ones
   bool streams_ = false;
   Work job_;
 };

@@ -23,6 +23,7 @@ struct Options {
   std::vector<std::string> policies{"default"};
   std::string socket = default_socket_path();
   std::string token_file, certificate_file, tls_key_file, signing_key_file;
+  bool names_policy = false;
   ServerLimits limits;
   fleet::NatsOptions nats;
 };
@@ -33,7 +34,7 @@ void describe(CLI::App& app, Options& options) {
   };
   add("--listen", options.listen, "ADDRESS:PORT", "Any address but loopback needs a token");
   add("--policy", options.policies, "NAME",
-      "One that callers may use; repeat for more. The first is their default");
+      "One that callers may use; repeat for more. The first is their default, and that of /run_code");
   add("--token-file", options.token_file, "FILE",
       "Holds the callers' token, which may also be in $SANDBOXD_TOKEN");
   CLI::Option* certificate =
@@ -51,7 +52,7 @@ void describe(CLI::App& app, Options& options) {
       add("--socket", options.socket, "PATH", "The daemon's socket, also set by $SANDBOXD_SOCKET");
   fleet::add_nats_options(app, options.nats)->excludes(socket);
   app.footer(
-      "Examples:\n  sbx serve --policy judge\n"
+      "Examples:\n  sbx serve --policy grading\n"
       "  sbx serve --listen 0.0.0.0:8443 --token-file token --tls-cert chain.pem --tls-key key.pem\n"
       "  sbx serve --nats tls://queue.example.com:4222 --key gateway.key");
 }
@@ -102,6 +103,9 @@ Result<> serve(Options options) {
     if (!outcome) return loop.stop();
     server.listen(std::move(listener));
     log::info((tls ? "serving on https://" : "serving on http://") + endpoint.text());
+    if (!options.names_policy) {
+      log::info(R"(/run_code uses the policy "default"; for numpy, pytest and C++, give --policy grading)");
+    }
   });
 
   Watch signals(loop, std::move(signal_fd));
@@ -129,6 +133,7 @@ int main(int argc, char** argv) {
     gateway::describe(app, options);
     const int skipped = argc > 1 ? 1 : 0;
     app.parse(argc - skipped, argv + skipped);
+    options.names_policy = app.count("--policy") > 0;
     log::start("gateway", false);
     const Result<> served = gateway::serve(std::move(options));
     if (!served) cli::complain(served.error().message);

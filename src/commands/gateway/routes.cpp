@@ -28,7 +28,8 @@ Routes::Routes(JobCall::Context context, Guard guard, const Health& health)
   routes_["/v1/jobs"] = {true, true, std::bind_front(&Routes::run_job, this)};
   routes_[std::string(kRunCode)] = {true, true, std::bind_front(&Routes::run_code, this)};
   routes_["/metrics"] = {false, true, std::bind_front(&Routes::serve_metrics, this)};
-  routes_["/healthz"] = {false, false, std::bind_front(&Routes::serve_health, this)};
+  routes_["/healthz"] = {false, false, std::bind_front(&Routes::serve_health, this, R"({"status":"ok"})")};
+  routes_["/v1/ping"] = {false, false, std::bind_front(&Routes::serve_health, this, R"("pong")")};
   for (const auto& document : kDocuments) {
     routes_[document.first].serve = [text = document.second](const Request& /*request*/, Reply& reply) {
       reply.send({.body = text});
@@ -91,9 +92,9 @@ Work Routes::run_code(Request request, Reply& reply) {
   return call;
 }
 
-Work Routes::serve_health(const Request& /*request*/, Reply& reply) {
+Work Routes::serve_health(std::string_view if_healthy, const Request& /*request*/, Reply& reply) {
   if (health_.is_healthy()) {
-    reply.send({.body = "{\"status\":\"ok\"}\n"});
+    reply.send({.body = std::string(if_healthy) + '\n'});
   } else {
     reply.refuse({Cause::daemon_unreachable, "jobs cannot run now; the gateway's log says why"});
   }

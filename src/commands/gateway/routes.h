@@ -26,7 +26,7 @@ class Routes {
 
   Work run_job(Request request, Reply& reply);
   Work run_code(Request request, Reply& reply);
-  Work serve_health(const Request& request, Reply& reply);
+  Work serve_health(std::string_view if_healthy, const Request& request, Reply& reply);
   Work serve_metrics(const Request& request, Reply& reply);
 
   JobCall::Context context_;

@@ -5,6 +5,7 @@
 #include "base/codec/json.h"
 #include "base/loop/event_loop.h"
 #include "commands/gateway/reply.h"
+#include "commands/gateway_api/fusion_terms.h"
 #include "commands/gateway_api/intake.h"
 
 namespace sandboxd::gateway {
@@ -28,6 +29,10 @@ class Source {
   virtual Work run(JobRequest request, Events events) = 0;
   // Whether there is any progress to report.
   [[nodiscard]] virtual bool reports_progress() const = 0;
+  // Those of the first policy that is served.
+  [[nodiscard]] virtual fusion::Terms terms() const = 0;
+  // A refusal has shown that they are these instead.
+  virtual void correct_terms(const fusion::Terms& terms) = 0;
   // Fails if jobs could not run now; with EAGAIN where that may pass, and is no reason not to start.
   virtual Work check(std::function<void(Result<>)> done) = 0;
   // Its own, in Prometheus's text format. Empty if there are none.

@@ -10,12 +10,6 @@
 namespace sandboxd::gateway {
 namespace {
 
-std::string_view trimmed(std::string_view text) {
-  constexpr std::string_view kBlanks = " \t\r\n";
-  text.remove_prefix(std::min(text.find_first_not_of(kBlanks), text.size()));
-  return text.substr(0, text.find_last_not_of(kBlanks) + 1);
-}
-
 // It must pass through a URL's path unchanged.
 bool is_valid_token(std::string_view token) {
   return token.size() >= 16 && token.size() <= kKiB && std::ranges::all_of(token, [](char letter) {
@@ -36,6 +30,17 @@ bool names_loopback(std::string_view host) {
 bool is_from_a_page(const Request& request) {
   const std::string_view site = request.header("sec-fetch-site");
   return request.headers.contains("origin") || (!site.empty() && site != "none");
+}
+
+// A page can send a JSON type only after a preflight, which is never granted. It can send none without one,
+// but a browser then adds Origin. In case that is lost on the way, any other sign of a browser counts too.
+bool has_allowed_type(const Request& request) {
+  if (!request.headers.contains("content-type")) {
+    return !request.headers.contains("sec-fetch-site") && !request.headers.contains("referer") &&
+           !request.header("user-agent").starts_with("Mozilla/");
+  }
+  const std::string_view value = request.header("content-type");
+  return http::lower_case(trimmed(value.substr(0, value.find(';')))) == "application/json";
 }
 
 std::string_view bearer_token(const Request& request) {
@@ -91,10 +96,7 @@ ApiResult<> Guard::check(const Request& request, std::string_view token_in_path,
                   "with /t/TOKEN",
                   401);
   }
-  // A page can send this type only after a preflight, which is never granted.
-  const std::string_view type = request.header("content-type");
-  if (request.method == "POST" &&
-      http::lower_case(trimmed(type.substr(0, type.find(';')))) != "application/json") {
+  if (request.method == "POST" && !has_allowed_type(request)) {
     return reject(Cause::invalid_http, "send \"Content-Type: application/json\"", 415);
   }
   return {};

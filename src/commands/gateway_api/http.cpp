@@ -4,6 +4,12 @@
 
 namespace sandboxd::gateway {
 
+std::string_view trimmed(std::string_view text) {
+  constexpr std::string_view kBlanks = " \t\r\n";
+  text.remove_prefix(std::min(text.find_first_not_of(kBlanks), text.size()));
+  return text.substr(0, text.find_last_not_of(kBlanks) + 1);
+}
+
 std::unique_ptr<http::Parser> Request::make_parser() {
   return http::Parser::make(http::Parser::Kind::request, {.head_bytes = 16 * kKiB});
 }

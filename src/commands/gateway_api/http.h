@@ -6,6 +6,9 @@
 
 namespace sandboxd::gateway {
 
+// Without the spaces, tabs and line ends around it.
+std::string_view trimmed(std::string_view text);
+
 struct Request {
   std::string method, path, query;
   bool is_http_1_0 = false, keeps_alive = false;

@@ -5,12 +5,25 @@
 #include "base/codec/text.h"
 #include "base/signing/dsse.h"
 #include "contract/field.h"
+#include "contract/limits.h"
 
 namespace sandboxd::gateway {
 namespace {
 
 constexpr double kHourS = 3600;
 constexpr double kMaxLifetimeS = 6 * 24 * kHourS;  // the daemon takes 7 days
+
+// How long a job says that it may run. Its policy is not known here, so the usual wall_s stands in for that
+// of each case; the hour that is added covers a build.
+Checked<double> running_time_s(const Field& job) {
+  const double wall_s = TRY(job["limits"]["wall_s"].number(0, 1e9, 0));
+  const Field cases = job["cases"];
+  if (!cases || !cases.json().is_array()) return wall_s;
+  if (const Field total_s = job["grading"]["total_s"]) return total_s.number(0, 1e9);
+  // A daemon holds each nonce until its deadline, so a guess must not be a long one.
+  const double each_s = wall_s > 0 ? wall_s : Limits::defaults().of(Limit::wall_s);
+  return std::min(each_s * static_cast<double>(cases.json().size()), std::max(each_s, 24 * kHourS));
+}
 
 // The rest is for the daemon to judge.
 Checked<> check_job(const Json& json, const std::vector<std::string>& policies) {
@@ -46,8 +59,8 @@ ApiResult<Json> parse_body(std::string_view body) {
 ApiResult<JobRequest> Intake::take_body(Json body) const {
   const auto take = [this](Json content, bool is_signed) -> ApiResult<JobRequest> {
     if (is_signed) return take_envelope(std::move(content));
-    const double wall_s = TRY(Field(content, "the job")["limits"]["wall_s"].number(0, 1e9, 0));
-    return take_job(std::move(content), kHourS + wall_s);
+    const double running_s = TRY(running_time_s(Field(content, "the job")));
+    return take_job(std::move(content), kHourS + running_s);
   };
   const Field params(body, "the body");
   if (!params["job"] && !params["envelope"]) {
