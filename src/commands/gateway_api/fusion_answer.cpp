@@ -91,11 +91,12 @@ ApiResult<> check_judged(const std::string& status, const Field& result) {
   return std::unexpected(std::move(error));
 }
 
-// A missing compiler or pytest is no verdict on the code. What the code itself built could fail to start
-// on purpose, so that does not count.
+// A missing compiler or pytest is no verdict on the code. Only a failure from before any of the code ran
+// counts, or a program could dodge its zero this way. Every image has Python.
 Checked<> check_language_runs(const Field& result, const Options& options) {
   const bool is_of_build = cause_named(result["cause"].text().value_or("")) == Cause::build_failed;
-  if (!result["exec_errno"] || (options.compile_timeout_s && !is_of_build)) return {};
+  const bool is_before_code = options.compile_timeout_s ? is_of_build : options.language != "python";
+  if (!result["exec_errno"] || !is_before_code) return {};
   return refuse(Cause::invalid_field,
                 "/language cannot be " + in_quotes(options.language) +
                     " under this gateway's policy; see sbx serve --policy grading. " +
