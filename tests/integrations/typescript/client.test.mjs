@@ -56,6 +56,25 @@ test("bytes go in and come out exactly, and no artifact reaches the disk", async
   assert.deepEqual(readdirSync("."), before);
 });
 
+test("cases and a checker can be bytes, and each case gets a verdict", async () => {
+  const code = "import sys; sys.stdout.buffer.write(sys.stdin.buffer.read()[::-1])";
+  const cases = [
+    { stdin: new Uint8Array([255, 0]), expect: Buffer.from([0, 255]) },
+    { stdin: "ab", expect: "ab" },
+    { stdin: "ab", expect: "ba" },
+  ];
+  const verdictsOf = (result) => result.cases.map(({ verdict }) => verdict);
+  const result = await client.run({ code, cases, grading: { stop_at_failure: true }, limits: { stack_mib: 16 } });
+  assert.deepEqual(verdictsOf(result), ["passed", "wrong", "skipped"]);
+  assert.deepEqual([result.passed, result.cause, result.cases[1].output], [1, "wrong_answer", "ba"]);
+  assert.deepEqual([result.contract.cases.count, result.contract.limits.stack_mib], [3, 16]);
+
+  const checker = Buffer.from("def check(input, expected, output): return output != expected");
+  assert.deepEqual(verdictsOf(await client.run({ code, cases: cases.slice(1), grading: { checker } })), ["passed", "wrong"]);
+  const called = await client.run({ code: "def add(a, b): return a + b", cases: [{ call: "add(1, 2)", expect: "3" }] });
+  assert.deepEqual([called.status, called.passed], ["ok", 1]);
+});
+
 test("each of many jobs at once gets its own result", async () => {
   const numbers = [...Array(40).keys()];
   const results = await Promise.all(numbers.map((number) => client.run(`print(${number})`)));

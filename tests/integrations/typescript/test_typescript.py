@@ -49,7 +49,7 @@ def test_the_snippet_in_the_docs_compiles_strictly_and_runs(project, daemon):
     options = ["--strict", "--skipLibCheck", "--target", "es2022", "--lib", "es2022", "--module", "nodenext"]
     types = ["--typeRoots", tools / "@types", "--types", "node"]
     node(project, daemon.socket, tools / "typescript/bin/tsc", *options, *types, "snippet.ts")
-    assert node(project, daemon.socket, "snippet.js") == "42\n0\n1\n2\n6\n"
+    assert node(project, daemon.socket, "snippet.js") == "42\n0\n1\n2\n6\n1 passed\n"
     assert daemon.client.call("session.list")["sessions"] == []
 
 

@@ -1,7 +1,7 @@
 import { Buffer } from "node:buffer";
 
 import type { Connection } from "./connection.js";
-import type { Content, SessionJob } from "./types.js";
+import type { Content, JobInput, SessionJob } from "./types.js";
 
 export type WireContent = string | { base64: string };
 
@@ -16,9 +16,16 @@ export function decode(content: WireContent): Buffer {
   return typeof content === "string" ? Buffer.from(content) : Buffer.from(content.base64, "base64");
 }
 
-export function encodeJob(job: SessionJob & { code?: Content; stdin?: Content }): object {
+export function encodeJob(job: SessionJob & JobInput & { code?: Content }): object {
   const files = Object.entries(job.files ?? {}).map(([path, file]) => [path, encode(file)] as const);
-  return { ...job, code: encode(job.code), stdin: encode(job.stdin), files: Object.fromEntries(files) };
+  return {
+    ...job,
+    code: encode(job.code),
+    stdin: encode(job.stdin),
+    files: Object.fromEntries(files),
+    cases: job.cases?.map((each) => ({ ...each, stdin: encode(each.stdin), expect: encode(each.expect) })),
+    grading: job.grading && { ...job.grading, checker: encode(job.grading.checker) },
+  };
 }
 
 /** For `artifact.read` and `session.read`. */

@@ -13,6 +13,8 @@ export interface Limits {
   wall_s: number;
   cpu_s: number | null;
   memory_mib: number;
+  /** A daemon that is too old has none. */
+  stack_mib?: number;
   cpus: number;
   processes: number;
   disk_mib: number;
@@ -38,7 +40,31 @@ export interface SessionJob {
   labels?: Record<string, string>;
 }
 
-export type Job = SessionJob & { stdin?: Content } & ({ code: Content; args?: string[] } | { argv: string[] });
+/** Either a run of the program, or a Python expression that is evaluated once `code` has been imported. */
+export type Case = { expect?: Content } & (
+  | { stdin?: Content; args?: string[]; call?: never }
+  | { call: string; stdin?: never; args?: never }
+);
+
+export type Compare = "exact" | "lines" | "tokens" | "json";
+
+export interface Grading {
+  compare?: Compare;
+  tolerance?: number;
+  checker?: Content;
+  build?: string[];
+  stop_at_failure?: boolean;
+  total_s?: number;
+}
+
+/** A job has `stdin` or `cases`, never both. */
+export interface JobInput {
+  stdin?: Content;
+  cases?: Case[];
+  grading?: Grading;
+}
+
+export type Job = SessionJob & JobInput & ({ code: Content; args?: string[] } | { argv: string[] });
 
 export type Status =
   | "ok"
@@ -77,6 +103,40 @@ export interface Contract {
   classification?: Classification;
   deadline?: string;
   session?: { idle_s: number; lifetime_s: number };
+  cases?: { count: number; sha256: string };
+  grading?: {
+    compare?: Compare | null;
+    tolerance?: number | null;
+    stop_at_failure: boolean;
+    total_s: number;
+    checker_sha256?: string | null;
+    build_sha256?: string | null;
+  };
+}
+
+export interface Uncaught {
+  type: string;
+  message: string;
+  traceback: string;
+}
+
+export type Verdict = "passed" | "wrong" | "skipped" | Exclude<Status, "ok">;
+
+/** Only a case that failed, or has no `expect`, has its output and how it ended. */
+export interface CaseResult {
+  verdict: Verdict;
+  wall_ms: number;
+  cpu_ms: number;
+  peak_memory_bytes?: number;
+  output?: string;
+  output_base64?: string;
+  output_truncated?: boolean;
+  stderr?: string;
+  stderr_base64?: string;
+  stderr_truncated?: boolean;
+  exit_code?: number;
+  signal?: string;
+  exception?: Uncaught;
 }
 
 export interface Result {
@@ -96,7 +156,7 @@ export interface Result {
   stderr_base64?: string;
   stderr_bytes: number;
   stderr_truncated: boolean;
-  exception: { type: string; message: string; traceback: string } | null;
+  exception: Uncaught | null;
   displays: Bundle[];
   limits_hit: (keyof Limits)[];
   denials: { kind: string; name: string; count: number }[];
@@ -112,6 +172,10 @@ export interface Result {
     peak_memory_bytes: number;
   };
   contract: Contract;
+  /** For a job with `cases`: how many passed, each one's result in order, and what its `build` took. */
+  passed?: number;
+  cases?: CaseResult[];
+  build?: { wall_ms: number; cpu_ms: number };
 }
 
 export interface ExecResult extends Result {
