@@ -5,6 +5,7 @@ from typing import assert_type
 
 import sandboxd
 from sandboxd import Result, SandboxdError
+from sandboxd.integrations.trl import CodeReward
 from sandboxd.signing import Signer
 
 
@@ -24,7 +25,17 @@ def blocking() -> None:
     client.run("1", limits={"wall": 1})  # type: ignore[typeddict-unknown-key]
 
 
+def grading(client: sandboxd.Client) -> None:
+    result = client.grade("1", [{"stdin": Path("1.in"), "expect": b"1"}], grading={"compare": "tokens"})
+    assert_type(result.cases[0].verdict, str)
+    assert_type(client.run("1", cases=[{"call": "f()"}], limits={"stack_mib": 64}).passed, int | None)
+    assert_type(CodeReward(fraction=True)(["text"], input_output=["{}"]), list[float])
+    client.grade("1", [{"expected": "1"}])  # type: ignore[typeddict-unknown-key]
+    client.grade("1", [], stdin="1")  # type: ignore[call-arg]
+
+
 async def awaiting(client: sandboxd.AsyncClient) -> None:
+    assert_type(await client.grade("1", [{"expect": "1"}]), Result)
     async with client.session() as session:
         assert_type(await session.exec(["ls"]), Result)
     assert_type(await client.session(), sandboxd.AsyncSession)

@@ -15,8 +15,8 @@ from ._errors import (
     Unauthorized,
     Unavailable,
 )
-from ._job import Job, Limits
-from ._result import Artifact, JobFailed, Output, Result, Uncaught, Usage
+from ._job import Case, Grading, Job, Limits
+from ._result import Artifact, CaseResult, JobFailed, NoVerdict, Output, Result, Uncaught, Usage
 from ._session import AsyncSession
 
 __version__ = "0.1.0"
@@ -26,13 +26,17 @@ __all__ = [
     "AsyncClient",
     "AsyncSession",
     "Busy",
+    "Case",
+    "CaseResult",
     "Client",
     "Expired",
     "FileError",
+    "Grading",
     "InvalidRequest",
     "Job",
     "JobFailed",
     "Limits",
+    "NoVerdict",
     "NotFound",
     "Output",
     "PolicyDenied",

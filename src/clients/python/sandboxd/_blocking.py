@@ -82,6 +82,7 @@ class Client:
 
     run = _blocking(AsyncClient.run)
     exec = _blocking(AsyncClient.exec)
+    grade = _blocking(AsyncClient.grade)
     submit = _blocking(AsyncClient.submit)
     wait = _blocking(AsyncClient.wait)
     cancel = _blocking(AsyncClient.cancel)

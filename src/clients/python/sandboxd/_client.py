@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import os
-from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, overload
 
@@ -14,7 +14,8 @@ from ._connection import Daemon, Json, result_of
 from ._content import Content
 from ._downloads import new_file_beneath, read_artifact
 from ._errors import NotFound, SandboxdError
-from ._job import Job, JobFields, Request, SessionFields, Signer, pack_job
+from ._grade import grade
+from ._job import Case, GradeFields, Job, JobFields, Request, SessionFields, Signer, pack_job
 from ._result import Result
 from ._runtime import Asyncio, Runtime
 from ._session import AsyncSession, Opening
@@ -23,14 +24,17 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
+def socket_path(given: str | os.PathLike[str] | None) -> str:
+    return os.path.abspath(given or os.environ.get("SANDBOXD_SOCKET") or "/run/sandboxd/api.sock")
+
+
 class AsyncClient:
     """Holds no connection between calls, so there is nothing to close. Cancelling a call cancels its job."""
 
     _new_runtime: Callable[[], Runtime] = Asyncio
 
     def __init__(self, socket: str | os.PathLike[str] | None = None, *, signer: Signer | None = None) -> None:
-        path = os.fspath(socket or os.environ.get("SANDBOXD_SOCKET") or "/run/sandboxd/api.sock")
-        self._daemon = Daemon(os.path.abspath(path), type(self)._new_runtime())
+        self._daemon = Daemon(socket_path(socket), type(self)._new_runtime())
         self._signer = signer
 
     async def run(self, code: Content, *, on_output: OnOutput | None = None, **fields: Unpack[JobFields]) -> Result:
@@ -42,6 +46,10 @@ class AsyncClient:
     ) -> Result:
         """Runs a command in a sandbox of its own."""
         return await self._run({"argv": argv, **fields}, on_output)
+
+    async def grade(self, code: Content, cases: Iterable[Case], **fields: Unpack[GradeFields]) -> Result:
+        """Runs a program on any number of test cases. The result is a verdict on the program; all else raises."""
+        return await grade(self._daemon, self._signer, {"code": code, **fields}, cases)
 
     @overload
     def run_many(

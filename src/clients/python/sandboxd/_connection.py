@@ -52,7 +52,8 @@ class Connection:
         self._last_id += 1
         line = encode({"jsonrpc": "2.0", "id": self._last_id, "method": method, "params": params})
         if len(line) > MAX_MESSAGE_BYTES:
-            message = f"{method} is longer than the 64 MiB that a message can be; send large input as a file"
+            message = f"{method} is longer than the 64 MiB that a message can be"
+            message += "; send large input as a file, and large test sets with grade()"
             raise TooLarge(message, {"cause": "message_too_large"})
         self._unsent += (memoryview(part) for part in (line + b"\n", raw) if part)
         self._flush()

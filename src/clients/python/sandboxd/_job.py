@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Protocol, TypedDict
+from typing import Any, Literal, Protocol, TypedDict
 
 from ._connection import MAX_MESSAGE_BYTES, MIB, Json
 from ._content import Content, Source, entries_of, source_of
@@ -21,11 +21,30 @@ class Limits(TypedDict, total=False):
     wall_s: float
     cpu_s: float
     memory_mib: int
+    stack_mib: int
     cpus: float
     processes: int
     disk_mib: int
     output_kib: int
     artifacts_mib: int
+
+
+class Case(TypedDict, total=False):
+    """Either a run of the program, with `stdin` and `args`, or a `call`."""
+
+    stdin: Content
+    args: Sequence[str]
+    call: str
+    expect: Content
+
+
+class Grading(TypedDict, total=False):
+    compare: Literal["exact", "lines", "tokens", "json"]
+    tolerance: float
+    checker: Content
+    build: Sequence[str]
+    stop_at_failure: bool
+    total_s: float
 
 
 class SessionFields(TypedDict, total=False):
@@ -43,10 +62,15 @@ class SessionFields(TypedDict, total=False):
     deadline: str | datetime
 
 
-class JobFields(SessionFields, total=False):
+class GradeFields(SessionFields, total=False):
     args: Sequence[str]
-    stdin: Content
+    grading: Grading
     nonce: str
+
+
+class JobFields(GradeFields, total=False):
+    stdin: Content
+    cases: Sequence[Case]
 
 
 class Job(JobFields, total=False):
@@ -87,6 +111,10 @@ class Packer:
             packed["stdin"] = self._stdin(source_of(given["stdin"], "stdin"))
         if "files" in packed:
             packed["files"] = self._files(given["files"])
+        if "cases" in packed:
+            packed["cases"] = pack_cases(given["cases"])
+        if "grading" in packed:
+            packed["grading"] = _with_content(given["grading"], "/grading", ("checker",))
         return packed
 
     def _inline(self, source: Source, name: str) -> Json:
@@ -133,6 +161,39 @@ def _plain(value: object) -> object:
     return list(value) if isinstance(value, Sequence) and not isinstance(value, str | bytes | bytearray) else value
 
 
+def pack_cases(cases: object) -> list[Json]:
+    """A case's content is never an upload. What is packed already stays as it is."""
+    if isinstance(cases, str | bytes | Mapping) or not isinstance(cases, Iterable):
+        message = 'cases must be a list, such as [{"stdin": "1 2", "expect": "3"}]'
+        raise InvalidRequest(message, {"cause": "invalid_field", "field": "/cases"})
+    return [_with_content(case, f"/cases/{index}", ("stdin", "expect")) for index, case in enumerate(cases)]
+
+
+def _with_content(given: object, pointer: str, contents: tuple[str, ...]) -> Json:
+    if not isinstance(given, Mapping):
+        message = f"{pointer} must be a dict, not {type(given).__name__}"
+        raise InvalidRequest(message, {"cause": "invalid_field", "field": pointer})
+    return {
+        name: _content(value, f"{pointer}/{name}") if name in contents else _plain(value)
+        for name, value in given.items()
+        if value is not None
+    }
+
+
+def _content(value: object, pointer: str) -> object:
+    if isinstance(value, dict) or (isinstance(value, str) and value.isascii()):
+        return value
+    source = source_of(value, pointer)
+    if source.size > MAX_MESSAGE_BYTES * 3 // 4:
+        raise too_large_for_a_job(pointer)
+    return source.inline()
+
+
+def too_large_for_a_job(pointer: str) -> TooLarge:
+    message = f"{pointer} does not fit in the 64 MiB of one job; put large input in `files`, and name it in `args`"
+    return TooLarge(message, {"cause": "message_too_large", "field": pointer})
+
+
 async def pack_job(
     runtime: Runtime, job: Mapping[str, Any], signer: Signer | None = None, can_upload: bool = True
 ) -> Request:
@@ -141,5 +202,6 @@ async def pack_job(
         packed = packer.fields(job)
         return Request({"envelope": signer.sign(packed)} if signer else {"job": packed}, packer.uploads)
 
-    may_read_files = "files" in job or any(isinstance(value, os.PathLike) for value in job.values())
+    has_paths = any(isinstance(value, os.PathLike) for value in job.values())
+    may_read_files = has_paths or "files" in job or "cases" in job
     return await runtime.offload(pack) if may_read_files else pack()

@@ -56,11 +56,60 @@ def _known(kind: type, given: Json) -> Json:
     return {each.name: given[each.name] for each in fields(kind) if each.name in given}
 
 
+def _uncaught(given: Json | None) -> Uncaught | None:
+    return Uncaught(**_known(Uncaught, given)) if given else None
+
+
+def _exact(given: Json, name: str) -> bytes:
+    encoded = given.get(f"{name}_base64")
+    return base64.b64decode(encoded) if encoded else bytes_of(given.get(name, ""))
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaseResult:
+    """`verdict` is `passed`, `wrong`, `skipped`, or the status that the case ended with.
+
+    Only a case that failed, or has no `expect`, has its output and how it ended.
+    """
+
+    verdict: str
+    wall_ms: float = 0.0
+    cpu_ms: float = 0.0
+    peak_memory_bytes: int | None = None
+    output: str = ""
+    stderr: str = ""
+    output_truncated: bool = False
+    stderr_truncated: bool = False
+    exit_code: int | None = None
+    signal: str | None = None
+    exception: Uncaught | None = None
+    json: Json = field(repr=False)
+
+    @classmethod
+    def from_json(cls, given: Json) -> CaseResult:
+        parsed: Json = {"exception": _uncaught(given.get("exception")), "json": given}
+        return cls(**_known(cls, given) | parsed)
+
+    @property
+    def ok(self) -> bool:
+        return self.verdict == "passed"
+
+    @property
+    def output_data(self) -> bytes:
+        """The exact bytes, also where they are not UTF-8."""
+        return _exact(self.json, "output")
+
+    @property
+    def stderr_data(self) -> bytes:
+        return _exact(self.json, "stderr")
+
+
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Result:
     """What a job or a session's call did. `json` is the daemon's whole answer.
 
     `cause` is the API's word for why it did not end `ok`. It is also None if a daemon too old to give one made it.
+    `passed` counts the `cases` that did, and is None for a job that had none.
     """
 
     id: str
@@ -85,12 +134,15 @@ class Result:
     value: dict[str, Any] | None
     state_kept: bool = True
     background_output: str = ""
+    passed: int | None = None
+    cases: list[CaseResult] = field(default_factory=list)
     json: Json
 
     @classmethod
     def from_json(cls, given: Json) -> Result:
         parsed: Json = {
-            "exception": given["exception"] and Uncaught(**_known(Uncaught, given["exception"])),
+            "exception": _uncaught(given["exception"]),
+            "cases": [CaseResult.from_json(case) for case in given.get("cases", ())],
             "displays": [bundle["data"] for bundle in given["displays"]],
             "value": given["value"]["data"] if given.get("value") else None,
             "artifacts": [
@@ -108,11 +160,11 @@ class Result:
     @property
     def stdout_data(self) -> bytes:
         """The exact bytes, also where they are not UTF-8."""
-        return self._exact("stdout")
+        return _exact(self.json, "stdout")
 
     @property
     def stderr_data(self) -> bytes:
-        return self._exact("stderr")
+        return _exact(self.json, "stderr")
 
     def check(self) -> Result:
         """Gives the result if its status is `ok`, and otherwise raises JobFailed."""
@@ -123,13 +175,10 @@ class Result:
         error.result = self
         raise error
 
-    def _exact(self, stream: str) -> bytes:
-        encoded = self.json.get(f"{stream}_base64")
-        return base64.b64decode(encoded) if encoded else bytes_of(self.json[stream])
-
     def __repr__(self) -> str:
         shown = {"message": self.message, "stdout": self.stdout, "stderr": self.stderr, "value": text_of(self.value)}
-        parts = [f"{name}={shorten(text, 400)!r}" for name, text in shown.items() if text]
+        parts = [f"passed={self.passed}/{len(self.cases)}"] if self.cases else []
+        parts += [f"{name}={shorten(text, 400)!r}" for name, text in shown.items() if text]
         parts += [f"{name}={len(items)}" for name in ("displays", "artifacts") if (items := getattr(self, name))]
         return " ".join([f"<Result {self.status}", *parts]) + ">"
 
@@ -143,6 +192,7 @@ class Result:
             return f'<pre style="white-space:pre-wrap;{style}">{html.escape(text)}</pre>' if text else ""
 
         yield f"<b>{html.escape(self.status)}</b> in {self.usage.wall_ms:.1f} ms"
+        yield f", {self.passed} of {len(self.cases)} cases passed" if self.cases else ""
         yield block(self.message) + block(self.stdout) + block(self.stderr, "color:#c33")
         for bundle in [*self.displays, self.value or {}]:
             url = image_url_of(bundle)
@@ -154,6 +204,13 @@ class JobFailed(SandboxdError):
     """From `Result.check`: the job ran, and its status is not `ok`. `cause` is that of the result."""
 
     reason = "job_failed"
+    result: Result
+
+
+class NoVerdict(SandboxdError):
+    """From `grade`: the job ended for a reason that is not the program's doing. `cause` is that of the result."""
+
+    reason = "no_verdict"
     result: Result
 
 

@@ -1,1 +1,1 @@
-"""Adapters for agent frameworks. Each module needs the extra of its framework."""
+"""Adapters for frameworks. Those for agents each need the extra of their framework, and those for trainers nothing."""

@@ -1,0 +1,99 @@
+"""From a completion and its tests to a number."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypedDict
+
+from .._blocking import Client
+from .._client import AsyncClient, socket_path
+from .._job import Case, Grading, Limits
+from .._result import Result
+from .._runtime import complete
+from ._program import code_in, job_code
+from ._tests import Tests, read_tests
+
+WALL_S = 6
+MEMORY_MIB = 1024
+THREADS = 64
+
+# Calls that share a client share its bound on connections.
+_async_client = functools.cache(AsyncClient)
+
+
+class Options(TypedDict, total=False):
+    """The arguments of `Grader`."""
+
+    fraction: bool
+    policy: str
+    limits: Limits | None
+    grading: Grading | None
+    socket: str | os.PathLike[str] | None
+
+
+class Grader:
+    """Gives 1 to a completion whose code passes all its tests, and otherwise 0, or with `fraction` the share passed.
+
+    Broken tests, and anything else that is not the completion's doing, raise a SandboxdError.
+    """
+
+    def __init__(
+        self,
+        *,
+        fraction: bool = False,
+        policy: str = "grading",
+        limits: Limits | None = None,
+        grading: Grading | None = None,
+        socket: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self._fraction = fraction
+        self._policy = policy
+        self._limits: Limits = {"wall_s": WALL_S, "memory_mib": MEMORY_MIB, **(limits or {})}
+        self._limits.setdefault("stack_mib", self._limits["memory_mib"])
+        self._grading: Grading = {"stop_at_failure": not fraction, **(grading or {})}
+        self._socket = socket
+
+    def score(self, completion: str, tests: object) -> float:
+        """`tests` has `inputs`, `outputs` and perhaps `fn_name`, as a dict or as JSON text."""
+        return self._score_blocking(completion, read_tests(tests))
+
+    async def score_async(self, completion: str, tests: object) -> float:
+        client = _async_client(socket_path(self._socket))
+        return await self._score(client, completion, await client._daemon.runtime.offload(lambda: read_tests(tests)))
+
+    def score_many(self, completions: Iterable[str], tests: Iterable[object]) -> list[float]:
+        """Scores each completion against its own tests, side by side."""
+        pairs = list(zip(completions, tests, strict=True))
+        read_text = functools.cache(read_tests)  # the completions of one prompt have the same tests
+        read = [(read_text if isinstance(each, str) else read_tests)(each) for _, each in pairs]
+        threads = ThreadPoolExecutor(THREADS)
+        try:
+            return list(threads.map(self._score_blocking, [completion for completion, _ in pairs], read))
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)
+
+    def _score_blocking(self, completion: str, tests: Tests) -> float:
+        return complete(self._score(Client(self._socket)._core, completion, tests))
+
+    async def _score(self, client: AsyncClient, completion: str, tests: Tests) -> float:
+        if (code := code_in(completion)) is None:
+            return 0.0
+        program = job_code(code, tests.fn_name)
+        grading = self._grading.copy()
+        if not tests.fn_name and not grading.get("checker"):
+            grading.setdefault("compare", "tokens")
+
+        async def grade(cases: list[Case]) -> Result:
+            return await client.grade(program, cases, policy=self._policy, limits=self._limits, grading=grading)
+
+        result = await grade(tests.cases)
+        reward = self._reward(result)
+        if tests.as_lists and any(case.verdict == "wrong" and case.output.startswith("[") for case in result.cases):
+            return max(reward, self._reward(await grade(tests.as_lists)))
+        return reward
+
+    def _reward(self, result: Result) -> float:
+        return (result.passed or 0) / len(result.cases) if self._fraction else float(result.ok)
