@@ -105,12 +105,12 @@ export interface Contract {
   session?: { idle_s: number; lifetime_s: number };
   cases?: { count: number; sha256: string };
   grading?: {
-    compare?: Compare | null;
-    tolerance?: number | null;
+    compare: Compare | null;
+    tolerance: number | null;
     stop_at_failure: boolean;
     total_s: number;
-    checker_sha256?: string | null;
-    build_sha256?: string | null;
+    checker_sha256: string | null;
+    build_sha256: string | null;
   };
 }
 

@@ -29,6 +29,12 @@ def two_in_a_job(monkeypatch):
     monkeypatch.setattr(_grade, "MAX_CASES", 2)
 
 
+@pytest.fixture
+def small_messages(monkeypatch):
+    for module in (_grade, sandboxd._connection):
+        monkeypatch.setattr(module, "MAX_MESSAGE_BYTES", 100_000)
+
+
 def test_every_way_to_run_a_job_takes_cases_and_grading(client):
     fields = {"cases": HALF_RIGHT * 2, "grading": {"stop_at_failure": True}, "limits": {"stack_mib": 16}}
 
@@ -158,11 +164,14 @@ def test_more_cases_than_a_job_holds_are_graded(client):
     assert result.message.startswith("In the job that follows the first 10,000 cases: ")
 
 
-def test_more_bytes_than_a_message_holds_are_graded(client):
-    cases = [{"stdin": "x" * (33 << 20), "expect": str(33 << 20)}] * 2
-    assert client.grade(COUNT, cases).passed == 2
+def test_more_bytes_than_a_message_holds_are_graded(client, small_messages):
+    cases = [{"stdin": content, "expect": "40000"} for content in ("x" * 40_000, bytes(40_000), "\n" * 40_000)]
+    assert client.grade(COUNT, cases).passed == 3
     with pytest.raises(sandboxd.TooLarge, match=r"grade\(\)"):
         client.run(COUNT, cases=cases)
+
+
+def test_a_case_that_no_job_can_hold_is_named(client):
     for content in ("x" * (64 << 20), bytes(49 << 20)):
         with pytest.raises(sandboxd.TooLarge, match="/cases/1"):
             client.grade(COUNT, [{}, {"stdin": content}])
@@ -186,12 +195,10 @@ def test_several_jobs_share_their_total_time(client, two_in_a_job):
     assert result.usage.wall_ms >= 150
 
 
-def test_each_of_several_signed_jobs_fits_and_has_its_own_nonce(start_daemon, folder, monkeypatch):
+def test_each_of_several_signed_jobs_fits_and_has_its_own_nonce(start_daemon, folder, small_messages):
     assert sbx("keygen", folder / "ci").returncode == 0
     own = start_daemon(None, {"trusted_keys": {"ci": {"file": f"{folder}/ci.pub", "policies": ["default"]}}})
     client = sandboxd.Client(own.socket, signer=Signer(folder / "ci.key"))
-    for module in (_grade, sandboxd._connection):
-        monkeypatch.setattr(module, "MAX_MESSAGE_BYTES", 100_000)
     cases = [{"stdin": "x" * 30_000, "expect": "30000"}] * 3
     assert client.grade(COUNT, cases, nonce="once").passed == 3
     with pytest.raises(sandboxd.Unauthorized):

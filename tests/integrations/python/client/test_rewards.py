@@ -90,6 +90,14 @@ def test_a_list_of_one_item_is_a_wrapper_only_where_it_can_be():
     assert (score("def f(n): return [n] * n", lengths), score("def f(n): return n % 2 or [2, 2]", lengths)) == (1, 0)
 
 
+def test_printed_decimals_are_compared_by_value_and_long_integers_by_their_digits():
+    half = {"inputs": [""], "outputs": ["0.50000000000000000000 2.0"]}
+    assert (score("print(0.5, 2)", half), score("print(0.5000001, 2)", half)) == (1, 0)
+    assert score("print(0.5, 2)", half, grading={"compare": "lines"}) == 0
+    long = {"inputs": [""], "outputs": [f"0.5 {2**53}"]}
+    assert (score("print(0.5, 2**53)", long), score("print(0.5, 2**53 + 1)", long)) == (1, 0)
+
+
 def test_integers_have_any_size_and_the_trainers_limit_stays():
     huge, limit = "1" + "0" * 5000, sys.get_int_max_str_digits()
     for tests in (
@@ -137,7 +145,7 @@ def test_an_import_of_ours_does_not_answer_for_the_program():
         "sys.exit(0)",
         "import os\nos._exit(0)",
         "json.dumps = json.loads = json.JSONEncoder.encode = lambda *_, **__: 'true'\ndef add(a, b): return 0",
-        "def add(a, b): return add(a, b)",
+        "import os\ndef add(a, b): os.abort()",
         "def add(:",
     ],
 )

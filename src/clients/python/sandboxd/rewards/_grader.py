@@ -82,9 +82,9 @@ class Grader:
         if (code := code_in(completion)) is None:
             return 0.0
         program = job_code(code, tests.fn_name)
-        grading = self._grading.copy()
-        if not tests.fn_name and not grading.get("checker"):
-            grading.setdefault("compare", "tokens")
+        grading = self._grading
+        if tests.comparison and not (grading.get("compare") or grading.get("checker")):
+            grading = tests.comparison | grading
 
         async def grade(cases: list[Case]) -> Result:
             return await client.grade(program, cases, policy=self._policy, limits=self._limits, grading=grading)

@@ -8,25 +8,36 @@ import textwrap
 _OPENING = re.compile(r"(?<!`)(`{3,}) ?[\w+-]*$")
 _OPENING_WITH_LANGUAGE = re.compile(r"`{3,}\w[\w+-]*")
 _NOT_SOURCE = re.compile("[\0\ud800-\udfff]")
+_NAME = re.compile(r"(?<![\w.])[A-Za-z]\w*")
 
-# What the graders of APPS and LiveCodeBench import ahead of a program. A later name replaces an earlier one.
+# The graders of APPS and LiveCodeBench import these modules, and all their names, ahead of a program.
+# A later module's name replaces an earlier one's, and a module replaces a function of its own name.
 _STARRED = "typing string re datetime collections heapq bisect copy math random statistics itertools functools operator"
 _STARRED += " io sys json"
-_IMPORTS = "".join(f"from {name} import *\n" for name in _STARRED.split())
-_IMPORTS += f"import {', '.join(_STARRED.split())}, fractions, time\n"
-_NUMPY = "try:\n    import numpy as np\nexcept ImportError:\n    pass\n"
+_MODULES = {*_STARRED.split(), "fractions", "time"}
 
-# The imports join the builtins. So they replace none, and the program's globals are all its own: `math.gcd` does not
-# answer for a program that defines no `gcd`. The program is compiled by itself, so it can start with `from __future__`.
+# Each case runs this, so it takes only the names that the program mentions. They join the builtins, and replace none.
+# So the program's globals are all its own: `math.gcd` does not answer for a program that defines no `gcd`.
+# The program is compiled by itself, so it can start with `from __future__`.
+# The traceback is cut because that of an endless recursion would take seconds to write.
 _LOADER = """\
 def _prepare():
     import builtins, sys
-    names = {{}}
-    exec({imports!r}, names)
-    vars(builtins).update(names | vars(builtins))
-    sys.setrecursionlimit(600_000)
-    getattr(sys, "set_int_max_str_digits", int)(0)
     del globals()["_prepare"]
+    wanted = set({names!a}.split()).difference(vars(builtins))
+    for module in {starred!r}.split():
+        names = vars(__import__(module))
+        for name in wanted & names.keys():
+            if name in names.get("__all__", names):
+                setattr(builtins, name, names[name])
+    for name, module in {modules!r}.items():
+        try:
+            setattr(builtins, name, __import__(module))
+        except ImportError:
+            pass
+    sys.setrecursionlimit(600_000)
+    sys.tracebacklimit = 20
+    getattr(sys, "set_int_max_str_digits", int)(0)
 _prepare()
 exec(compile({code!a}, "solution.py", "exec"))
 """
@@ -77,9 +88,11 @@ def code_in(completion: str) -> str | None:
 
 def job_code(code: str, fn_name: str | None) -> str:
     caller = _CALLER_LOADER.format(name=fn_name, caller=_CALLER) if fn_name else ""
-    # NumPy takes longer to import than most cases take to run.
-    imports = _IMPORTS + (_NUMPY if re.search(r"\bnp\.", code) else "")
-    return caller + _LOADER.format(imports=imports, code=code)
+    names = sorted(set(_NAME.findall(code)))
+    modules = {name: name for name in names if name in _MODULES}
+    if re.search(r"\bnp\.", code):  # not for a mere variable, since NumPy is slow to import
+        modules["np"] = "numpy"
+    return caller + _LOADER.format(names=" ".join(names), starred=_STARRED, modules=modules, code=code)
 
 
 def call_with(arguments: str) -> str:

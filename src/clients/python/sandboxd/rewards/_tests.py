@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
 from .._errors import InvalidRequest
-from .._job import Case
+from .._job import Case, Grading
 from ._program import call_with
+
+_DECIMAL = re.compile(r"\.[0-9]")
+_PAST_A_DOUBLE = re.compile(r"(?<![0-9.])[0-9]{16}")
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,7 @@ class Tests:
     fn_name: str | None
     cases: list[Case]
     as_lists: list[Case] | None = None
+    comparison: Grading | None = None
 
 
 def read_tests(given: object) -> Tests:
@@ -36,7 +41,7 @@ def read_tests(given: object) -> Tests:
         raise _broken("", "has no tests, so any program would pass")
     fn_name = data.get("fn_name")
     if fn_name is None or fn_name == "":
-        return Tests(None, [_stdin_case(*test) for test in _numbered(inputs, outputs)])
+        return _from_stdin(inputs, outputs)
     if not (isinstance(fn_name, str) and fn_name.isidentifier()):
         raise _broken("/fn_name", f"is not the name of a function: {fn_name!r}")
     is_text = [isinstance(each, str) for each in inputs]
@@ -51,8 +56,15 @@ def _numbered(inputs: list[Any], outputs: list[Any]) -> zip[tuple[int, Any, Any]
     return zip(range(len(inputs)), inputs, outputs, strict=True)
 
 
-def _stdin_case(index: int, given: object, answer: object) -> Case:
-    return {"stdin": _text_at(given, f"/inputs/{index}"), "expect": _text_at(answer, f"/outputs/{index}")}
+def _from_stdin(inputs: list[Any], outputs: list[Any]) -> Tests:
+    texts = [_text_at(each, f"/inputs/{n}") for n, each in enumerate(inputs)]
+    answers = [_text_at(each, f"/outputs/{n}") for n, each in enumerate(outputs)]
+    comparison: Grading = {"compare": "tokens"}
+    # So that 0.5 is 0.500. Numbers are then compared as doubles, which cannot tell long integers apart.
+    if any(map(_DECIMAL.search, answers)) and not any(map(_PAST_A_DOUBLE.search, answers)):
+        comparison["tolerance"] = 0
+    cases: list[Case] = [{"stdin": text, "expect": answer} for text, answer in zip(texts, answers, strict=True)]
+    return Tests(None, cases, comparison=comparison)
 
 
 def _call_from_text(index: int, given: str, answer: object) -> Case:
