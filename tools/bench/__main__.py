@@ -13,15 +13,38 @@ from pathlib import Path
 from own_daemon import BIN, image_root, running_daemon
 from own_fleet import trust_new_key
 
-from . import audit, chart, fleet, gateway, overhead, paced, packages, scaling, sessions, sustained, waiting
-from .contestants import GROUP_BY, MERGE, TRIVIAL, Arena
+from . import (
+    agreement,
+    audit,
+    cases,
+    cgroups,
+    chart,
+    fleet,
+    gateway,
+    humaneval_plus,
+    overhead,
+    paced,
+    packages,
+    scaling,
+    sessions,
+    sustained,
+    waiting,
+)
+from .contestants import CELL_FLOOR, JUDGE, SLOW_PEERS, Arena
 from .report import Targets
 from .service import Service
 
 PARTS = (
     "footprint",
+    "steps",
     "paced",
+    "pandas",
     "sustained",
+    "cases",
+    "lines",
+    "humaneval",
+    "humaneval-plus",
+    "agreement",
     "overhead",
     "scaling",
     "packages",
@@ -31,24 +54,43 @@ PARTS = (
     "fleet",
     "audit",
 )
+DATA_OPTIONS = {"humaneval": "humaneval", "humaneval-plus": "humaneval-plus", "agreement": "humaneval-plus"}
 CLONE_NEWNS = 0x20000
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("tools/benchmark", description=__doc__)
     parser.add_argument("--image-dir", required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--humaneval", type=Path, metavar="FILE", help="HumanEval.jsonl.gz, for the part humaneval")
     parser.add_argument(
-        "--humaneval", type=Path, metavar="FILE", help="HumanEval.jsonl.gz; without it that row is left out"
+        "--humaneval-plus", type=Path, metavar="FILE", help="HumanEvalPlus.jsonl.gz, for humaneval-plus and agreement"
     )
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, metavar="PART", help=", ".join(PARTS))
-    parser.add_argument("--rounds", type=int, default=500, help="of paced print(1); pandas gets a fifth (default: 500)")
+    parser.add_argument("--only", nargs="+", choices=PARTS, metavar="PART", help=", ".join(PARTS))
+    parser.add_argument("--no-slow-peers", action="store_true", help="only sandboxd, bubblewrap and the floors")
+    parser.add_argument(
+        "--rounds", type=int, default=500, help="of paced print(1); each pandas job gets a 25th (default: 500)"
+    )
+    parser.add_argument("--turns", type=int, default=5, help="of sustained work; HumanEval+ gets half (default: 5)")
+    parser.add_argument(
+        "--time-limit", type=float, default=1, metavar="S", help="the least that a mutant has for an input (default: 1)"
+    )
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw paced and sustained print(1) as SVG")
     arguments = parser.parse_args()
     if arguments.rounds < 5:
         parser.error("--rounds must be at least 5")
-    if arguments.humaneval and not arguments.humaneval.is_file():
-        parser.error(f"{arguments.humaneval} is not a file")
-    if arguments.chart and not {"paced", "sustained"} <= set(arguments.only):
+    if arguments.turns < 1 or arguments.time_limit <= 0:
+        parser.error("--turns and --time-limit must be above 0")
+    lacking = set()
+    for part, option in DATA_OPTIONS.items():
+        path = getattr(arguments, option.replace("-", "_"))
+        if not path and part in (arguments.only or ()):
+            parser.error(f"the part {part} needs --{option}")
+        elif not path:
+            lacking.add(part)
+        elif not path.is_file():
+            parser.error(f"{path} is not a file")
+    arguments.only = set(arguments.only or PARTS) - lacking
+    if arguments.chart and not {"paced", "sustained"} <= arguments.only:
         parser.error("--chart needs the parts paced and sustained")
     return arguments
 
@@ -67,24 +109,37 @@ def keep_peers_off_the_host(folder: Path, roots: list[str]) -> None:
     os.environ["KERN_NO_SCOPE"] = "1"
 
 
-def set_up(stack: ExitStack, folder: Path, images: str) -> tuple[Arena, Arena]:
+def set_up(stack: ExitStack, folder: Path, images: str, left_out: set[str]) -> tuple[Arena, Arena, Arena]:
     policies = {
-        name: json.loads((BIN / f"../share/sandboxd/policies/{name}.json").read_text()) for name in ("default", "data")
+        name: json.loads((BIN / f"../share/sandboxd/policies/{name}.json").read_text())
+        for name in ("default", "data", "judge", "grading")
     }
     packages.write_wheel(folder / "wheels")
     policies["default"]["packages"] = {"allow": ["tiny"], "wheels": str(folder / "wheels")}
+    policies |= {f"{name}-fresh": {**policies[name], "start": "fresh"} for name in ("default", "data")}
     (folder / "policies").mkdir()
     for name, policy in policies.items():
         (folder / f"policies/{name}.json").write_text(json.dumps(policy))
-        (folder / f"policies/{name}-fresh.json").write_text(json.dumps({**policy, "start": "fresh"}))
     (folder / "config.json").write_text(json.dumps(trust_new_key(folder)))
     options = ["--policy-dir", str(folder / "policies"), "--config", str(folder / "config.json")]
     service = Service(stack.enter_context(running_daemon(images, *options)))
-    plain, data = (
-        Arena(service, name, image_root(images, each["image"]), each["preload"]) for name, each in policies.items()
-    )
-    keep_peers_off_the_host(folder / "home", [plain.root, data.root])
-    return plain, data
+    roots = {name: image_root(images, policies[name]["image"]) for name in ("default", "data", "grading")}
+    small_preload = policies["default"]["preload"]
+    plain = Arena(service, "default", roots["default"], small_preload, left_out, cgroups.make_branches(stack))
+    data = Arena(service, "data", roots["data"], policies["data"]["preload"], left_out | {JUDGE, CELL_FLOOR})
+    # The floor's forks would be slower with the large libraries loaded, and its programs need none of them.
+    grading = Arena(service, "grading", roots["grading"], small_preload)
+    keep_peers_off_the_host(folder / "home", list(roots.values()))
+    return plain, data, grading
+
+
+def use_humaneval_plus(arena: Arena, targets: Targets, arguments: argparse.Namespace) -> None:
+    with humaneval_plus.running_evalplus() as evalplus:
+        tasks = humaneval_plus.load_tasks(arguments.humaneval_plus)
+        if "humaneval-plus" in arguments.only:
+            humaneval_plus.measure(arena, targets, evalplus, tasks, max(1, arguments.turns // 2))
+        if "agreement" in arguments.only:
+            agreement.check(arena, evalplus, tasks, arguments.time_limit)
 
 
 def describe_host() -> str:
@@ -101,18 +156,24 @@ def main() -> None:
         audit.measure(arguments.image_dir)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        plain, data = set_up(stack, folder, arguments.image_dir)
+        left_out = SLOW_PEERS if arguments.no_slow_peers else set()
+        plain, data, grading = set_up(stack, folder, arguments.image_dir, left_out)
         if "footprint" in arguments.only:
             scaling.measure_footprint(plain, targets)
-        if "paced" in arguments.only:
+        if "steps" in arguments.only:
             paced.measure_steps(plain, arguments.rounds)
-            latencies = paced.measure(plain, TRIVIAL, arguments.rounds)
-            paced.judge(targets, latencies, paced.measure(data, GROUP_BY, arguments.rounds // 5))
-            paced.measure(data, MERGE, arguments.rounds // 5)
+        if "paced" in arguments.only:
+            latencies = paced.measure(plain, targets, arguments.rounds)
+        if "pandas" in arguments.only:
+            paced.measure_pandas(data, targets, max(1, arguments.rounds // 25))
         if "sustained" in arguments.only:
-            rates = sustained.measure(plain, targets)
-        if arguments.humaneval:
-            sustained.measure_humaneval(plain, targets, arguments.humaneval)
+            rates = sustained.measure(plain, targets, arguments.turns)
+        if "cases" in arguments.only:
+            cases.measure(grading, targets, arguments.turns)
+        if "lines" in arguments.only:
+            cases.measure_lines(grading, targets)
+        if "humaneval" in arguments.only:
+            sustained.measure_humaneval(plain, targets, arguments.humaneval, arguments.turns)
         if "overhead" in arguments.only:
             overhead.measure(plain, targets)
         if "scaling" in arguments.only:
@@ -125,9 +186,12 @@ def main() -> None:
         if "waiting" in arguments.only:
             waiting.measure(plain.service, targets, arguments.rounds)
         if "gateway" in arguments.only:
-            gateway.measure(plain, targets)
+            gateway.measure(plain, targets, arguments.turns)
         if "fleet" in arguments.only:
-            fleet.measure(plain.service, targets, folder)
+            fleet.measure(plain.service, targets, folder, arguments.turns)
+        # Last, since its answers leave this process large, and the other parts fork it.
+        if {"humaneval-plus", "agreement"} & arguments.only:
+            use_humaneval_plus(grading, targets, arguments)
         if arguments.chart:
             arguments.chart.write_text(chart.draw(data, latencies, rates))
     targets.print()

@@ -2,7 +2,7 @@
 
 import json
 
-from .contestants import FLOOR, FRESH, NO_SANDBOX, SBX_RUN, WARM, Arena
+from .contestants import CELL_FLOOR, FLOOR, FRESH, JUDGE, NO_SANDBOX, SBX_RUN, WARM, Arena
 from .paced import Latencies
 from .report import figure, percentile
 
@@ -26,7 +26,9 @@ axes[0].invert_yaxis()
 figure.savefig(sys.stdout, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
 """
 OURS, PEER, UNCONFINED = "#1f6feb", "#6e7781", "#d0d7de"
-COLOURS = {WARM: OURS, FRESH: OURS, SBX_RUN: OURS, NO_SANDBOX: UNCONFINED, FLOOR: UNCONFINED}
+COLOURS = dict.fromkeys([WARM, FRESH, JUDGE, SBX_RUN], OURS) | dict.fromkeys(
+    [NO_SANDBOX, CELL_FLOOR, FLOOR], UNCONFINED
+)
 
 
 def draw(arena: Arena, latencies: Latencies, rates: dict[str, float]) -> str:

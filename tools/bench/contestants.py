@@ -8,13 +8,15 @@ import subprocess
 import sys
 import tempfile
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Protocol
 
 from own_daemon import BIN, bubblewrap
 
+from .cgroups import Branch
 from .service import Connection, Service
 
 PYTHON = "/usr/bin/python3"
@@ -24,12 +26,18 @@ VARIABLES = {"PATH": "/usr/bin:/bin", "LANG": "C.UTF-8", "HOME": "/tmp", "OPENBL
 Run = Callable[[str], str]  # from source to stdout
 
 
+class RunWithInput(Protocol):
+    def __call__(self, code: str, stdin: str = "", /) -> str: ...
+
+
 @dataclass
 class Arena:
     service: Service
-    policy: str  # beside it is one named POLICY-fresh
+    policy: str  # if FRESH takes part, beside it is one named POLICY-fresh
     root: str  # of its image
-    preload: list[str]
+    preload: list[str]  # of the floors
+    left_out: Collection[str] = ()  # contestants
+    cgroups: list[Branch] = field(default_factory=list)
 
 
 @dataclass
@@ -44,29 +52,17 @@ class Work:
 
 
 TRIVIAL = Work("`print(1)`", "print(1)", "1\n")
-GROUP_BY = Work(
-    "pandas and one group-by",
-    """import pandas as pd
-table = pd.DataFrame({"key": list("abcd") * 25, "value": range(100)})
-print(table.groupby("key")["value"].sum().to_dict())""",
-    "{'a': 1200, 'b': 1225, 'c': 1250, 'd': 1275}\n",
-)
-# A waiting cell rehearses a group-by, and none of this.
-MERGE = Work(
-    "pandas, a CSV and one merge",
-    """import io, pandas as pd
-table = pd.read_csv(io.StringIO("key,value\\n" + "a,1\\nb,2\\n" * 50))
-print(table.merge(pd.DataFrame({"key": ["a"], "weight": [3]})).to_csv(index=False)[-6:], end="")""",
-    "a,1,3\n",
-)
 
 
 def new_name() -> str:
     return f"bench-{uuid.uuid4().hex[:12]}"
 
 
-def output_of(*command: str, variables: dict[str, str] = VARIABLES) -> str:
-    ran = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env=variables, check=False)
+def output_of(*command: str, variables: dict[str, str] = VARIABLES, stdin: str = "") -> str:
+    source = None if stdin else subprocess.DEVNULL
+    ran = subprocess.run(
+        command, stdin=source, input=stdin.encode() or None, capture_output=True, env=variables, check=False
+    )
     if ran.returncode != 0:
         raise RuntimeError(f"{command[0]} exited with {ran.returncode}: {ran.stderr.decode()[-300:].strip()}")
     return ran.stdout.decode()
@@ -93,16 +89,21 @@ def fresh(arena: Arena, _: ExitStack) -> Run:
     return lambda code: connection.run(code=code, policy=f"{arena.policy}-fresh")
 
 
+def judge(arena: Arena, _: ExitStack) -> Run:
+    connection = Connection(arena.service.path)
+    return lambda code: connection.run(code=code, policy="judge")
+
+
 def sbx_run(arena: Arena, _: ExitStack) -> Run:
     return lambda code: output_of(
         str(BIN / "sbx"), "run", "--socket", arena.service.path, "--policy", arena.policy, "-c", code
     )
 
 
-def bwrap(arena: Arena, _: ExitStack) -> Run:
+def bwrap(arena: Arena, _: ExitStack) -> RunWithInput:
     options = [word for word in bubblewrap(arena.root)[1:] if word != "--clearenv"]
     command = [program("bwrap"), *options, PYTHON, "-c"]
-    return lambda code: output_of(*command, code)
+    return lambda code, stdin="": output_of(*command, code, stdin=stdin)
 
 
 def gvisor(arena: Arena, stack: ExitStack) -> Run:
@@ -183,17 +184,19 @@ def no_sandbox(arena: Arena, _: ExitStack) -> Run:
     return lambda code: output_of(arena.root + PYTHON, "-c", code)
 
 
-def floor(arena: Arena, stack: ExitStack) -> Run:
-    command = [arena.root + PYTHON, "-B", "-I", str(Path(__file__).with_name("floor.py")), *arena.preload]
+def fork_server(
+    arena: Arena, stack: ExitStack, script: str, *arguments: str, fds: Collection[int] = ()
+) -> RunWithInput:
+    command = [arena.root + PYTHON, "-B", "-I", str(Path(__file__).with_name(script)), *arguments, *arena.preload]
     variables = {**VARIABLES, "MPLBACKEND": "Agg", "HOME": stack.enter_context(tempfile.TemporaryDirectory())}
     server = stack.enter_context(
-        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=variables)
+        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=variables, pass_fds=fds)
     )
     assert server.stdin and server.stdout
     requests, answers = server.stdin.fileno(), server.stdout.fileno()
 
-    def run(code: str) -> str:
-        os.write(requests, json.dumps(code).encode() + b"\n")
+    def run(code: str, stdin: str = "") -> str:
+        os.write(requests, json.dumps([code, stdin]).encode() + b"\n")
         output = b""
         while not output.endswith(b"\0"):
             piece = os.read(answers, 1 << 16)
@@ -205,11 +208,24 @@ def floor(arena: Arena, stack: ExitStack) -> Run:
     return run
 
 
+def floor(arena: Arena, stack: ExitStack) -> RunWithInput:
+    return fork_server(arena, stack, "floor.py")
+
+
+def cell_floor(arena: Arena, stack: ExitStack) -> Run:
+    if not arena.cgroups:
+        raise RuntimeError("the benchmark's own cgroup does not give its children memory, pids and cpu")
+    fds = [branch.fd for branch in arena.cgroups]
+    return fork_server(arena, stack, "cell_floor.py", arena.root, json.dumps(arena.cgroups), fds=fds)
+
+
 WARM, FRESH, SBX_RUN, BUBBLEWRAP = "sandboxd, warm", "sandboxd, fresh", "sbx run, whole process", "bubblewrap"
-NO_SANDBOX, FLOOR = "no sandbox", "floor: a bare fork"
+JUDGE, NO_SANDBOX = "sandboxd, judge", "no sandbox"
+FLOOR, CELL_FLOOR = "floor: a bare fork", "floor: with namespaces and cgroups"
 CONTESTANTS: dict[str, Callable[[Arena, ExitStack], Run]] = {
     WARM: warm,
     FRESH: fresh,
+    JUDGE: judge,
     SBX_RUN: sbx_run,
     "kern-sandbox, prewarmed": kern_prewarmed,
     "kern-sandbox": kern,
@@ -218,20 +234,24 @@ CONTESTANTS: dict[str, Callable[[Arena, ExitStack], Run]] = {
     "nsjail": nsjail,
     "gVisor": gvisor,
     NO_SANDBOX: no_sandbox,
+    CELL_FLOOR: cell_floor,
     FLOOR: floor,
 }
+SLOW_PEERS = CONTESTANTS.keys() - {WARM, FRESH, JUDGE, SBX_RUN, BUBBLEWRAP, CELL_FLOOR, FLOOR}
 
 
 def enter(arena: Arena, stack: ExitStack, work: Work) -> dict[str, Run]:
-    """Those that can do the work on this host. Only a peer may be left out."""
+    """Those that can do the work on this host. Only a peer or the floor that needs cgroups may fail."""
     runs = {}
     for name, prepare in CONTESTANTS.items():
+        if name in arena.left_out:
+            continue
         try:
             run = prepare(arena, stack)
             work.check(run(work.code))
             runs[name] = run
         except Exception as error:
-            if name in (WARM, FRESH, SBX_RUN, BUBBLEWRAP, NO_SANDBOX, FLOOR):
+            if name in (WARM, FRESH, JUDGE, SBX_RUN, BUBBLEWRAP, NO_SANDBOX, FLOOR):
                 raise
             print(f"{name} is left out: {error}", end="\n\n", flush=True)
     return runs

@@ -15,7 +15,7 @@ from own_fleet import Server, running_worker
 
 from .report import Targets, figure, print_table
 from .service import Service, field_of, stdout_of
-from .sustained import ROUNDS, SETTLE_S, busy_seconds
+from .sustained import SETTLE_S, busy_seconds
 
 JOBS = 1000
 LOCAL, NATS = "the local socket", "NATS"
@@ -50,7 +50,7 @@ def jobs_a_second(command: list[str]) -> float:
     return JOBS / seconds
 
 
-def measure(service: Service, targets: Targets, folder: Path) -> None:
+def measure(service: Service, targets: Targets, folder: Path, turns: int) -> None:
     """The daemon has the configuration that `own_fleet.trust_new_key(folder)` gave."""
     (folder / "jobs.jsonl").write_text('{"code": "print(1)"}\n' * JOBS)
     rates = defaultdict(list)
@@ -65,7 +65,7 @@ def measure(service: Service, targets: Targets, folder: Path) -> None:
             NATS: [*batch, "--nats", server.url, "--key", str(folder / "fleet.key")],
         }
         jobs_a_second(commands[NATS])  # the server's first memory is not a cost of each job
-        for way in [LOCAL, NATS] * ROUNDS:
+        for way in [LOCAL, NATS] * turns:
             service.settle()
             time.sleep(SETTLE_S)
             before = read_meters(server, worker.pid)
@@ -76,7 +76,7 @@ def measure(service: Service, targets: Targets, folder: Path) -> None:
     medians = {way: statistics.median(each) for way, each in rates.items()}
     rows = [["Jobs a second", *map(figure, medians.values())]]
     for index, name in enumerate(costs[NATS]):
-        local, remote = (figure(costs[way][name] / (JOBS * ROUNDS)) for way in (LOCAL, NATS))
+        local, remote = (figure(costs[way][name] / (JOBS * turns)) for way in (LOCAL, NATS))
         rows.append([name, local if index < 2 else "", remote])
     print_table(["`print(1)` through `sbx batch`, for each job", f"Through {LOCAL}", f"Through {NATS}"], rows)
     targets.at_least("A batch through NATS, against the local socket", medians[NATS] / medians[LOCAL], 0.6)

@@ -6,15 +6,16 @@ import re
 import statistics
 import subprocess
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import partial
 
 from own_daemon import BIN
 
-from .contestants import CONTESTANTS, WARM, Arena, Run
+from .contestants import WARM, Arena, Run, warm
 from .report import Targets, figure, percentile, print_table, times
 from .service import Json, stdout_of
-from .sustained import CORES, ROUNDS, one_round
+from .sustained import CORES, one_round, print_one
 
 
 def start_gateway(stack: ExitStack, *options: str) -> int:
@@ -54,16 +55,15 @@ def run_code_route(port: int, _: Arena, __: ExitStack) -> Run:
     return run
 
 
-def measure(arena: Arena, targets: Targets) -> None:
+def measure(arena: Arena, targets: Targets, turns: int) -> None:
     routes = {"`POST /v1/jobs`": jobs_route, "`POST /run_code`": run_code_route}
     rounds = defaultdict(list)
     with ExitStack() as stack:
         port = start_gateway(stack, "--socket", arena.service.path, "--policy", arena.policy)
-        for name, route in routes.items():
-            CONTESTANTS[name] = partial(route, port)
-            stack.callback(CONTESTANTS.pop, name)
-        for name in [WARM, *routes] * ROUNDS:
-            rounds[name].append(one_round(arena, name))
+        ways: dict[str, Callable[[Arena, ExitStack], Run]] = {WARM: warm}
+        ways |= {name: partial(route, port) for name, route in routes.items()}
+        for name in list(ways) * turns:
+            rounds[name].append(one_round(arena.service, partial(print_one, ways[name], arena)))
     rates = {name: statistics.median(rate for rate, _, _ in each) for name, each in rounds.items()}
     rows = []
     for name, each in rounds.items():

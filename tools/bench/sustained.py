@@ -7,21 +7,25 @@ import os
 import statistics
 import time
 from collections import defaultdict
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 
 from own_daemon import run_batch
 
-from .contestants import BUBBLEWRAP, CONTESTANTS, FLOOR, TRIVIAL, WARM, Arena, bwrap, enter
+from .contestants import BUBBLEWRAP, CONTESTANTS, FLOOR, JUDGE, TRIVIAL, WARM, Arena, Run, bwrap, enter
 from .report import Targets, figure, percentile, print_table, times
-from .service import stdout_of
+from .service import Service, stdout_of
 
 CORES = len(os.sched_getaffinity(0))
-ROUNDS = 5
 ROUND_S = 2
 SETTLE_S = 0.2  # the kernel frees namespaces and cgroups after their last process
+
+# Each step does some work, checks it, and gives the number of jobs or cases that it was.
+Client = Callable[[ExitStack], Iterator[int]]
 
 
 def busy_seconds() -> float:
@@ -31,51 +35,59 @@ def busy_seconds() -> float:
     return time.monotonic() * (len(lines) - 1) - (idle + waiting + stolen) / os.sysconf("SC_CLK_TCK")
 
 
-def keep_running(arena: Arena, name: str, parent: Connection) -> None:
+def print_one(prepare: Callable[[Arena, ExitStack], Run], arena: Arena, stack: ExitStack) -> Iterator[int]:
+    run = prepare(arena, stack)
+    while True:
+        TRIVIAL.check(run(TRIVIAL.code))
+        yield 1
+
+
+def keep_running(client: Client, parent: Connection) -> None:
     with ExitStack() as stack:
-        run = CONTESTANTS[name](arena, stack)
-        run(TRIVIAL.code)
+        steps = client(stack)
+        next(steps)
         parent.send(None)
         end = parent.recv()
-        latencies = []
+        count, latencies = 0, []
         while (start := time.monotonic()) < end:
-            TRIVIAL.check(run(TRIVIAL.code))
+            count += next(steps)
             latencies.append((time.monotonic() - start) * 1000)
-        parent.send(latencies)
+        parent.send((count, latencies))
 
 
-def one_round(arena: Arena, name: str) -> tuple[float, float, list[float]]:
-    """Gives jobs a second, CPU ms for each job, and the latencies."""
+def one_round(service: Service, client: Client) -> tuple[float, float, list[float]]:
+    """Gives jobs or cases a second, CPU ms for each, and the latencies of the steps."""
     context = multiprocessing.get_context("fork")
     clients, pipes = [], []
     for _ in range(2 * CORES):
         ours, theirs = context.Pipe()
-        clients.append(context.Process(target=keep_running, args=(arena, name, theirs), daemon=True))
+        clients.append(context.Process(target=keep_running, args=(client, theirs), daemon=True))
         clients[-1].start()
         theirs.close()
         pipes.append(ours)
     for pipe in pipes:
         pipe.recv()
-    arena.service.settle()
+    service.settle()
     time.sleep(SETTLE_S)
     start, busy = time.monotonic(), busy_seconds()
     for pipe in pipes:
         pipe.send(start + ROUND_S)
-    latencies = [ms for pipe in pipes for ms in pipe.recv()]
+    counts, latencies = zip(*(pipe.recv() for pipe in pipes), strict=True)
     seconds = time.monotonic() - start
-    for client in clients:
-        client.join()
+    for process in clients:
+        process.join()
     time.sleep(SETTLE_S)
-    return len(latencies) / seconds, (busy_seconds() - busy) * 1000 / len(latencies), latencies
+    count = sum(counts)
+    return count / seconds, (busy_seconds() - busy) * 1000 / count, [ms for some in latencies for ms in some]
 
 
-def measure(arena: Arena, targets: Targets) -> dict[str, float]:
+def measure(arena: Arena, targets: Targets, turns: int) -> dict[str, float]:
     """Gives jobs a second."""
     with ExitStack() as stack:
         names = list(enter(arena, stack, TRIVIAL))
     rounds = defaultdict(list)
-    for name in names * ROUNDS:
-        rounds[name].append(one_round(arena, name))
+    for name in names * turns:
+        rounds[name].append(one_round(arena.service, partial(print_one, CONTESTANTS[name], arena)))
     rates = {name: statistics.median(rate for rate, _, _ in each) for name, each in rounds.items()}
     rows = []
     for name, each in rounds.items():
@@ -85,12 +97,13 @@ def measure(arena: Arena, targets: Targets) -> dict[str, float]:
         rows.append([name, *map(figure, measured), times(rates[name] / rates[BUBBLEWRAP])])
     header = ["Jobs a second", "CPU for each, ms", "p50, ms", "p99, ms", "Against bubblewrap"]
     print_table([f"`print(1)`, sustained by {2 * CORES} clients", *header], rows)
-    targets.at_least("`print(1)`, sustained, against bubblewrap", rates[WARM] / rates[BUBBLEWRAP], 4)
-    targets.at_most("the same, the floor against sandboxd", rates[FLOOR] / rates[WARM], aim=1.5)
+    targets.at_least("`print(1)`, sustained, against bubblewrap", rates[WARM] / rates[BUBBLEWRAP], 3.5, 4.5)
+    targets.at_least("the same under `judge`", rates[JUDGE] / rates[BUBBLEWRAP], 0.9, 1.1)
+    targets.at_most("`print(1)`, sustained, a bare fork against sandboxd", rates[FLOOR] / rates[WARM], aim=1.5)
     return rates
 
 
-def measure_humaneval(arena: Arena, targets: Targets, path: Path) -> None:
+def measure_humaneval(arena: Arena, targets: Targets, path: Path, turns: int) -> None:
     programs = [
         f"{task['prompt']}{task['canonical_solution']}\n{task['test']}\ncheck({task['entry_point']})\nprint('passed')"
         for task in map(json.loads, gzip.decompress(path.read_bytes()).splitlines())
@@ -105,7 +118,7 @@ def measure_humaneval(arena: Arena, targets: Targets, path: Path) -> None:
             return list(threads.map(bwrap(arena, stack), programs))
 
     seconds = defaultdict(list)
-    for name, run_all in [("sbx batch", through_sbx), (BUBBLEWRAP, through_bubblewrap)] * ROUNDS:
+    for name, run_all in [("sbx batch", through_sbx), (BUBBLEWRAP, through_bubblewrap)] * turns:
         time.sleep(SETTLE_S)
         start = time.monotonic()
         outputs = run_all()
