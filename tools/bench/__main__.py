@@ -5,6 +5,7 @@ import ctypes
 import json
 import os
 import platform
+import signal
 import subprocess
 import tempfile
 from contextlib import ExitStack
@@ -150,6 +151,7 @@ def describe_host() -> str:
 
 def main() -> None:
     arguments = parse_arguments()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the cgroups are removed then too
     targets = Targets()
     print(describe_host(), end="\n\n", flush=True)
     if "audit" in arguments.only:

@@ -154,7 +154,7 @@ def running_evalplus() -> Iterator[EvalPlus]:
 
 
 def is_miscounted(task: Task, theirs: Verdict) -> bool:
-    """EvalPlus 0.3.1 does not count the inputs that its oracle accepts, so every find_zero fails, and at input 0."""
+    """EvalPlus 0.3.1 does not count the inputs that its oracle accepts, so every find_zero fails, as if at input 0."""
     return task.function == ANY_ROOT and theirs == Verdict("fail", 0)
 
 
