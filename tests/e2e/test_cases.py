@@ -193,12 +193,13 @@ def test_a_calls_value_is_written_as_json(client):
         "array.array('i', [1, 2])": "[1, 2]",
         "[float('nan'), -1e999]": "[NaN, -Infinity]",
         "10 ** 5000": "1" + "0" * 5000,
+        "-(10 ** 30_000) + 1": "-" + "9" * 30_000,
         "1" + "0" * 5000 + " // 10 ** 5000": "1",
     }
     cases = [{"call": call, "expect": value} for call, value in values.items()]
     cases += [{"call": "10 ** 30 + 1", "expect": str(10**30)}, {"call": "b'x'"}]
     result = client.run("import array", cases=cases)
-    assert (verdicts(result), result["cases"][-1]["output"]) == (["passed"] * 5 + ["wrong", "passed"], "b'x'")
+    assert (verdicts(result), result["cases"][-1]["output"]) == (["passed"] * 6 + ["wrong", "passed"], "b'x'")
 
 
 def test_the_interpreter_is_replaced_after_a_crash_or_a_timeout(client):

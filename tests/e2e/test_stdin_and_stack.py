@@ -36,13 +36,11 @@ def test_stdin_takes_no_room_that_the_files_need(client):
 
 
 @pytest.mark.parametrize("job", [{"stdin": "a"}, {"cases": [{}]}, {"cases": [{}], "env": {"PYTHONOPTIMIZE": "1"}}])
-def test_new_streams_do_not_make_the_exit_slow(client, job):
-    # Only the interpreter's own finalization, which takes many times as long as a fork, would run this.
-    code = "import functools, os, sys\nsys.addaudithook(functools.partial(eval('lambda write, event, _: "
-    code += 'event == "cpython._PySys_ClearAuditHooks" and write(1, b"slow")\', {}), os.write))'
-    for tail, output in (("", ""), ("\nos.kept = open(os.devnull)", "slow")):
-        result = client.run(code + tail, **job)
-        assert (result["cases"][0]["output"] if "cases" in job else result["stdout"]) == output
+def test_new_streams_are_not_among_the_objects_that_make_an_exit_slow(client, job):
+    result = client.run(
+        "import gc; print([type(each) for each in gc.get_objects() if hasattr(each, '__del__')])", **job
+    )
+    assert (result["cases"][0]["output"] if "cases" in job else result["stdout"]) == "[]\n"
 
 
 @pytest.mark.parametrize(("policy", "can_run"), [("default", True), ("judge", False)])

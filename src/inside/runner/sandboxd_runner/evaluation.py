@@ -15,6 +15,7 @@ from .on_demand import standard
 globals()["__builtins__"] = vars(builtins).copy()
 
 CALLS_FD, VALUES_FD = 253, 254
+SHORT_BITS, LONG_BITS = 1 << 10, 1 << 16
 
 # Python has a limit on the digits of an integer from 3.10.7.
 get_digit_limit = getattr(sys, "get_int_max_str_digits", lambda: 0)
@@ -26,6 +27,24 @@ def as_list(value: object) -> object:
     if isinstance(value, (set, frozenset)):
         return sorted(value)
     return value.tolist()  # type: ignore[attr-defined]
+
+
+def digits_of(number: int) -> str:
+    """Before Python 3.12, str takes quadratic time: a quarter of a minute for a million digits."""
+    decimal = standard("decimal")
+    exact = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX)
+    powers = [exact.power(2, SHORT_BITS)]  # each the square of the last
+    while SHORT_BITS << len(powers) < number.bit_length():
+        powers.append(exact.multiply(powers[-1], powers[-1]))
+
+    def convert(part: int, level: int) -> object:
+        if part.bit_length() <= SHORT_BITS:
+            return exact.create_decimal(part)
+        bits = SHORT_BITS << level
+        high, low = convert(part >> bits, level - 1), convert(part & ((1 << bits) - 1), level - 1)
+        return exact.fma(high, powers[level], low)
+
+    return "-" * (number < 0) + str(convert(abs(number), len(powers) - 1))
 
 
 class AnyDigits:
@@ -60,6 +79,8 @@ class Evaluator:
             return self.ending.exception_frames(error, traceback_of(error))
 
     def frame_of(self, value: object) -> bytes:
+        if type(value) is int and value.bit_length() > LONG_BITS:
+            return frames.frame(frames.JSON_PART, digits_of(value).encode())
         try:
             return frames.frame(frames.JSON_PART, self.to_json(value).encode())
         except (AttributeError, RecursionError, TypeError, ValueError):
