@@ -1,6 +1,7 @@
 #include "contract/comparison.h"
 
 #include <algorithm>
+#include <limits>
 #include <string>
 
 #include "contract/comparison_numbers.h"
@@ -108,6 +109,10 @@ class TokenComparison final : public Comparison {
 
   bool is_near() const {
     if (!tolerance_) return false;
+    // A double would round a long integer to its neighbours.
+    const bool is_long_integer =
+        wanted_.size() > std::numeric_limits<double>::digits10 && !wanted_.contains('.');
+    if (*tolerance_ == 0 && is_long_integer) return false;
     const std::optional<double> wanted = plain_decimal(wanted_);
     const std::optional<double> found = plain_decimal(found_);
     return wanted && found && is_within(*tolerance_, *wanted, *found);

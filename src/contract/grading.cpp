@@ -42,17 +42,19 @@ Checked<> parse_rules(const Field& field, Grading& grading) {
 Checked<TestCase> parse_case(const Field& field, const Job& job) {
   if (!field) return field.must_be("an object");
   TRY(field.has_only({"stdin", "args", "call", "expect"}));
-  TestCase test{.is_call = static_cast<bool>(field["call"])};
-  if (test.is_call) {
-    for (const char* name : {"stdin", "args"}) {
-      if (field[name]) return field[name].wrong("cannot go together with call; give one of the two");
-    }
-    if (job.is_command) return field["call"].wrong("goes only with code, which it imports");
-    test.input = TRY(field["call"].text());
+  const Field call = field["call"];
+  const Field input = field["stdin"];
+  const Field arguments = field["args"];
+  const Field expected = field["expect"];
+  TestCase test{.is_call = static_cast<bool>(call)};
+  if (call && (input || arguments)) {
+    return (input ? input : arguments).wrong("cannot go together with call; give one of the two");
   }
-  if (field["stdin"]) test.input = TRY(parse_content(field["stdin"]));
-  test.arguments = TRY(parse_arguments(field["args"]));
-  if (field["expect"]) test.expected = TRY(parse_content(field["expect"]));
+  if (call && job.is_command) return call.wrong("goes only with code, which it imports");
+  if (call) test.input = TRY(call.text());
+  if (input) test.input = TRY(parse_content(input));
+  test.arguments = TRY(parse_arguments(arguments));
+  if (expected) test.expected = TRY(parse_content(expected));
   return test;
 }
 

@@ -127,7 +127,9 @@ void FakeCell::go_on() {
     return last.end(last.has_started ? ProcessEnd{.signal = SIGKILL} : ProcessEnd{});
   }
   if (!last.has_started) return last.start();
-  if (last.kind == ProcessOrder::Kind::first && plan.job.is_session()) return last.listener.on_ready();
+  if (last.kind == ProcessOrder::Kind::first && (plan.job.is_session() || plan.job.grading)) {
+    return last.listener.on_ready();
+  }
   last.end({.exit_code = 0});
 }
 

@@ -172,6 +172,12 @@ def test_compare_says_what_counts_as_the_same(client, grading, passes):
     assert [verdict == "passed" for verdict in verdicts(client.run(ECHO, cases=cases, grading=grading))] == passes
 
 
+def test_a_tolerance_of_zero_rounds_no_long_integer(client):
+    cases = [{"stdin": "0.50", "expect": "0.5"}, {"stdin": str(2**53), "expect": str(2**53 + 1)}]
+    result = client.run(ECHO, cases=cases, grading={"compare": "tokens", "tolerance": 0})
+    assert verdicts(result) == ["passed", "wrong"]
+
+
 @pytest.mark.parametrize("policy", POLICIES)
 def test_calls_share_one_import(client, policy):
     code = "print('imported as', __name__)\nseen = []\ndef note(x):\n    seen.append(x)\n    return seen"

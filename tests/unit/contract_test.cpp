@@ -54,7 +54,7 @@ TEST(Job, WhatExecCannotCarryIsRefused) {
 TEST(Plan, ALimitMissingFromTheCeilingsCanOnlyBeLowered) {
   for (const Limit limit : kAllLimits) {
     if (limit == Limit::cpu_s) continue;
-    const double usual = Limits::defaults().of(limit);
+    const double usual = Limits::defaults().of(limit == Limit::stack_mib ? Limit::memory_mib : limit);
     const auto asking = [&](double value) {
       return to_text({{"code", ""}, {"limits", {{name_of(limit), value}}}});
     };

@@ -65,7 +65,12 @@ bool has(const Json& list, const Json& item) {
 
 double ceiling_of(const Json& policy, Limit limit) {
   const std::string name = name_of(limit);
-  return policy["max_limits"].value(name, policy["limits"].value(name, Limits::defaults().of(limit)));
+  double usual = policy["limits"].value(name, Limits::defaults().of(limit));
+  if (limit == Limit::stack_mib) {
+    const double memory = policy["limits"].value("memory_mib", Limits::defaults().of(Limit::memory_mib));
+    usual = std::max(usual, policy["max_limits"].value("memory_mib", memory));
+  }
+  return policy["max_limits"].value(name, usual);
 }
 
 bool allows(Json policy, Json job) {

@@ -65,7 +65,8 @@ def _next_job(job: Json, earlier: list[Json]) -> Json:
 
 def _require_verdict(answer: Json) -> None:
     endings = {answer["status"], *(case["verdict"] for case in answer.get("cases", ()))}
-    if "cases" in answer and answer["cause"] != "deadline" and endings.isdisjoint(NO_VERDICTS):
+    lacks_compiler = answer.get("cause") == "build_failed" and "exec_errno" in answer
+    if "cases" in answer and answer["cause"] != "deadline" and not lacks_compiler and endings.isdisjoint(NO_VERDICTS):
         return
     error = NoVerdict(f"the program got no verdict: {answer['message']}", {"cause": answer["cause"]})
     error.result = Result.from_json(answer)

@@ -105,6 +105,11 @@ def no_verdict(function, *arguments, **keywords):
     return copy.result.status, copy.cause
 
 
+def test_a_missing_compiler_gives_no_verdict(client):
+    ending = no_verdict(client.grade, DOUBLE, HALF_RIGHT, grading={"build": ["no-such-compiler"]})
+    assert ending == ("error", "build_failed")
+
+
 def test_a_checker_that_cannot_load_gives_no_verdict(client):
     ending = no_verdict(client.grade, DOUBLE, HALF_RIGHT, grading={"checker": "def check(:"})
     assert ending == ("sandbox_error", "checker_failed")
