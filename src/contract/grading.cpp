@@ -83,7 +83,7 @@ std::string sha256_of(const std::vector<TestCase>& cases) {
   for (const TestCase& test : cases) {
     add(test.is_call ? "call" : "stdin", test.input);
     for (const std::string& argument : test.arguments) add("arg", argument);
-    if (test.expected) add("expect", *test.expected);
+    if (const auto& expected = test.expected) add("expect", *expected);
   }
   return hash.finish();
 }

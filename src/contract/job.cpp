@@ -201,8 +201,9 @@ Checked<Job> parse_job(const Json& json, Job::Role role) {
   job.files = TRY(parse_files(root["files"]));
   TRY(parse_program(root, job));
   TRY(parse_input(root["stdin"], job));
-  if (root["cases"] || root["grading"])
+  if (root["cases"] || root["grading"]) {
     job.grading = std::make_shared<Grading>(TRY(parse_grading(root, job)));
+  }
   job.outputs = TRY(parse_outputs(root["outputs"]));
   job.variables = TRY(parse_variables(root["env"]));
   job.policy = root["policy"] ? TRY(root["policy"].text()) : "default";

@@ -79,24 +79,28 @@ std::string fixed_bounds_reached(const Outcome& outcome, bool has_room) {
   return words;
 }
 
+// For the status `error`.
+std::string failure(const Plan& plan, const Outcome& outcome) {
+  if (plan.job.is_session()) {
+    return "could not start its interpreter: " + printable(outcome.ending.detail);
+  }
+  if (outcome.exec_errno) {
+    const bool is_of_build = outcome.ending.cause == Cause::build_failed;
+    const auto& command = is_of_build ? plan.job.grading->build : plan.job.arguments;
+    return "could not start " + in_quotes(command.front()) + ": " +
+           exec_trouble(*outcome.exec_errno, outcome.ending.detail);
+  }
+  if (plan.job.grading && !outcome.ending.detail.empty()) return outcome.ending.detail;
+  if (outcome.exception && outcome.is_state_kept) return "ended with an uncaught exception";
+  return "exited with code " + std::to_string(outcome.exit_code.value_or(0)) +
+         (outcome.exception ? " after an uncaught exception" : "");
+}
+
 std::string ending(const Plan& plan, const Outcome& outcome) {
   const int signal = outcome.signal.value_or(0);
   switch (outcome.ending.status) {
     case Status::ok: return "finished";
-    case Status::error:
-      if (plan.job.is_session()) {
-        return "could not start its interpreter: " + printable(outcome.ending.detail);
-      }
-      if (outcome.exec_errno) {
-        const bool is_of_build = outcome.ending.cause == Cause::build_failed;
-        const auto& command = is_of_build ? plan.job.grading->build : plan.job.arguments;
-        return "could not start " + in_quotes(command.front()) + ": " +
-               exec_trouble(*outcome.exec_errno, outcome.ending.detail);
-      }
-      if (plan.job.grading && !outcome.ending.detail.empty()) return outcome.ending.detail;
-      if (outcome.exception && outcome.is_state_kept) return "ended with an uncaught exception";
-      return "exited with code " + std::to_string(outcome.exit_code.value_or(0)) +
-             (outcome.exception ? " after an uncaught exception" : "");
+    case Status::error: return failure(plan, outcome);
     case Status::signaled:
       if (signal == SIGSEGV) {
         return "was ended by SIGSEGV (Segmentation fault), perhaps because it " +

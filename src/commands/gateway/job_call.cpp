@@ -44,13 +44,11 @@ void JobCall::send_code(std::string body) {
           });
 }
 
-void JobCall::prepare(std::string body, Prepare make) {
+void JobCall::prepare(std::string body, const Prepare& make) {
   const bool is_large = body.size() > kHeavyBytes;
   task_.run(
       is_large,
-      [body = std::move(body), make = std::move(make)]() -> ApiResult<Prepared> {
-        return make(TRY(parse_body(body)));
-      },
+      [body = std::move(body), make]() -> ApiResult<Prepared> { return make(TRY(parse_body(body))); },
       [this, is_large](ApiResult<Prepared> prepared) {
         if (!prepared) return reply_.refuse(std::move(prepared.error()));
         prepared->request.is_heavy = is_large;

@@ -32,7 +32,7 @@ class JobCall final : public Operation {
   using Prepare = std::function<ApiResult<Prepared>(Json body)>;
 
   void send_code(std::string body);
-  void prepare(std::string body, Prepare make);
+  void prepare(std::string body, const Prepare& make);
   void start(Prepared prepared);
   void limit_wait(const fusion::Options& options);
   void on_progress(const std::string& kind, const Json& details);

@@ -52,8 +52,9 @@ inline std::string start_frame(const Plan& plan, bool is_afresh) {
   Frame kind = is_afresh ? Frame::run_code_afresh : Frame::run_code;
   if (plan.job.is_session()) kind = is_afresh ? Frame::open_session_afresh : Frame::open_session;
   if (plan.job.is_command) kind = Frame::run_command;
-  if (plan.job.grading)
+  if (plan.job.grading) {
     kind = is_afresh || plan.job.is_command ? Frame::open_cases_afresh : Frame::open_cases;
+  }
   if (plan.job.role == Job::Role::test_calls) kind = Frame::take_calls;
   return wire::frame(kind, std::to_string(plan.limits.whole(Limit::output_kib) * kKiB));
 }

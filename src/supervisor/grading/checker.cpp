@@ -27,21 +27,23 @@ Checker::Checker(EventLoop& loop, Work::Order order, Events events)
   const auto halt_calls = [this](const Ending& ending) {
     if (evaluator_) evaluator_->halt(ending);
   };
-  lease_.emplace(loop, std::move(order), Grant{},
-                 Work::Events{.ready = [this, &loop, caller] { load(loop, caller); },
-                              .audit = events_.audit,
-                              .ended = [this](const Outcome& outcome) { on_cell_ended(outcome); }},
-                 halt_calls);
+  lease_ = std::make_unique<CellLease>(
+      loop, std::move(order), Grant{},
+      Work::Events{.ready = [this, &loop, caller] { load(loop, caller); },
+                   .audit = events_.audit,
+                   .ended = [this](const Outcome& outcome) { on_cell_ended(outcome); }},
+      halt_calls);
 }
 
 void Checker::load(EventLoop& loop, uid_t caller) {
   const auto keep_start = [this](std::string_view piece) {
     value_ = (value_ + std::string(piece.substr(0, 8))).substr(0, 8);
   };
-  evaluator_.emplace(loop, caller, lease_->cell(), plan_,
-                     Evaluator::Events{.value = keep_start,
-                                       .ended = [this](const CallEnd& end) { on_call_ended(end); },
-                                       .has_room = [] { return true; }});
+  evaluator_ = std::make_unique<Evaluator>(
+      loop, caller, lease_->cell(), plan_,
+      Evaluator::Events{.value = keep_start,
+                        .ended = [this](const CallEnd& end) { on_call_ended(end); },
+                        .has_room = [] { return true; }});
   evaluator_->add("callable(check)");
   evaluator_->send();
 }
@@ -67,7 +69,7 @@ void Checker::on_call_ended(const CallEnd& end) {
   events_.checked(index, is_true, end.result.has_passed() ? "" : trouble_in(end.result));
 }
 
-void Checker::on_cell_ended(const Outcome& outcome) {
+void Checker::on_cell_ended(const Outcome& outcome) const {
   const Ending& ending = outcome.ending;
   const bool is_its_own_doing = ending.status != Status::sandbox_error && !has_loaded_;
   if (!is_stopped_) events_.failed(is_its_own_doing ? not_loaded(result_of(outcome)) : ending);

@@ -2,7 +2,7 @@
 
 #include <deque>
 #include <functional>
-#include <optional>
+#include <memory>
 
 #include "supervisor/grading/evaluator.h"
 #include "supervisor/run/cell_lease.h"
@@ -38,7 +38,7 @@ class Checker {
 
   void load(EventLoop& loop, uid_t caller);
   void on_call_ended(const CallEnd& end);
-  void on_cell_ended(const Outcome& outcome);
+  void on_cell_ended(const Outcome& outcome) const;
 
   Plan plan_;
   Events events_;
@@ -46,8 +46,8 @@ class Checker {
   std::deque<Check> checks_;
   std::size_t waiting_bytes_ = 0;
   std::string value_;  // the start of it
-  std::optional<CellLease> lease_;
-  std::optional<Evaluator> evaluator_;
+  std::unique_ptr<CellLease> lease_;
+  std::unique_ptr<Evaluator> evaluator_;
 };
 
 }  // namespace sandboxd

@@ -36,8 +36,9 @@ class Comparer::Progress {
       is_too_long_ = is_too_long_ || held_.size() + piece.size() > test.max_output_bytes(limits_);
       if (!is_too_long_) held_ += piece;
     } else if (test.expected) {
-      if (!comparison_)
+      if (!comparison_) {
         comparison_ = compare_with(*test.expected, grading_->comparison_for(test), grading_->tolerance);
+      }
       comparison_->add(piece);
     }
   }

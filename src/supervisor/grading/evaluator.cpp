@@ -48,11 +48,12 @@ void Evaluator::send() {
       if (stream == Stream::output) return take_output(bytes);
       if (events_.printed) events_.printed(bytes);
     };
-    run_.emplace(loop_, caller_, cell_, ProcessOrder{ProcessOrder::Kind::test, &plan_},
-                 Run::Events{.output = on_output,
-                             .has_room = events_.has_room,
-                             .ended = [this](const Outcome& outcome) { on_run_ended(outcome); }},
-                 true);
+    run_ =
+        std::make_unique<Run>(loop_, caller_, cell_, ProcessOrder{ProcessOrder::Kind::test, &plan_},
+                              Run::Events{.output = on_output,
+                                          .has_room = events_.has_room,
+                                          .ended = [this](const Outcome& outcome) { on_run_ended(outcome); }},
+                              true);
   }
   if (interpreter_.sent_calls > kCallsAhead / 2 || !run_->takes_input()) return;
   const bool was_idle = interpreter_.has_loaded && interpreter_.sent_calls == 0;
@@ -123,7 +124,7 @@ void Evaluator::take_payload(std::string_view piece) {
 void Evaluator::end_frame() {
   Interpreter& now = interpreter_;
   const wire::Frame kind = wire::FrameHeader::from(std::exchange(now.header, {})).kind;
-  std::string payload = std::exchange(now.payload, {});
+  const std::string payload = std::exchange(now.payload, {});
   if (is_value(kind) && !now.value_kind) now.value_kind = kind;
   if (kind == wire::Frame::waiting) now.has_loaded = true;
   if (kind == wire::Frame::exception_type) now.exception.type = payload.substr(0, 256);
@@ -162,15 +163,17 @@ void Evaluator::end_call(CallEnd end) {
 void Evaluator::on_run_ended(const Outcome& outcome) {
   run_.reset();
   CaseResult result = result_of(outcome);
-  if (result.has_passed())
+  if (result.has_passed()) {
     result.ending = {Status::error, Cause::exit_code, "exited before its call had returned"};
+  }
   const bool has_loaded = interpreter_.has_loaded;
   if (!waiting_.empty()) end_call({result});
   // Code that cannot be imported would fail each call in the same way.
   result.wall = result.cpu = {};
   if (result.exception) result.exception = UncaughtException{result.exception->type};
-  for (std::size_t left = has_loaded ? 0 : waiting_.size(); left > 0 && !is_halted_; --left)
+  for (std::size_t left = has_loaded ? 0 : waiting_.size(); left > 0 && !is_halted_; --left) {
     end_call({result});
+  }
   send();
 }
 

@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <functional>
+#include <memory>
 #include <optional>
 
 #include "supervisor/run/run.h"
@@ -74,7 +75,7 @@ class Evaluator {
     std::optional<wire::Frame> value_kind;
     UncaughtException exception;
   } interpreter_;
-  std::optional<Run> run_;
+  std::unique_ptr<Run> run_;
 };
 
 // The verdict of a case whose process has ended so, before its output is compared.

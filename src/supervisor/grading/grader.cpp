@@ -31,13 +31,13 @@ Grader::Grader(EventLoop& loop, Order order, Grant grant, Events events)
     is_ready_ = true;
     advance_soon();
   };
-  lease_.emplace(loop, std::move(order), std::move(grant),
-                 Events{.started = events_.started,
-                        .ready = on_ready,
-                        .wants_upload = events_.wants_upload,
-                        .audit = events_.audit,
-                        .ended = std::bind_front(&Grader::on_cell_ended, this)},
-                 std::bind_front(&Grader::halt, this));
+  lease_ = std::make_unique<CellLease>(loop, std::move(order), std::move(grant),
+                                       Events{.started = events_.started,
+                                              .ready = on_ready,
+                                              .wants_upload = events_.wants_upload,
+                                              .audit = events_.audit,
+                                              .ended = std::bind_front(&Grader::on_cell_ended, this)},
+                                       std::bind_front(&Grader::halt, this));
 }
 
 // From the event loop, since it may destroy what has just told of a case.

@@ -54,7 +54,7 @@ class Grader final : public Work {
 
   std::unique_ptr<CpuShare> cpus_;  // with a checker, whose cell takes turns with the program's
   std::optional<Checker> checker_;
-  std::optional<CellLease> lease_;
+  std::unique_ptr<CellLease> lease_;
   Plan program_plan_;
   std::optional<Run> program_;  // or the build
   std::optional<Evaluator> evaluator_;

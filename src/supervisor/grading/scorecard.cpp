@@ -8,8 +8,8 @@
 namespace sandboxd {
 namespace {
 
-// Of each text of a case that has an `expect`, and of all texts together.
-constexpr std::uint64_t kExcerptBytes = 4 * kKiB, kAllTextBytes = 32 * kMiB;
+// Of each text of a case that has an `expect`.
+constexpr std::uint64_t kExcerptBytes = 4 * kKiB;
 
 void take_ending(Outcome& outcome, const CaseResult& failed) {
   outcome.ending = failed.ending;
@@ -25,8 +25,7 @@ void take_ending(Outcome& outcome, const CaseResult& failed) {
 
 }  // namespace
 
-Scorecard::Scorecard(const Plan& plan)
-    : plan_(plan), grading_(*plan.job.grading), output_(text_limit(0)), text_room_(kAllTextBytes) {}
+Scorecard::Scorecard(const Plan& plan) : plan_(plan), grading_(*plan.job.grading), output_(text_limit(0)) {}
 
 bool Scorecard::wants_more() const {
   return next_index() < grading_.cases.size() && !(has_failure_ && grading_.stops_at_failure);

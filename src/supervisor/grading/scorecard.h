@@ -40,7 +40,7 @@ class Scorecard {
   std::set<std::size_t> undecided_;
   std::vector<std::pair<std::size_t, Usage>> claims_;
   OutputBuffer output_;
-  std::uint64_t text_room_;
+  std::uint64_t text_room_ = std::uint64_t{32} << 20U;  // for the texts of all cases
   bool has_failure_ = false, has_cut_output_ = false;
 };
 

@@ -51,8 +51,9 @@ Run::Run(EventLoop& loop, uid_t caller, Cell& cell, const ProcessOrder& order, E
       has_time_limits_(!plan_.job.is_session()),
       max_wall_(from_seconds(plan_.job.grading ? plan_.total_s() : plan_.limits.of(Limit::wall_s))),
       timer_(loop) {
-  if (plan_.limits[Limit::cpu_s] && !plan_.job.grading)
+  if (plan_.limits[Limit::cpu_s] && !plan_.job.grading) {
     max_cpu_ = from_seconds(plan_.limits.of(Limit::cpu_s));
+  }
   outcome_.output = outcome_.errors = OutputBuffer(plan_.limits.whole(Limit::output_kib) * kKiB);
   if (kind_ != ProcessOrder::Kind::first) before_ = cell.counters();
   // An earlier case can have arranged for this one never to start.

@@ -66,8 +66,9 @@ void become_case(const CaseOrder& order, std::uint64_t signal_mask) {
   or_exit(::syscall(SYS_dup3, order.fds[CaseOrder::runner], wire::kRunnerFd, 0));
   or_exit(::syscall(SYS_dup3, order.fds[CaseOrder::output], STDOUT_FILENO, 0));
   or_exit(::syscall(SYS_dup3, order.fds[CaseOrder::errors], STDERR_FILENO, 0));
-  if (order.fd_count > CaseOrder::input)
+  if (order.fd_count > CaseOrder::input) {
     or_exit(::syscall(SYS_dup3, order.fds[CaseOrder::input], STDIN_FILENO, 0));
+  }
   order.close_fds();
   ::syscall(SYS_setsid);  // a parent that becomes the case has a session already
   or_exit(::syscall(SYS_prctl, PR_SET_DUMPABLE, 1UL, 0UL, 0UL, 0UL));

@@ -66,8 +66,9 @@ bool has_room_for_stack(std::uint64_t bytes) {
   const std::uint64_t lowest = top - bytes - kGuardGap;
   const std::uint64_t size = bytes - (kSureRoom / 2);
   if (::syscall(SYS_mmap, lowest, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1L,
-                0L) < 0)
+                0L) < 0) {
     return false;
+  }
   ::syscall(SYS_munmap, lowest, size);
   return true;
 }
@@ -76,8 +77,9 @@ PyObject* limit_stack(PyObject* /*module*/, PyObject* mib) {
   rlimit limit{};
   ::syscall(SYS_prlimit64, 0, RLIMIT_STACK, nullptr, &limit);
   limit.rlim_cur = PyLong_AsUnsignedLongLong(mib) << 20U;
-  if (::syscall(SYS_prlimit64, 0, RLIMIT_STACK, &limit, nullptr) < 0)
+  if (::syscall(SYS_prlimit64, 0, RLIMIT_STACK, &limit, nullptr) < 0) {
     return PyErr_SetFromErrno(PyExc_OSError);
+  }
   return PyBool_FromLong(has_room_for_stack(limit.rlim_cur) ? 1 : 0);
 }
 
