@@ -1,5 +1,5 @@
 sandboxd_library(confine IN_CELL
-  SOURCES capabilities.cpp cgroup.cpp cgroup_place.cpp inspect.cpp landlock.cpp loopback.cpp
+  SOURCES call_ranges.cpp capabilities.cpp cgroup.cpp cgroup_place.cpp inspect.cpp landlock.cpp loopback.cpp
           mounts.cpp refusals.cpp seccomp.cpp self.cpp trusted.cpp
   USES sys wire)
 target_link_libraries(confine PUBLIC ${SECCOMP_LIBRARIES} ${CAP_LIBRARIES} ${NL_LIBRARIES})

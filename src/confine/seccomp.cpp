@@ -21,6 +21,7 @@
 #include <vector>
 
 #include "base/sys/files.h"
+#include "confine/call_ranges.h"
 #include "confine/refusals.h"
 #include "confine/syscall_groups.h"
 #include "wire/realm.h"
@@ -63,7 +64,6 @@ class Filter {
   Filter() {
     note(context_ ? 0 : -ENOMEM);
     note(::seccomp_attr_set(context_.get(), SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS));
-    note(::seccomp_attr_set(context_.get(), SCMP_FLTATR_CTL_OPTIMIZE, 2));  // a binary tree
   }
 
   void answer(std::uint32_t action, std::string_view names, std::initializer_list<scmp_arg_cmp> when = {}) {
@@ -72,6 +72,10 @@ class Filter {
       if (!found) misspelt_ = found.error();
       const std::optional<int> number = found.value_or(std::nullopt);
       if (!number) continue;
+      if (action == SCMP_ACT_ALLOW && when.size() == 0) {
+        always_allowed_.insert(static_cast<std::uint32_t>(*number));
+        continue;
+      }
       note(::seccomp_rule_add_array(context_.get(), action, *number, static_cast<unsigned>(when.size()),
                                     when.begin()));
     }
@@ -86,7 +90,8 @@ class Filter {
     const Fd file = TRY(memory_file("filter", ""));
     note(::seccomp_export_bpf(context_.get(), file.get()));
     if (error_ != 0) return fail("build the seccomp filter", error_);
-    return read_at(file.get(), 0, BPF_MAXINSNS * sizeof(sock_filter));
+    const std::string head = TRY(allow_call_ranges(::seccomp_arch_native(), always_allowed_));
+    return head + TRY(read_at(file.get(), 0, BPF_MAXINSNS * sizeof(sock_filter)));
   }
 
  private:
@@ -95,6 +100,7 @@ class Filter {
   }
 
   std::unique_ptr<void, void (*)(void*)> context_{::seccomp_init(SCMP_ACT_NOTIFY), ::seccomp_release};
+  std::set<std::uint32_t> always_allowed_;
   int error_ = 0;
   std::optional<Error> misspelt_;
 };

@@ -1,12 +1,16 @@
 #include <gtest/gtest.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
 #include <array>
+#include <random>
 
 #include "base/sys/files.h"
 #include "base/sys/process.h"
+#include "confine/call_ranges.h"
 #include "confine/seccomp.h"
 #include "confine/self.h"
 
@@ -88,6 +92,45 @@ TEST(Allowlist, NoFilterHasAMisspeltName) {
                              compile_proxy_filter(), compile_loader_filter()}) {
     EXPECT_TRUE(filter) << filter.error().message;
   }
+}
+
+// Whether the head allows the call. Otherwise it must end at the first instruction after itself.
+bool head_allows(const std::string& head, std::uint32_t architecture, std::uint32_t number) {
+  std::vector<sock_filter> code(head.size() / sizeof(sock_filter));
+  head.copy(reinterpret_cast<char*>(code.data()), head.size());
+  std::uint32_t loaded = 0;
+  for (std::size_t place = 0; place != code.size(); ++place) {
+    const sock_filter step = code.at(place);
+    if (step.code == (BPF_RET | BPF_K)) return step.k == SECCOMP_RET_ALLOW;
+    if (step.code == (BPF_LD | BPF_W | BPF_ABS)) {
+      loaded = step.k == offsetof(seccomp_data, arch) ? architecture : number;
+      continue;
+    }
+    const bool holds = BPF_OP(step.code) == BPF_JEQ ? loaded == step.k : loaded >= step.k;
+    place += holds ? step.jt : step.jf;
+  }
+  return false;
+}
+
+TEST(CallRanges, AllowExactlyTheirNumbersOfTheirArchitecture) {
+  constexpr std::uint32_t kOwn = 7;
+  constexpr std::uint32_t kX32 = 0x4000'0000;
+  for (std::uint32_t count = 0; count < 120; ++count) {
+    std::mt19937 random(count);
+    std::set<std::uint32_t> numbers;
+    while (numbers.size() < count) numbers.insert(static_cast<std::uint32_t>(random() % 150));
+    const std::string head = allow_call_ranges(kOwn, numbers).value();
+    for (std::uint32_t number = 0; number < 160; ++number) {
+      ASSERT_EQ(head_allows(head, kOwn, number), numbers.contains(number));
+      ASSERT_FALSE(head_allows(head, kOwn + 1, number) || head_allows(head, kOwn, number | kX32));
+    }
+  }
+}
+
+TEST(CallRanges, RefuseMoreRunsThanAJumpCanPass) {
+  std::set<std::uint32_t> numbers;
+  for (std::uint32_t number = 0; number < 300; number += 2) numbers.insert(number);
+  EXPECT_FALSE(allow_call_ranges(1, numbers));
 }
 
 }  // namespace
