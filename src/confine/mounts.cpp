@@ -90,10 +90,4 @@ Result<> pivot_here() {
   return {};
 }
 
-Result<> cover_root() {
-  TRY(check(::mount(".", "/", nullptr, MS_MOVE, nullptr), "move the root"));
-  TRY(check(::chroot("."), "enter the new root"));
-  return {};
-}
-
 }  // namespace sandboxd

@@ -27,7 +27,5 @@ Result<> attach_mount(const Fd& mount, const std::string& target);
 
 // Makes the working directory the root, and lets go of every other mount.
 Result<> pivot_here();
-// Makes the working directory the root by covering the old one, which is much quicker.
-Result<> cover_root();
 
 }  // namespace sandboxd

@@ -42,6 +42,20 @@ Checked<> parse_limits(const Field& root, Policy& policy) {
   return {};
 }
 
+Checked<> parse_warm_up(const Field& field, Policy& policy) {
+  constexpr std::size_t kMaxBytes = 256 * kKiB;
+  if (!field) return {};
+  if (field.json().is_string()) {
+    policy.warm_up = TRY(field.text(kMaxBytes));
+    return {};
+  }
+  if (!field.json().is_object()) return field.must_be(R"(Python source, or {"path": ...})");
+  TRY(field.has_only({"path"}));
+  policy.warm_up_path = TRY(field["path"].text());
+  if (policy.warm_up_path.empty()) return field["path"].must_be("a file's path");
+  return {};
+}
+
 Checked<Policy::Allow> parse_allow(const Field& field) {
   TRY(field.has_only({"subprocess", "sockets", "native_code", "programs"}));
   Policy::Allow allow;
@@ -132,6 +146,7 @@ Checked<Policy> parse_policy(std::string_view text, const Budget& budget) {
                      "image",
                      "start",
                      "preload",
+                     "warm_up",
                      "callers",
                      "limits",
                      "max_limits",
@@ -156,6 +171,7 @@ Checked<Policy> parse_policy(std::string_view text, const Budget& budget) {
   policy.image = *image;
   policy.starts_fresh = TRY(root["start"].one_of({"warm", "fresh"}, "warm")) == "fresh";
   policy.preload = TRY(root["preload"].texts());
+  TRY(parse_warm_up(root["warm_up"], policy));
   if (root["callers"]) policy.callers = TRY(CallerList::parse(root["callers"]));
   TRY(parse_limits(root, policy));
   policy.allow = TRY(parse_allow(root["allow"]));

@@ -34,6 +34,8 @@ struct Policy {
   ImageReference image;
   bool starts_fresh = false;
   std::vector<std::string> preload;
+  std::string warm_up;                // Python source
+  std::string warm_up_path;           // until the loader has put that file's text in its place
   std::optional<CallerList> callers;  // without a list, whoever can reach the socket
   Limits limits, ceilings;            // both complete
   Allow allow;

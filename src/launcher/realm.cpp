@@ -28,6 +28,7 @@ Result<MakerPlan> plan_maker(const Revision& revision, const Options& options) {
   plan.image_mount = TRY(copy_mount(TRY(open_folder("root", revision.image.get())).get(), kReadOnlyMount));
   plan.runtime = TRY(read_runtime_files(options.part("runner")));
   plan.runtime["filter.bpf"] = revision.filter;
+  plan.runtime["warm_up.py"] = revision.warm_up;
   return plan;
 }
 
@@ -35,7 +36,7 @@ Result<MakerPlan> plan_maker(const Revision& revision, const Options& options) {
 Result<> leave_host(const MakerPlan& plan, int launcher) {
   reset_signals();
   TRY(check(::setsid(), "setsid"));
-  TRY(enter_realm_root(plan.image_mount, plan.runtime));
+  TRY(enter_realm_root(plan.image_mount, plan.runtime, plan.first_uid));
   // A piped core_pattern ignores a limit of 0, but not one of 1.
   const rlimit no_core{1, 1};
   TRY(check(::setrlimit(RLIMIT_CORE, &no_core), "turn core dumps off"));

@@ -53,7 +53,7 @@ Result<RuntimeFiles> read_runtime_files(const std::string& folder) {
   return files;
 }
 
-Result<> enter_realm_root(const Fd& image_mount, const RuntimeFiles& runtime) {
+Result<> enter_realm_root(const Fd& image_mount, const RuntimeFiles& runtime, uid_t realm_root) {
   constexpr const char* kAnyFolder = "/tmp";
   TRY(make_mounts_private());
   TRY(mount_new("tmpfs", kAnyFolder, MS_NOSUID | MS_NODEV, "mode=0755,size=16m,nr_inodes=256"));
@@ -66,11 +66,13 @@ Result<> enter_realm_root(const Fd& image_mount, const RuntimeFiles& runtime) {
     TRY(make_folders(path.parent_path()));
     TRY(write_file(path, content, path == here(wire::kKeeperProgram) ? 0755 : 0644));
   }
+  const std::string bytecode = here(wire::kBytecodeFolder);  // all that the realm can write here
+  TRY(make_folders(bytecode));
+  TRY(check(::chown(bytecode.c_str(), realm_root, realm_root), "chown", bytecode));
   TRY(attach_mount(image_mount, here(wire::kImageFolder)));
   TRY(make_devices());
   // The kernel lets a user namespace mount a /proc only where one is mounted already.
   TRY(mount_new("proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, ""));
-  TRY(restrict_mount(".", MOUNT_ATTR_RDONLY));
   return pivot_here();
 }
 

@@ -25,9 +25,10 @@ Result<Revision> Revision::from_report(const wire::RevisionLimits& limits, const
   return Revision{.limits = limits,
                   .image = hold_folder(report.bytes).value_or(Fd()),
                   .filter = texts[Index::filter],
+                  .warm_up = texts[Index::warm_up],
                   .policy_text = texts[Index::policy],
                   .arguments = split(texts[Index::arguments], '\0'),
-                  .environment = split(texts[Index::environment], '\0'),
+                  .environment = split(texts[Index::variables], '\0'),
                   .datasets = paths_by_name(texts[Index::datasets]),
                   .secrets = paths_by_name(texts[Index::secrets])};
 }

@@ -20,7 +20,7 @@ struct DatasetPart {
 struct Revision {
   wire::RevisionLimits limits;
   Fd image;  // its folder, which keeps the files on disk even if the image is removed
-  std::string filter;
+  std::string filter, warm_up;
   std::string policy_text;                               // for the proxy; the launcher does not read it
   std::vector<std::string> arguments, environment;       // of the cell maker
   std::map<std::string, std::string> datasets, secrets;  // the host's path for each name

@@ -1,5 +1,7 @@
 #include "loader/catalog_builder.h"
 
+#include <filesystem>
+
 #include "base/codec/json.h"
 #include "base/codec/text.h"
 #include "base/sys/files.h"
@@ -21,11 +23,25 @@ Result<std::string> read_operators_file(const std::string& path, bool is_secret 
 
 bool is_absent(const std::string& path) { return !open_by_launcher(path, true); }
 
+Result<Policy> parse_policy_file(const std::string& text, const std::string& path) {
+  auto rules = parse_policy(text);
+  if (!rules) return fail(rules.error().message + "; mend " + path + ", then send sandboxd SIGHUP");
+  return std::move(*rules);
+}
+
+// A warm-up's file becomes part of the text, so that the policy's hash and revision follow it.
 Result<std::string> read_policy(const std::string& path) {
   std::string text = TRY(read_operators_file(path));
-  if (const auto rules = parse_policy(text); !rules) {
-    return fail(rules.error().message + "; mend " + path + ", then send sandboxd SIGHUP");
-  }
+  const Policy rules = TRY(parse_policy_file(text, path));
+  if (rules.warm_up_path.empty()) return text;
+
+  const std::string file = std::filesystem::path(path).parent_path() / rules.warm_up_path;
+  const std::string source = TRY(during("/warm_up/path", read_operators_file(file)));
+  if (!is_utf8(source)) return fail("/warm_up/path: " + file + " is not UTF-8; save it so");
+  Json whole = TRY(parse_json(text));
+  whole["warm_up"] = source;
+  text = to_text(whole);
+  TRY(parse_policy_file(text, file));
   return text;
 }
 

@@ -64,7 +64,7 @@ Result<> report_revision(std::uint64_t revision, const std::string& text, const 
   const std::string filter = TRY(filter_of(rules.allow));
   return report(
       {wire::LoaderReport::Kind::revision, limits}, image.folder,
-      {text, filter, maker_arguments(rules, image.manifest), assignments(variables),
+      {text, filter, rules.warm_up, maker_arguments(rules, image.manifest), assignments(variables),
        assignments(rules.datasets, &Policy::Dataset::path), assignments(rules.secrets, &SecretRules::file)});
 }
 

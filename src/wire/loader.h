@@ -33,7 +33,8 @@ struct LoaderReport {
     failed,    // nothing can be served; the text says why
   };
   // The lists have a NUL after each item. Those of the last two are NAME=PATH.
-  enum RevisionFd : std::uint8_t { policy, filter, arguments, environment, datasets, secrets, kRevisionFds };
+  enum RevisionFd : std::uint8_t { policy, filter, warm_up, arguments, variables, datasets, secrets };
+  static constexpr std::size_t kRevisionFds = secrets + 1;
   enum DoneFd : std::uint8_t { catalog, state, config, kDoneFds };
 
   Kind kind{};

@@ -17,4 +17,7 @@ struct MakerReport {
   Kind kind{};
 };
 
+// On that socket, a packet that is longer than a JobExit is the template's, and says why it has left out the
+// policy's warm-up.
+
 }  // namespace sandboxd::wire

@@ -23,6 +23,7 @@ inline constexpr const char* kStagingFolder = "/cell";
 inline constexpr const char* kRuntimeFolder = "/.sandboxd";  // at the same path in a cell
 inline constexpr const char* kLayerFolder = "/.sandboxd/packages";
 inline constexpr const char* kKeeperProgram = "/.sandboxd/keeper";
+inline constexpr const char* kBytecodeFolder = "/.sandboxd/sandboxd_runner/__pycache__";
 inline constexpr const char* kFilterFile = "/.sandboxd/filter.bpf";
 
 // The fds of the cell maker and of the template, after the standard three.

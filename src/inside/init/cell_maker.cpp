@@ -170,6 +170,8 @@ Result<> serve(const std::vector<std::string>& arguments) {
     return wire::report_failure(wire::kRealmFd, become_template(recipe.root, command, forks.theirs).error());
   }));
   forks.theirs.reset();
+  // Only the template, which has its own copy of this mount, can write the runner's bytecode.
+  TRY(restrict_mount("/", MOUNT_ATTR_RDONLY));
   return serve_orders(recipe, interpreter);
 }
 

@@ -52,6 +52,13 @@ Result<> mount_dataset(const std::string& name, const Fd& mount) {
   return attach_mount(mount, path);
 }
 
+// Makes the working directory the root. Covering the old one is much quicker than pivot_root.
+Result<> cover_root() {
+  TRY(check(::mount(".", "/", nullptr, MS_MOVE, nullptr), "move the root"));
+  TRY(check(::chroot("."), "enter the new root"));
+  return {};
+}
+
 }  // namespace
 
 Result<CellRoot> CellRoot::plan(const RootSwitches& switches) {

@@ -8,7 +8,7 @@ target_link_options(runner PRIVATE -nostdlib)
 set_target_properties(runner PROPERTIES PREFIX "" OUTPUT_NAME native SUFFIX .abi3.so
                                         LIBRARY_OUTPUT_DIRECTORY ${SANDBOXD_LIBEXEC}/runner/sandboxd_runner)
 
-set(modules __init__ calls definitions delivery displays ending evaluation figures frames grants on_demand rehearsal sample_job
-            script session start streams template tools)
+set(modules __init__ calls definitions delivery displays ending evaluation figures fork_savings frames grants
+            on_demand rehearsal sample_job script session start streams template tools warm_up)
 list(TRANSFORM modules REPLACE ".+" "sandboxd_runner/\\0.py")
 sandboxd_copy(${SANDBOXD_LIBEXEC}/runner boot.py install.py ${modules})

@@ -15,6 +15,7 @@ constexpr std::size_t kMinSessionSpares = 2;
 constexpr auto kTidyingDelay = std::chrono::milliseconds(1);
 // While jobs come faster than this, a rehearsal would only add to the work.
 constexpr auto kQuietTime = std::chrono::milliseconds(15);
+constexpr auto kMaxWarmUpTime = std::chrono::seconds(5);
 constexpr auto kIdleTime = std::chrono::seconds(5);
 // A template's forks share its address layout and hash seed, so none is kept for long.
 constexpr std::uint64_t kCellsPerTemplate = 20'000;
@@ -37,7 +38,8 @@ NativePool::NativePool(EventLoop& loop, LauncherLink& link, std::shared_ptr<cons
       max_spares_(max_spares),
       idle_(loop),
       quiet_(loop),
-      tidying_(loop) {
+      tidying_(loop),
+      rehearsal_limit_(loop) {
   for_jobs_.wanted = for_jobs_.at_rest = std::min(kMinSpares, max_spares);
 }
 
@@ -72,11 +74,20 @@ std::unique_ptr<CellHandle> NativePool::take_handle(const Plan& plan) {
     spares.wanted = spares.at_rest = std::min(kMinSessionSpares, max_spares_);
   }
   auto& cells = spares.cells;
-  const auto ready = is_usual ? std::ranges::find_if(cells, &CellHandle::is_ready) : cells.end();
+  // A job waits for no warm-up, and is not held to the memory that one has used.
+  const std::uint64_t memory_mib = plan.limits.whole(Limit::memory_mib);
+  const bool is_tight = has_warm_up() && memory_mib < usual.whole(Limit::memory_mib);
+  const auto suits = [&](const auto& cell) {
+    return is_usual && cell.get() != rehearsing_ &&
+           !(is_tight && cell->has_rehearsed() && cell->meter().peak_memory_bytes() > memory_mib * kMiB);
+  };
+  const auto ready =
+      std::ranges::find_if(cells, [&](const auto& cell) { return cell->is_ready() && suits(cell); });
+  const auto chosen = ready != cells.end() ? ready : std::ranges::find_if(cells, suits);
   ++(ready != cells.end() ? hits_ : misses_);
   last_take_ = Clock::now();
 
-  if (!is_usual || cells.empty()) {
+  if (chosen == cells.end()) {
     // A job's own limits may be too tight for making a cell, and are then set afterwards.
     wire::CgroupLimits limits = cgroup_limits(plan.limits, spares.is_for_sessions);
     limits.memory_mib = std::max(limits.memory_mib, usual.whole(Limit::memory_mib));
@@ -87,7 +98,6 @@ std::unique_ptr<CellHandle> NativePool::take_handle(const Plan& plan) {
     ++spares.wanted;
     shrink_when_idle();
   }
-  const auto chosen = ready != cells.end() ? ready : cells.begin();
   std::unique_ptr<CellHandle> cell = std::move(*chosen);
   cells.erase(chosen);
   // Otherwise the pool is refilled when the job ends, so that making a cell does not compete with it.
@@ -107,22 +117,57 @@ void NativePool::refill(Spares& spares) {
     const auto spare =
         cells.insert(cells.end(), make(CellShape::of(usual), cgroup_limits(usual, spares.is_for_sessions)));
     // Replaced at the next refill, so that a lasting fault does not spin.
-    (*spare)->events = {.ready = [this] { rehearse_when_quiet(); },
-                        .lost = [&cells, spare](const Ending&) { cells.erase(spare); }};
+    (*spare)->events = {.ready = [this, &spares, spare] { on_ready(spares, spare); },
+                        .lost = [this, &spares, spare](const Ending& why) { discard(spares, spare, why); }};
   }
+}
+
+void NativePool::on_ready(Spares& spares, Spare spare) {
+  if (spare->get() == rehearsing_) {
+    // The kernel's counts cannot be reset, and would be taken for the job's.
+    const CgroupMeter& meter = (*spare)->meter();
+    if (has_warm_up() && meter.refused_processes() + meter.memory_kills() > 0) {
+      return discard(spares, spare, Ending::fault(Cause::setup_failed, "it met one of the policy's limits"));
+    }
+    end_rehearsal();
+  }
+  rehearse_when_quiet();
+}
+
+void NativePool::discard(Spares& spares, Spare spare, const Ending& ending) {
+  if (spare->get() == rehearsing_) {
+    end_rehearsal();
+    if (has_warm_up() && ending.cause != Cause::cell_lost) template_->stop_rehearsals(ending.detail);
+  }
+  spares.cells.erase(spare);
 }
 
 void NativePool::rehearse_when_quiet() {
   quiet_.after(last_take_ + kQuietTime - Clock::now(), [this] {
     if (Clock::now() < last_take_ + kQuietTime) return rehearse_when_quiet();
-    for (const Spares* spares : {&for_jobs_, &for_sessions_}) {
-      const auto& cells = spares->cells;
+    if (rehearsing_ != nullptr || !template_->allows_rehearsals()) return;
+    for (Spares* spares : {&for_jobs_, &for_sessions_}) {
+      auto& cells = spares->cells;
       if (cells.size() < spares->wanted || !std::ranges::all_of(cells, &CellHandle::is_ready)) continue;
-      // One at a time, so that the others are ready meanwhile.
       const auto next = std::ranges::find(cells, false, &CellHandle::has_rehearsed);
-      if (next != cells.end()) (*next)->rehearse();
+      if (next != cells.end()) return rehearse(*spares, next);
     }
   });
+}
+
+void NativePool::rehearse(Spares& spares, Spare spare) {
+  rehearsing_ = spare->get();
+  (*spare)->rehearse();
+  if (!has_warm_up()) return;
+  rehearsal_limit_.after(kMaxWarmUpTime, [this, &spares, spare] {
+    const std::string why = "it took more than " + std::to_string(kMaxWarmUpTime.count()) + " s";
+    discard(spares, spare, Ending::fault(Cause::setup_failed, why));
+  });
+}
+
+void NativePool::end_rehearsal() {
+  rehearsing_ = nullptr;
+  rehearsal_limit_.cancel();
 }
 
 void NativePool::refill_soon() {
@@ -144,13 +189,17 @@ void NativePool::shrink_when_idle() {
     if (Clock::now() < last_take_ + kIdleTime) return shrink_when_idle();
     for (Spares* spares : {&for_jobs_, &for_sessions_}) {
       spares->wanted = spares->at_rest;
-      while (spares->cells.size() > spares->wanted) spares->cells.pop_front();
+      while (spares->cells.size() > spares->wanted) {
+        if (spares->cells.front().get() == rehearsing_) end_rehearsal();
+        spares->cells.pop_front();
+      }
     }
   });
 }
 
 void NativePool::retire() {
   max_spares_ = 0;
+  end_rehearsal();
   for (Spares* spares : {&for_jobs_, &for_sessions_}) {
     spares->wanted = spares->at_rest = 0;
     spares->cells.clear();
@@ -158,12 +207,14 @@ void NativePool::retire() {
 }
 
 Json NativePool::stats() const {
+  const std::string problem = template_ ? template_->warm_up_problem() : "";
   return {{"policy", policy_->listing.name},
           {"ready", std::ranges::count_if(for_jobs_.cells, &CellHandle::is_ready)},
           {"spares", for_jobs_.cells.size()},
           {"ready_for_sessions", std::ranges::count_if(for_sessions_.cells, &CellHandle::is_ready)},
           {"hits", hits_},
           {"misses", misses_},
+          {"warm_up_problem", problem.empty() ? Json() : Json(problem)},
           {"steps", steps_->to_json()}};
 }
 

@@ -31,12 +31,18 @@ class NativePool final : public CellPool, public std::enable_shared_from_this<Na
     std::size_t at_rest = 0, wanted = 0;
     std::list<std::unique_ptr<CellHandle>> cells;
   };
+  using Spare = std::list<std::unique_ptr<CellHandle>>::iterator;
 
   void refill(Spares& spares);
   std::unique_ptr<CellHandle> make(CellShape shape, wire::CgroupLimits limits);
   std::unique_ptr<CellHandle> take_handle(const Plan& plan);
   void tidy_soon();
+  void on_ready(Spares& spares, Spare spare);
+  void discard(Spares& spares, Spare spare, const Ending& ending);
   void rehearse_when_quiet();
+  void rehearse(Spares& spares, Spare spare);
+  void end_rehearsal();
+  [[nodiscard]] bool has_warm_up() const { return !policy_->rules.warm_up.empty(); }
   void shrink_when_idle();
 
   EventLoop& loop_;
@@ -51,6 +57,8 @@ class NativePool final : public CellPool, public std::enable_shared_from_this<Na
   std::uint64_t hits_ = 0, misses_ = 0;
   Clock::time_point last_take_;
   Timer idle_, quiet_, tidying_;
+  const CellHandle* rehearsing_ = nullptr;  // one at a time, so that the others are ready meanwhile
+  Timer rehearsal_limit_;
 };
 
 // A pool for each policy that has been used.

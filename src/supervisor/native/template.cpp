@@ -102,6 +102,16 @@ void Template::on_notice(wire::Notice::Kind kind, Packet packet) {
   }
 }
 
+void Template::stop_rehearsals(const std::string& why) {
+  allows_rehearsals_ = false;
+  note_warm_up_problem("its cells no longer rehearse, since its warm_up failed in one: " + why);
+}
+
+void Template::note_warm_up_problem(std::string problem) {
+  warm_up_problem_ = std::move(problem);
+  log::warning("policy " + in_quotes(policy_name_) + ": " + warm_up_problem_);
+}
+
 void Template::on_maker_report(wire::MakerReport::Kind kind) {
   using Kind = wire::MakerReport::Kind;
   if (kind == Kind::template_continued || kind == Kind::init_continued) {
@@ -120,6 +130,7 @@ void Template::on_packet(Packet packet) {
     return;
   }
   interpreter_.note_progress();
+  if (packet.bytes.size() > sizeof(wire::JobExit)) return note_warm_up_problem(printable(packet.bytes));
   const auto exit = packet.take_header<wire::JobExit>();
   const auto cell = exit ? cells_.find(exit->cell) : cells_.end();
   if (cell != cells_.end()) cell->second->on_exit(*exit);

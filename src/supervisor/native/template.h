@@ -33,6 +33,12 @@ class Template : public std::enable_shared_from_this<Template> {
   // True before the realm's end has killed any process of a cell, and so before the launcher tells of it.
   [[nodiscard]] bool is_dying() const;
 
+  // Empty unless the policy's warm-up has failed, here or in a cell.
+  [[nodiscard]] const std::string& warm_up_problem() const { return warm_up_problem_; }
+  [[nodiscard]] bool allows_rehearsals() const { return allows_rehearsals_; }
+  // The warm-up has failed in a waiting cell, and would in the next.
+  void stop_rehearsals(const std::string& why);
+
   // An attached cell is told of each change of state, and of its job's exit.
   void attach(std::uint64_t id, CellHandle& cell);
   void detach(std::uint64_t id) { cells_.erase(id); }
@@ -43,6 +49,7 @@ class Template : public std::enable_shared_from_this<Template> {
   void on_notice(wire::Notice::Kind kind, Packet packet);
   void on_packet(Packet packet);
   void on_maker_report(wire::MakerReport::Kind kind);
+  void note_warm_up_problem(std::string problem);
   void look();
   void close(const char* why);
 
@@ -52,14 +59,14 @@ class Template : public std::enable_shared_from_this<Template> {
   std::uint64_t id_;
   State state_ = State::starting;
   Clock::time_point since_ = Clock::now();
-  std::string failure_;
+  std::string failure_, warm_up_problem_;
   std::optional<Channel> exits_;
   Fd life_lock_;
   std::map<std::uint64_t, CellHandle*> cells_;
   std::uint64_t cells_made_ = 0;
   Timer next_look_;  // while it starts, the deadline for that
   HangMeter maker_, interpreter_;
-  bool awaits_answer_ = false, interpreter_has_work_ = false;
+  bool awaits_answer_ = false, interpreter_has_work_ = false, allows_rehearsals_ = true;
 };
 
 }  // namespace sandboxd

@@ -19,7 +19,6 @@ from errno import ENOENT
 from . import frames, grants, native, on_demand, script, template
 from .delivery import Delivery
 from .ending import Ending
-from .rehearsal import rehearse
 
 KEEPER = "/.sandboxd/keeper"
 MAX_HEAD_BYTES = 200
@@ -47,6 +46,7 @@ class Stages(BaseException):
         script.forget_runner()
         if self.mode in ("warm", "fresh"):
             native.limit_stack(USUAL_STACK_MIB)
+            on_demand.load("fork_savings").prepare()
         # In a used cell, a new interpreter could run the session's own files. That must wait until the keeper is up.
         if self.mode == "fresh" and not template.fork_for_each_cell():
             restart("waiting", self.arguments)
@@ -60,7 +60,7 @@ class Stages(BaseException):
         job, ending = Delivery(), Ending()
         self.report, self.last_steps = ending.report, ending.last_steps
         if self.mode == "warm":
-            template.warm_up(ending)
+            on_demand.load("rehearsal").warm_template(ending)
         gc.freeze()  # the collector would write to every object that it visits
         script.new_main()
         ending.watch_main()
@@ -139,7 +139,7 @@ def wait_for(job: Delivery, ending: Ending) -> int:
             frames.send(frames.WAITING)
             if (how := job.receive()) != frames.REHEARSE:
                 return how
-            rehearse(ending)
+            on_demand.load("rehearsal").rehearse(ending)
     except OSError as error:
         frames.send(frames.SETUP_FAILED, f"place the job's files: {error.strerror}".encode())
         os._exit(1)

@@ -1,33 +1,15 @@
 """The interpreter that jobs are forked from, and what each fork must renew."""
 
-import gc
 import os
 import sys
 
 from . import native
-from .ending import Ending
-from .rehearsal import rehearse, run_sample
-
-# CPython specializes a function's bytecode, in place, after some calls.
-REHEARSALS = 12
 
 
 def preload(modules: list[str]) -> None:
     for name in modules:
         __import__(name)
-    run_sample({"__name__": "sample_job"})  # for the modules that are imported on first use
     sys.path_importer_cache.pop("/workspace", None)  # it lists an empty folder
-
-
-def warm_up(ending: Ending) -> None:
-    gc.freeze()  # so that each rehearsal's collections are brief
-    for _ in range(REHEARSALS):
-        if random := sys.modules.get("random"):
-            random.seed()  # as it does after a fork
-        renew_secrets()
-        rehearse(ending)
-    gc.unfreeze()
-    gc.collect()
 
 
 def fork_for_each_cell() -> bool:
