@@ -33,7 +33,7 @@ def test_each_case_gets_a_verdict(client, policy, nothing_is_left):
     assert (result["passed"], ending(result)) == (2, ("error", "wrong_answer", 1))
     assert result["message"] == "2 of 4 cases passed; in case 2 the program gave a wrong answer."
     right, wrong, raised, returned = result["cases"]
-    assert set(right) == {"verdict", "wall_ms", "cpu_ms"} | ({"peak_memory_bytes"} & set(right))
+    assert set(right) - {"peak_memory_bytes"} == {"verdict", "wall_ms", "cpu_ms"}
     assert (wrong["output"], returned["output"]) == ("4\n", "9\n")
     assert (raised["exit_code"], raised["exception"]["type"]) == (1, "ValueError")
     assert raised["stderr"] == raised["exception"]["traceback"] == client.run(SUM, stdin="x")["stderr"]
@@ -108,7 +108,7 @@ def test_what_a_case_leaves_running_ends_with_it(client):
     [
         {"files": {"random.py": "answer = 42"}, "code": "import random; print(random.answer)"},
         {"env": {"PYTHONOPTIMIZE": "1"}, "code": "assert False; print(42)"},
-        {"limits": {"processes": 1}, "code": "print(42)"},
+        {"limits": {"processes": 2}, "code": "import threading; threading.Thread(target=print, args=[42]).start()"},
         {"argv": ["sh", "-c", "echo 42"]},
     ],
 )
@@ -172,6 +172,12 @@ def test_compare_says_what_counts_as_the_same(client, grading, passes):
     assert [verdict == "passed" for verdict in verdicts(client.run(ECHO, cases=cases, grading=grading))] == passes
 
 
+def test_a_tolerance_of_zero_rounds_no_long_integer(client):
+    cases = [{"stdin": "0.50", "expect": "0.5"}, {"stdin": str(2**53), "expect": str(2**53 + 1)}]
+    result = client.run(ECHO, cases=cases, grading={"compare": "tokens", "tolerance": 0})
+    assert verdicts(result) == ["passed", "wrong"]
+
+
 @pytest.mark.parametrize("policy", POLICIES)
 def test_calls_share_one_import(client, policy):
     code = "print('imported as', __name__)\nseen = []\ndef note(x):\n    seen.append(x)\n    return seen"
@@ -182,18 +188,24 @@ def test_calls_share_one_import(client, policy):
     assert result["message"] == "2 of 3 cases passed; in case 2 the program raised ZeroDivisionError."
 
 
+def test_calls_have_the_jobs_arguments_and_an_empty_stdin(client):
+    cases = [{"call": "sys.argv[1:], sys.stdin.read()", "expect": '[["a"], ""]'}]
+    assert client.run("import sys", args=["a"], cases=cases)["passed"] == 1
+
+
 def test_a_calls_value_is_written_as_json(client):
     values = {
         "(1, {3, 2}, {4: None})": '[1, [2, 3], {"4": null}]',
         "array.array('i', [1, 2])": "[1, 2]",
         "[float('nan'), -1e999]": "[NaN, -Infinity]",
         "10 ** 5000": "1" + "0" * 5000,
+        "-(10 ** 30_000) + 1": "-" + "9" * 30_000,
         "1" + "0" * 5000 + " // 10 ** 5000": "1",
     }
     cases = [{"call": call, "expect": value} for call, value in values.items()]
     cases += [{"call": "10 ** 30 + 1", "expect": str(10**30)}, {"call": "b'x'"}]
     result = client.run("import array", cases=cases)
-    assert (verdicts(result), result["cases"][-1]["output"]) == (["passed"] * 5 + ["wrong", "passed"], "b'x'")
+    assert (verdicts(result), result["cases"][-1]["output"]) == (["passed"] * 6 + ["wrong", "passed"], "b'x'")
 
 
 def test_the_interpreter_is_replaced_after_a_crash_or_a_timeout(client):
@@ -253,6 +265,11 @@ def test_only_true_passes_a_check(client):
 def test_a_checker_that_cannot_load_gives_no_verdict(client, checker):
     result = client.run("raise SystemExit(1)", cases=[{}], grading={"checker": checker})
     assert (verdicts(result), result["status"], result["cause"]) == (["skipped"], "sandbox_error", "checker_failed")
+
+
+def test_a_checker_that_never_loads_gives_no_verdict(client):
+    result = client.run("", cases=[{}], grading={"checker": "import time; time.sleep(60)", "total_s": 0.3})
+    assert (result["status"], result["cause"]) == ("sandbox_error", "checker_failed")
 
 
 def test_a_cancelled_job_keeps_the_verdicts_so_far(client, nothing_is_left):

@@ -30,6 +30,19 @@ def test_stdin_too_large_for_the_jobs_memory_is_a_pipe(client):
     assert client.run(**job, cases=[{"stdin": "x" * 20_000_000, "expect": "20000000"}])["passed"] == 1
 
 
+def test_stdin_takes_no_room_that_the_files_need(client):
+    job = {"files": {"big": "x" * 3_500_000}, "stdin": "y" * 500_000, "limits": {"disk_mib": 4}, "policy": "judge"}
+    assert client.output_of("print(len(input()))", **job) == "500000\n"
+
+
+@pytest.mark.parametrize("job", [{"stdin": "a"}, {"cases": [{}]}, {"cases": [{}], "env": {"PYTHONOPTIMIZE": "1"}}])
+def test_new_streams_are_not_among_the_objects_that_make_an_exit_slow(client, job):
+    result = client.run(
+        "import gc; print([type(each) for each in gc.get_objects() if hasattr(each, '__del__')])", **job
+    )
+    assert (result["cases"][0]["output"] if "cases" in job else result["stdout"]) == "[]\n"
+
+
 @pytest.mark.parametrize(("policy", "can_run"), [("default", True), ("judge", False)])
 def test_stdin_is_no_way_to_native_code(client, policy, can_run):
     code = "import mmap; mmap.mmap(0, 0, mmap.MAP_PRIVATE, mmap.PROT_READ | mmap.PROT_EXEC)"
@@ -43,6 +56,7 @@ def test_stack_mib_allows_deep_recursion(client, policy):
     assert client.output_of(code, policy=policy) == "8\n"
     limits = {"stack_mib": 512}
     assert client.output_of(code, limits=limits, policy=policy) == "512\n"
+    assert "limits.stack_mib" in client.run(DEEP, limits={"stack_mib": 1}, policy=policy)["message"]
     assert client.output_of(DEEP, limits=limits, policy=policy) == "50000\n"
     assert client.run(DEEP, cases=[{"expect": "50000"}], limits=limits, policy=policy)["passed"] == 1
 
