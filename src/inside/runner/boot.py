@@ -1,12 +1,19 @@
 """What a template or a fresh interpreter runs: boot.py MODE [ARGUMENT...]. See sandboxd_runner.start."""
 
+import gc
 import sys
 
+# All that the imports make stays, so a collection would find nothing.
+was_collecting = gc.isenabled()
+gc.disable()
 path = sys.path[:]
 sys.path.insert(0, "/.sandboxd")
 from sandboxd_runner import native, start  # noqa: E402
 
 sys.path[:] = path
+gc.freeze()
+if was_collecting:
+    gc.enable()
 
 # The hook runs once every Python frame is gone, so the job's frames are the only ones on its stack.
 sys.excepthook = native.hand_over
