@@ -236,7 +236,8 @@ void CellHandle::on_exit(const wire::JobExit& exit) {
   std::string errors;
   if (streams_.errors) read_available(streams_.errors.fd(), errors, 64 * kKiB);
   const std::vector<std::string> lines = split(errors, '\n');
-  if (state_ == State::warming && !has_rehearsed_ && !lines.empty()) {
+  if (state_ == State::warming && !lines.empty()) {
+    if (has_rehearsed_) return lose(Ending::fault(Cause::setup_failed, printable(lines.back())));
     return lose(broken_policy("the policy's interpreter cannot start: " + printable(lines.back())));
   }
   const bool lacks_memory = meter_.memory_kills() > 0;
