@@ -78,8 +78,9 @@ class RangeSearch {
 Result<std::string> allow_call_ranges(std::uint32_t architecture, const std::set<std::uint32_t>& numbers) {
   if (numbers.empty()) return "";
   RangeSearch search(edges_of(numbers));
-  if (search.size() > UINT8_MAX)
+  if (search.size() > UINT8_MAX) {
     return fail("the seccomp filter has more runs of calls than a jump can pass");
+  }
   return search.program(architecture);
 }
 

@@ -116,6 +116,21 @@ def test_cases_start_as_the_job_itself_would(client, job):
     assert verdicts(client.run(**job, cases=[{"expect": "42"}] * 2)) == ["passed"] * 2
 
 
+@pytest.mark.parametrize(
+    "code",
+    [
+        "out = open(1, 'w', closefd=False); out.write('42')",
+        "class Last:\n    def __del__(self): print(42)\nlast = Last()",
+        "class Last:\n    __slots__ = ()\n    def __del__(self): print(42)\nlast = Last()",
+        "def wait():\n    try: yield\n    finally: print(42)\nnext(waiting := wait())",
+        "import atexit; atexit.register(print, 42)",
+        "import sys; sys.stdout.write('42'); sys.stdout = None",
+    ],
+)
+def test_what_a_case_prints_at_its_exit_counts(client, code):
+    assert client.run(code, cases=[{"expect": "42"}] * 2)["passed"] == 2
+
+
 def test_a_syntax_error_fails_each_case(client):
     result = client.run("def", cases=[{}, {}, {"call": "1"}, {"call": "2"}])
     assert [case["exception"]["type"] for case in result["cases"]] == ["SyntaxError"] * 4

@@ -1,5 +1,6 @@
 # Loaded into the image's interpreter, so it is tied to neither the host's libc nor one CPython version.
-add_library(runner MODULE native/case_loop.cpp native/channel.cpp native/confinement.cpp native/module.cpp native/template_loop.cpp)
+add_library(runner MODULE native/case_loop.cpp native/case_setup.cpp native/channel.cpp native/confinement.cpp
+                          native/module.cpp native/template_loop.cpp)
 sandboxd_link(runner PRIVATE wire)
 target_include_directories(runner SYSTEM PRIVATE ${PYTHON_INCLUDE_DIRS})
 target_compile_options(runner PRIVATE -U_FORTIFY_SOURCE -U_GLIBCXX_ASSERTIONS -fno-stack-protector -fno-exceptions -fno-rtti

@@ -2,7 +2,6 @@
 
 #include "inside/runner/native/python.h"
 
-#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/time.h>
@@ -10,8 +9,10 @@
 #include <array>
 #include <csignal>
 #include <cstdio>
+#include <utility>
 
 #include "inside/runner/native/case_loop.h"
+#include "inside/runner/native/case_setup.h"
 #include "inside/runner/native/channel.h"
 #include "inside/runner/native/raw.h"
 #include "inside/runner/native/template_loop.h"
@@ -49,12 +50,13 @@ PyObject* serve(PyObject* /*module*/, PyObject* filter) {
 bool is_case = false;
 
 // The parent never runs Python again, so what must precede a fork is done once.
-PyObject* fork_for_each_case(PyObject* /*module*/, PyObject* /*nothing*/) {
+PyObject* fork_for_each_case(PyObject* module, PyObject* arguments) {
   PyOS_BeforeFork();
   serve_cases();
   PyOS_AfterFork_Child();
   is_case = true;
-  return none();
+  Py_DecRef(adopt_socket(module, nullptr));
+  return PyLong_FromUnsignedLong(std::to_underlying(set_up_case(arguments)));
 }
 
 // Exec leaves room beneath the stack for the limit at that time, and at least 128 MiB.
@@ -85,9 +87,7 @@ PyObject* limit_stack(PyObject* /*module*/, PyObject* mib) {
 
 // Many builds of Python lack both os.memfd_create and os.O_TMPFILE.
 PyObject* make_nameless_file(PyObject* /*module*/, PyObject* is_on_disk) {
-  const long fd = PyObject_IsTrue(is_on_disk) == 1
-                      ? ::syscall(SYS_openat, AT_FDCWD, "/tmp", O_TMPFILE | O_RDWR, 0600)
-                      : ::syscall(SYS_memfd_create, "stdin", 0U);
+  const long fd = open_nameless_file(PyObject_IsTrue(is_on_disk) == 1);
   return fd < 0 ? PyErr_SetFromErrno(PyExc_OSError) : PyLong_FromLong(fd);
 }
 
@@ -173,7 +173,7 @@ PyObject* exit_now(PyObject* /*module*/, PyObject* code) {
 }
 
 constinit std::array<PyMethodDef, 13> methods{{{"serve", serve, METH_O},
-                                               {"fork_for_each_case", fork_for_each_case, METH_NOARGS},
+                                               {"fork_for_each_case", fork_for_each_case, METH_O},
                                                {"make_nameless_file", make_nameless_file, METH_O},
                                                {"limit_stack", limit_stack, METH_O},
                                                {"hand_over", hand_over, METH_VARARGS},

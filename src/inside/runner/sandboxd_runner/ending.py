@@ -21,6 +21,7 @@ class Ending:
     def __init__(self) -> None:
         self.exception_limit = 0
         self.interrupted = False
+        self.is_case = False
         self.preloaded = set(sys.modules) - {"__main__"}
 
     def watch_main(self) -> None:
@@ -84,7 +85,10 @@ class Ending:
 
     def finish(self) -> bool:
         # Daemon threads must be stopped before what they use is taken away.
-        is_done = flush_streams() and count_threads() == 0 and self.finalize_own_objects() and flush_streams()
+        is_done = flush_streams() and count_threads() == 0
+        # A job has thousands of cases, so they are spared the work where it could not change their output.
+        if is_done and (not self.is_case or has_finalizers()):
+            is_done = self.finalize_own_objects() and flush_streams()
         native.flush_c_streams()
         return is_done
 
@@ -102,6 +106,15 @@ class Ending:
         # The template's objects are frozen, so these are only what the job made.
         kinds = {id(kind): kind for kind in map(type, get_objects())}
         return self.main_loader() is None and not any(hasattr(kind, "__del__") for kind in kinds.values())
+
+
+def has_finalizers() -> bool:
+    """Among what the job made. A class counts too, since the collector does not list instances without attributes."""
+    objects = get_objects()
+    kinds = [*{*map(type, objects)}]
+    if any(issubclass(kind, type) for kind in kinds):
+        kinds += [each for each in objects if issubclass(type(each), type)]
+    return any(hasattr(kind, "__del__") for kind in kinds)
 
 
 def encode(text: str) -> bytes:

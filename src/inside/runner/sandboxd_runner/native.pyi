@@ -3,8 +3,8 @@ from types import TracebackType
 def serve(seccomp_filter: bytes, /) -> bool:
     """Fork for each cell. Returns only in a child, once it is confined: whether the cell is a session's, and used."""
 
-def fork_for_each_case() -> None:
-    """Returns only in a child, which has a case's streams and a socket of its own."""
+def fork_for_each_case(arguments: list[str], /) -> int:
+    """Returns only in a case that has started, with its arguments added: the frame that says how to run it."""
 
 def limit_stack(mib: int, /) -> bool:
     """Gives whether this process has room for such a stack. A new interpreter always has."""

@@ -87,6 +87,7 @@ class Stages(BaseException):
         mode = MODES.get(how, "job")
         packages = grants.announce_packages() if job.has_packages else []
         if how == frames.RUN_COMMAND:
+            announce_start(b"fresh")
             run_command(job.arguments)
         is_afresh = how in AFRESH or self.mode == "fresh" or not job.has_room_for_stack or job.shadows(ending.preloaded)
         is_afresh = is_afresh or any(name.partition(".")[0] in ending.preloaded for name in packages)
@@ -117,18 +118,11 @@ class Stages(BaseException):
         script.buffer_output()
         settle(ending)
         job.arguments.clear()
-        native.fork_for_each_case()
-        native.adopt_socket()
+        ending.is_case = True
+        how = native.fork_for_each_case(job.arguments)
         template.renew_secrets()
-        try:
-            how = job.receive()
-        except OSError as error:  # an earlier case has filled the disk, so this one fails as any program would
-            announce_start(b"")
-            frames.write_all(2, f"cannot save stdin: {error.strerror}\n".encode())
-            os._exit(1)
         if how == frames.RUN_COMMAND:
             run_command(job.arguments)
-        announce_start(b"")
         return "calls" if how == frames.TAKE_CALLS else "case"
 
 
@@ -178,7 +172,6 @@ def run_command(argv: list[str]) -> None:
     signal(SIGPIPE, SIG_DFL)
     signal(SIGXFSZ, SIG_DFL)
     del sys.path[0]  # execvp imports a module, which must not be the job's
-    announce_start(b"fresh")
     try:
         if "/" in argv[0] and is_env_with_crlf(head_of(argv[0])):
             raise OSError(ENOENT, "")
