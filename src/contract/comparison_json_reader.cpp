@@ -19,9 +19,13 @@ bool is_part_of_literal(char byte) {
          byte == '-' || byte == '+' || byte == '.';
 }
 
+bool is_plain_in_string(char byte) {
+  return static_cast<unsigned char>(byte) >= ' ' && byte != '"' && byte != '\\' && byte != kSurrogateMark;
+}
+
 bool skip_digits(std::string_view& text) {
   const std::size_t before = text.size();
-  text = {std::ranges::find_if_not(text, is_decimal_digit), text.end()};
+  text = {std::ranges::find_if_not(text, [](char byte) { return is_decimal_digit(byte); }), text.end()};
   return text.size() < before;
 }
 
@@ -62,9 +66,25 @@ void append_code_point(std::string& text, std::uint32_t code) {
 }  // namespace
 
 void JsonReader::add(std::string_view piece) {
-  has_failed_ = has_failed_ || !std::ranges::all_of(piece, [this](char byte) {
-                  return take(byte) && text_.size() <= max_text_bytes_;
-                });
+  while (!has_failed_ && !piece.empty()) {
+    const std::size_t plain = plain_bytes(piece);
+    if (plain > 0) {
+      text_ += piece.substr(0, plain);
+      high_surrogate_ = 0;
+    }
+    has_failed_ = (plain == 0 && !take(piece.front())) || text_.size() > max_text_bytes_;
+    piece.remove_prefix(std::max<std::size_t>(plain, 1));
+  }
+}
+
+// How many of the first bytes only make the open string or literal longer. Most bytes of a large answer do.
+std::size_t JsonReader::plain_bytes(std::string_view piece) const {
+  const auto count_while = [&](auto is_plain) {
+    return static_cast<std::size_t>(std::ranges::find_if_not(piece, is_plain) - piece.begin());
+  };
+  if (inside_ == Inside::literal) return count_while([](char byte) { return is_part_of_literal(byte); });
+  if (inside_ == Inside::string) return count_while([](char byte) { return is_plain_in_string(byte); });
+  return 0;
 }
 
 bool JsonReader::finish() {
@@ -72,13 +92,11 @@ bool JsonReader::finish() {
   return !has_failed_ && next_ == Next::end;
 }
 
+// For a byte that is not plain.
 bool JsonReader::take(char byte) {
   switch (inside_) {
     case Inside::nothing: return take_between_tokens(byte);
-    case Inside::literal:
-      if (!is_part_of_literal(byte)) return end_literal() && take_between_tokens(byte);
-      text_ += byte;
-      return true;
+    case Inside::literal: return end_literal() && take_between_tokens(byte);
     case Inside::string: return take_in_string(byte);
     case Inside::escape: return take_escaped(byte);
     case Inside::hex: return take_hex(byte);
@@ -115,9 +133,7 @@ bool JsonReader::take_in_string(char byte) {
     return true;
   }
   high_surrogate_ = 0;
-  if (byte == '"') return end_string();
-  text_ += byte;
-  return static_cast<unsigned char>(byte) >= ' ' && byte != kSurrogateMark;
+  return byte == '"' && end_string();
 }
 
 bool JsonReader::take_escaped(char byte) {

@@ -30,6 +30,7 @@ class JsonReader {
   enum class Inside : std::uint8_t { nothing, literal, string, escape, hex };
   enum class Next : std::uint8_t { value, value_or_close, key, key_or_close, colon, comma_or_close, end };
 
+  [[nodiscard]] std::size_t plain_bytes(std::string_view piece) const;
   bool take(char byte);
   bool take_between_tokens(char byte);
   bool take_in_string(char byte);

@@ -10,8 +10,10 @@ COMMON_CODE = ("python", "libpython", "libc.", "ld-musl")
 FAULT_AROUND_BYTES = 1 << 16
 
 
-def prepare() -> None:
+def prepare(*, forks_exec: bool) -> None:
     cache_bytecode()
+    if forks_exec:  # they would only drop the pages again
+        return
     try:
         pass_on_mapped_code()
     except OSError:

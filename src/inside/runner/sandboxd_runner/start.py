@@ -46,7 +46,7 @@ class Stages(BaseException):
         script.forget_runner()
         if self.mode in ("warm", "fresh"):
             native.limit_stack(USUAL_STACK_MIB)
-            on_demand.load("fork_savings").prepare()
+            on_demand.load("fork_savings").prepare(forks_exec=self.mode == "fresh")
         # In a used cell, a new interpreter could run the session's own files. That must wait until the keeper is up.
         if self.mode == "fresh" and not template.fork_for_each_cell():
             restart("waiting", self.arguments)
