@@ -67,7 +67,7 @@ void append_code_point(std::string& text, std::uint32_t code) {
 
 void JsonReader::add(std::string_view piece) {
   while (!has_failed_ && !piece.empty()) {
-    const std::size_t plain = plain_bytes(piece);
+    const std::size_t plain = plain_bytes(piece.substr(0, max_text_bytes_ - text_.size() + 1));
     if (plain > 0) {
       text_ += piece.substr(0, plain);
       high_surrogate_ = 0;
