@@ -70,7 +70,8 @@ wire::Frame set_up_case(PyObject* arguments) {
     std::memcpy(&header, receive(sizeof header).data(), sizeof header);
     const std::string_view payload = receive(std::min<std::size_t>(header.size, received.size()));
     if (header.kind == Frame::argument) {
-      PyObject* argument = PyUnicode_DecodeFSDefaultAndSize(payload.data(), std::ssize(payload));
+      PyObject* argument =
+          PyUnicode_DecodeFSDefaultAndSize(payload.data(), static_cast<Py_ssize_t>(payload.size()));
       if (argument == nullptr || PyList_Append(arguments, argument) < 0) ::_exit(1);
       Py_DecRef(argument);
     } else if (header.kind == Frame::input || header.kind == Frame::input_on_disk) {
