@@ -15,7 +15,7 @@ std::optional<LineReader::Line> LineReader::next() {
       continue;
     }
     if (text.size() > max_line_bytes_) return Line{std::string(text.substr(0, kStartBytes)), lines_, true};
-    return Line{std::string(text), lines_};
+    return Line{take_line(text), lines_};
   }
   if (std::exchange(needs_last_break_, false)) {
     buffer_ += '\n';
@@ -31,6 +31,15 @@ std::optional<LineReader::Line> LineReader::next() {
   searched_ = buffer_.size();
   if (overflows) return Line{std::move(start), lines_ + 1, true};
   return std::nullopt;
+}
+
+// A line that is most of the buffer takes the buffer with it, so that a long one is not copied.
+std::string LineReader::take_line(std::string_view text) {
+  if (text.data() != buffer_.data() || text.size() < buffer_.size() / 2) return std::string(text);
+  std::string line = std::exchange(buffer_, buffer_.substr(start_));
+  line.resize(text.size());
+  start_ = searched_ = 0;
+  return line;
 }
 
 std::string_view LineReader::take_raw(std::size_t max_bytes) {

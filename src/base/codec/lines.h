@@ -25,6 +25,8 @@ class LineReader {
   std::string_view take_raw(std::size_t max_bytes);
 
  private:
+  std::string take_line(std::string_view text);
+
   std::size_t max_line_bytes_;
   std::string buffer_;
   std::size_t start_ = 0, searched_ = 0, lines_ = 0;

@@ -2,6 +2,7 @@
 #include <sys/prctl.h>
 
 #include "base/loop/log.h"
+#include "base/sys/files.h"
 #include "confine/self.h"
 #include "supervisor/main/supervisor.h"
 
@@ -17,6 +18,9 @@ int main(int argc, char** argv) {
   }
   ::prctl(PR_SET_NAME, "sandboxd-super");
   ::mallopt(M_ARENA_MAX, 1);  // malloc_trim does not shrink the heaps of other threads
+  // Faulting pages in anew is a quarter of the cost of a large request. They are given back when idle.
+  ::mallopt(M_MMAP_THRESHOLD, 32 * kMiB);
+  ::mallopt(M_TRIM_THRESHOLD, 128 * kMiB);
   const Result<> confined =
       during("confine the supervisor", confine_supervisor({wire::kAuditFolderFd, wire::kStoreFolderFd,
                                                            wire::kLayerFolderFd, wire::kControlFolderFd},
