@@ -38,6 +38,15 @@ TEST(LineReader, GivesTheSameLinesHoweverTheStreamIsCut) {
   }
 }
 
+TEST(LineReader, KeepsWhatFollowsALineThatFillsMostOfIt) {
+  const std::string long_line(100, 'a');
+  LineReader reader(long_line.size());
+  reader.add(long_line + "\r\nraw" + "next\n");
+  EXPECT_EQ(reader.next().value_or(LineReader::Line{}).text, long_line);
+  EXPECT_EQ(reader.take_raw(3), "raw");
+  EXPECT_EQ(reader.next().value_or(LineReader::Line{}).text, "next");
+}
+
 TEST(Json, AllowsExactlyTheStatedDepth) {
   const auto nested = [](std::size_t depth) { return std::string(depth, '[') + std::string(depth, ']'); };
   EXPECT_TRUE(parse_json(nested(64)));

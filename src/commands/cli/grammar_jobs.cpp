@@ -73,7 +73,7 @@ void CommandLine::add_judge() {
   CLI::App* command =
       add(app_, "judge", "Run a program on a folder of test cases, and print its verdicts",
           {"sbx judge solution.py tests", "sbx judge solution.py tests --limit cpu_s=2 --tolerance 1e-6",
-           "sbx judge solution.cpp tests --policy mine --build 'c++ -O2 solution.cpp' -- ./a.out"},
+           "sbx judge solution.cpp tests --build 'g++ -O2 solution.cpp' -- ./a.out"},
           [this] { return judge(daemon_, judge_); });
   command->footer(
       command->get_footer() +

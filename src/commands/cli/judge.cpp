@@ -27,7 +27,7 @@ Result<LoadedJob> load_program(const JudgeOptions& options) {
   }
   if (!options.build.empty() ||
       (path.has_extension() && ::strcasecmp(path.extension().c_str(), ".py") != 0)) {
-    return fail("give the command that runs " + options.program + " after --, as in: --build 'c++ " +
+    return fail("give the command that runs " + options.program + " after --, as in: --build 'g++ " +
                 "solution.cpp' -- ./a.out; only a Python script needs none");
   }
   return LoadedJob{{{"code", to_content(TRY(read_saved_text(options.program)))}}};
