@@ -7,13 +7,12 @@
 
 #include "contract/classification.h"
 #include "contract/grading.h"
+#include "contract/image_settings.h"
 #include "contract/job_files.h"
 #include "contract/limits.h"
 #include "contract/packages.h"
 
 namespace sandboxd {
-
-using Variables = std::map<std::string, std::string>;
 
 // What a caller asks for. It is well formed, but nothing in it is granted yet.
 struct Job {

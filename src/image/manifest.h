@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "contract/field.h"
+#include "contract/image_settings.h"
 
 namespace sandboxd {
 
@@ -30,8 +30,10 @@ struct Manifest {
   std::string python, interpreter, architecture;
   std::vector<Package> packages;
   std::string path;  // PATH, where it is not the usual one
+  ImageSettings settings;
   // Not part of it.
   std::string name, digest, created;
+  std::string reference;  // in a registry, as full_reference() writes it
   std::uint64_t size_bytes = 0;
 
   static Result<Manifest> parse(std::string_view text);
