@@ -43,16 +43,29 @@ Result<Image> ImageStore::load(const std::string& entry) const {
   const std::string path = image.folder + "/manifest.json";
   image.manifest = TRY(during(path, Manifest::parse(TRY(read_all(TRY(open_(path, false)).get())))));
   if (entry_of(image.manifest.digest) != entry) return fail(path + " names another digest than its folder");
-  for (const std::string& name : TRY(list_opened_folder(TRY(open_(folder_, false))))) {
-    if (is_plain_name(name) && entry_named(name) == entry) image.names.push_back(name);
-  }
   return image;
+}
+
+Result<ImageStore::NamesByEntry> ImageStore::read_names() const {
+  NamesByEntry names;
+  for (const std::string& entry : TRY(list_opened_folder(TRY(open_(folder_, false))))) {
+    if (is_plain_name(entry)) {
+      names[entry_named(entry)].push_back(entry);
+    } else {
+      names.try_emplace(entry);
+    }
+  }
+  return names;
 }
 
 Result<Image> ImageStore::find(const ImageReference& reference) const {
   const std::string entry =
       reference.digest.empty() ? entry_named(reference.name) : entry_of(reference.digest);
-  if (!entry.empty() && open_(folder_ + "/" + entry, true)) return load(entry);
+  if (!entry.empty() && open_(folder_ + "/" + entry, true)) {
+    Image image = TRY(load(entry));
+    image.names = TRY(read_names())[entry];
+    return image;
+  }
   const std::string message =
       reference.digest.empty()
           ? "image " + in_quotes(reference.name) + " is not built; run: sudo sbx image build " +
@@ -62,11 +75,17 @@ Result<Image> ImageStore::find(const ImageReference& reference) const {
   return std::unexpected(Error{message, ENOENT});
 }
 
-Result<std::vector<Image>> ImageStore::list() const {
+Result<std::vector<Image>> ImageStore::list(std::vector<Error>* damaged) const {
   std::vector<Image> images;
-  if (!exists(folder_)) return images;
-  for (const std::string& entry : TRY(list_folder(folder_))) {
-    if (entry.starts_with(kImagePrefix) && !is_plain_name(entry)) images.push_back(TRY(load(entry)));
+  Result<NamesByEntry> entries = read_names();
+  if (!entries && entries.error().code == ENOENT) return images;
+  for (auto& [entry, names] : TRY(std::move(entries))) {
+    if (!entry.starts_with(kImagePrefix) || is_plain_name(entry)) continue;
+    if (Result<Image> image = load(entry)) {
+      images.emplace_back(std::move(*image)).names = std::move(names);
+    } else if (damaged != nullptr) {
+      damaged->push_back(image.error());
+    }
   }
   std::ranges::sort(
       images, {}, [](const Image& image) { return std::pair(image.manifest.name, image.manifest.created); });

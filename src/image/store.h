@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -29,14 +30,15 @@ class ImageStore {
     Fd lock;
   };
 
-  // Opens a path for reading, or else the link itself. find() reads through nothing else.
+  // Opens a path for reading, or else the link itself. find() and list() read through nothing else.
   using Opener = std::function<Result<Fd>(const std::string& path, bool is_link)>;
 
   explicit ImageStore(std::string folder);
   ImageStore(std::string folder, Opener open) : folder_(std::move(folder)), open_(std::move(open)) {}
 
   Result<Image> find(const ImageReference& reference) const;
-  Result<std::vector<Image>> list() const;
+  // Leaves out those whose manifest cannot be read, and adds why to `damaged`.
+  Result<std::vector<Image>> list(std::vector<Error>* damaged = nullptr) const;
 
   // A folder to build in, which the next build or removal clears away if it is never published.
   Result<Draft> start_draft() const;
@@ -49,6 +51,9 @@ class ImageStore {
   bool clear_leftovers() const;
 
  private:
+  using NamesByEntry = std::map<std::string, std::vector<std::string>>;
+
+  Result<NamesByEntry> read_names() const;
   // Empty if the name leads nowhere.
   [[nodiscard]] std::string entry_named(const std::string& name) const;
   Result<Image> load(const std::string& entry) const;

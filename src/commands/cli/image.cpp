@@ -46,6 +46,12 @@ Result<> verify(const Image& image) {
   return print_line(name + " ok");
 }
 
+// Gives the exit code.
+int complain_of(const std::vector<Error>& errors) {
+  for (const Error& error : errors) complain(error.message);
+  return errors.empty() ? 0 : 1;
+}
+
 }  // namespace
 
 Result<int> build_images(const std::string& folder, const std::vector<std::string>& recipes) {
@@ -64,7 +70,8 @@ Result<int> build_images(const std::string& folder, const std::vector<std::strin
 
 Result<int> list_images(const std::string& folder, bool json) {
   std::vector<std::vector<std::string>> rows{{"NAME", "PYTHON", "SIZE", "BUILT", "DIGEST"}};
-  for (const Image& image : TRY(ImageStore(folder).list())) {
+  std::vector<Error> damaged;
+  for (const Image& image : TRY(ImageStore(folder).list(&damaged))) {
     const Manifest& manifest = image.manifest;
     Json entry = manifest.to_json();
     entry.erase("packages");
@@ -77,7 +84,7 @@ Result<int> list_images(const std::string& folder, bool json) {
     }
   }
   if (!json) TRY(print_table(rows));
-  return 0;
+  return complain_of(damaged);
 }
 
 Result<int> inspect_image(const std::string& folder, const std::string& image) {
@@ -131,9 +138,10 @@ Result<int> scan_image(const std::string& folder, const std::string& image, std:
 Result<int> verify_images(const std::string& folder, const std::vector<std::string>& images) {
   const ImageStore store(folder);
   std::vector<Image> found;
-  if (images.empty()) found = TRY(store.list());
+  std::vector<Error> damaged;
+  if (images.empty()) found = TRY(store.list(&damaged));
   for (const std::string& image : images) found.push_back(TRY(store.find(TRY(reference_to(image)))));
-  int exit_code = 0;
+  int exit_code = complain_of(damaged);
   for (const Image& image : found) {
     const Result<> verified = verify(image);
     if (verified) continue;
