@@ -2,7 +2,7 @@
 install(TARGETS sandboxd sbx DESTINATION bin)
 install(TARGETS supervisor loader proxy unpack init DESTINATION libexec/sandboxd)
 install(TARGETS keeper DESTINATION libexec/sandboxd/runner)
-install(DIRECTORY ${SANDBOXD_LIBEXEC}/runner DESTINATION libexec/sandboxd PATTERN keeper EXCLUDE)
+install(DIRECTORY ${SANDBOXD_LIBEXEC}/runner DESTINATION libexec/sandboxd PATTERN keeper EXCLUDE PATTERN copy EXCLUDE)
 install(DIRECTORY ${SANDBOXD_SHARE}/policies DESTINATION share/sandboxd)
 
 set(service ${CMAKE_CURRENT_LIST_DIR}/service)

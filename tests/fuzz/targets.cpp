@@ -176,6 +176,7 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
                                                                           {"gateway_http", fuzz_gateway_http},
                                                                           {"gateway_body", fuzz_gateway_body},
                                                                           {"mcp", fuzz_mcp},
+                                                                          {"dockerfile", fuzz_dockerfile},
                                                                           {"comparison", fuzz_comparison},
                                                                           {"launcher", fuzz_launcher}};
   const char* name = std::getenv("FUZZ_TARGET");

@@ -15,6 +15,7 @@ void fuzz_gateway_http(std::string_view bytes);
 void fuzz_gateway_body(std::string_view bytes);
 void fuzz_launcher(std::string_view bytes);
 void fuzz_comparison(std::string_view bytes);
+void fuzz_dockerfile(std::string_view bytes);
 void fuzz_mcp(std::string_view bytes);
 
 }  // namespace sandboxd

@@ -2,6 +2,7 @@
 
 #include "base/sys/files.h"
 #include "commands/cli/command_line.h"
+#include "commands/common/daemon_options.h"
 #include "commands/common/terminal.h"
 
 namespace sandboxd::cli {
@@ -13,6 +14,7 @@ constexpr int kUsageError = 2;
 const char* part_for(const std::vector<std::string>& words) {
   if (words.empty()) return nullptr;
   if (words.front() == "serve") return "gateway";
+  if (words.front() == "build") return "builder";
   const auto is_nats = [](const std::string& word) {
     return word == "--nats" || word.starts_with("--nats=");
   };
@@ -62,6 +64,7 @@ void CommandLine::add_commands(std::string_view named) {
   add_job_commands();
   add_session();
   add_mcp();
+  app_.add_subcommand("build", "Run a Dockerfile's steps in cells, and save a snapshot");
   app_.add_subcommand("serve", "Serve jobs over HTTP");
   app_.add_subcommand("worker", "Run a fleet's jobs from NATS JetStream");
   add_signing();
@@ -127,22 +130,7 @@ CLI::App* CommandLine::add(CLI::App& parent, const char* name, const char* summa
 }
 
 void CommandLine::add_daemon_options(CLI::App& command, bool may_stand_alone) {
-  command.add_option("--socket", daemon_.socket, "The daemon's socket, also set by $SANDBOXD_SOCKET")
-      ->type_name("PATH")
-      ->capture_default_str();
-  if (!may_stand_alone) return;
-  constexpr const char* kGroup = "Without a daemon";
-  command
-      .add_flag("--standalone", daemon_.standalone, "Start a private daemon for this command (needs root)")
-      ->group(kGroup);
-  command.add_option("--image-dir", daemon_.image_folder, "Its images")->type_name("DIR")->group(kGroup);
-  command.add_option("--policy-dir", daemon_.policy_folder, "Its policies")->type_name("DIR")->group(kGroup);
-  command
-      .add_option("--state-dir", daemon_.state_folder,
-                  "Where it keeps its audit log, which is otherwise thrown away")
-      ->type_name("DIR")
-      ->group(kGroup);
-  command.add_option("--config", daemon_.config_file, "Its configuration")->type_name("FILE")->group(kGroup);
+  cli::add_daemon_options(command, daemon_, may_stand_alone);
 }
 
 }  // namespace sandboxd::cli
