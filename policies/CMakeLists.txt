@@ -1,2 +1,3 @@
 sandboxd_copy(${SANDBOXD_SHARE}/policies agent.json data.json default.json grading.json judge.json regulated.json
-              images/agent.json images/data.json images/data.txt images/grading.json images/grading.txt images/python.json)
+              images/agent.json images/data.json images/data.txt images/debian.json
+              images/grading.json images/grading.txt images/python.json)

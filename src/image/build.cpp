@@ -1,8 +1,12 @@
 #include "image/build.h"
 
+#include <sched.h>
+
 #include "base/codec/json.h"
 #include "base/codec/text.h"
 #include "base/sys/files.h"
+#include "base/sys/process.h"
+#include "confine/mounts.h"
 #include "image/debs.h"
 #include "image/digest.h"
 #include "image/python_packages.h"
@@ -11,8 +15,6 @@
 
 namespace sandboxd {
 namespace {
-
-using Announce = std::function<void(const std::string&)>;
 
 // What ordinary Python programs take for granted: time zones, certificates, a locale, a shell and its usual
 // tools.
@@ -137,6 +139,20 @@ Result<Manifest> build_image(const Recipe& recipe, const ImageStore& store, cons
   Result<Manifest> built = build_and_publish(recipe, store, announce);
   store.clear_leftovers();
   return during("image " + in_quotes(recipe.name), std::move(built));
+}
+
+Result<Fd> bootstrap_system(const Recipe& recipe, const std::string& scratch) {
+  if (!is_installed("mmdebstrap")) return fail("it needs mmdebstrap; run: sudo apt-get install mmdebstrap");
+  const std::string folder = scratch + "/bootstrap";
+  TRY(make_folders(folder));
+  Command command{"bash", TRY(install_prefix()) + "/share/sandboxd/bootstrap_system.sh", folder};
+  command.insert(command.end(), recipe.debs.begin(), recipe.debs.end());
+  // What it mounts ends with it.
+  TRY(run_child("mmdebstrap", CLONE_NEWNS, [&]() -> Result<> {
+    TRY(make_mounts_private());
+    return std::unexpected(execute(command));
+  }));
+  return open_at(AT_FDCWD, folder + "/system.tar", O_RDONLY);
 }
 
 }  // namespace sandboxd

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <string>
 
 #include "image/recipe.h"
@@ -8,8 +7,10 @@
 
 namespace sandboxd {
 
-// The store shows either the whole new image or no change. `announce` is told of each step. Needs root.
-Result<Manifest> build_image(const Recipe& recipe, const ImageStore& store,
-                             const std::function<void(const std::string&)>& announce);
+// A flat image. The store shows either the whole new image or no change. Needs root.
+Result<Manifest> build_image(const Recipe& recipe, const ImageStore& store, const Announce& announce);
+
+// For a recipe with `system`: gives a tar archive of its root, made in `scratch`.
+Result<Fd> bootstrap_system(const Recipe& recipe, const std::string& scratch);
 
 }  // namespace sandboxd

@@ -2,47 +2,41 @@
 
 #include <string>
 
-#include "base/sys/fd.h"
-#include "image/manifest.h"
+#include "image/layer_stack.h"
 #include "image/omissions.h"
 
 namespace sandboxd {
 
-// Turns an archive that nobody trusts into a root filesystem, in a draft's folder. Nothing of it runs here.
+// Turns an archive that nobody trusts into layers and a manifest. Nothing of it runs here.
 class Importer {
  public:
-  // It takes at most `max_bytes` of the disk, and never the last of that.
-  static Result<Importer> start(const std::string& draft, std::uint64_t max_bytes);
+  Importer(LayerStack& stack, std::string draft, Announce announce)
+      : stack_(stack), draft_(std::move(draft)), announce_(std::move(announce)) {}
 
   // Takes what `sbx image export` or `docker save` wrote, an OCI layout, or a plain root. Only for the first
-  // does the manifest have a digest. For the others it has what a cell needs to start.
-  Result<Manifest> unpack_image(const Fd& archive);
-  // Lays another archive over the root.
-  Result<> add(const Fd& archive);
-  // Lets everyone read all that is beneath a path of the image, and reach it.
-  Result<> make_readable(const std::string& path) const;
+  // is the manifest whole, with a digest that is yet to be checked. A flat export's files go to the draft's
+  // root/.
+  Result<Manifest> take_archive(const Fd& archive);
+  // Adds the first of an image's layers, as far as they are stored, by their digests. Gives how many.
+  Result<std::size_t> take_stored(const std::vector<std::string>& digests);
+  // The folder of an OCI layout. It may lack the layers that take_stored() has added.
+  Result<Manifest> take_layout(const Fd& layout);
+
   // What the archive had that a job will not find, as lines for people.
-  Result<std::vector<std::string>> omissions() const;
-
-  // Keeps one of so many parts, and gives its size.
-  std::uint64_t divide_room(std::uint64_t parts) { return room_ /= parts; }
-
-  [[nodiscard]] std::string root() const { return draft_ + "/root"; }
+  [[nodiscard]] std::vector<std::string> omissions() const { return omissions_.lines(); }
 
  private:
-  Importer(std::string draft, std::uint64_t room) : draft_(std::move(draft)), room_(room) {}
-
-  // Gives what the unpacker could not keep.
-  Result<Json> unpack(const Fd& archive, const std::string& folder, bool is_layer);
-  Result<> add_layer(const Fd& layer);
+  Result<bool> add_known(const std::string& hash);
+  Result<> add_layer(const Fd& layer, const std::string& hash, std::size_t at, std::size_t count);
   Result<Manifest> take_export(const Fd& outer, const std::string& text);
-  // These give the image's configuration.
-  Result<Json> stack_docker_layers(const Fd& outer, const Json& images);
-  Result<Json> stack_oci_layers(const Fd& outer);
+  Result<> take_exported_layers(const Fd& outer, const std::vector<std::string>& ids);
+  Result<Manifest> take_docker_save(const Fd& outer, const Json& images);
   Result<Manifest> adopt(const Json& config);
 
+  LayerStack& stack_;
   std::string draft_;
-  std::uint64_t room_;
+  Announce announce_;
+  std::vector<std::string> taken_;  // by take_stored()
   Omissions omissions_;
 };
 

@@ -11,8 +11,33 @@ constexpr std::array kOptionalFacts{std::pair{"sha256", &Package::sha256},
                                     std::pair{"build", &Package::build},
                                     std::pair{"source", &Package::source}};
 
+Checked<std::vector<std::string>> read_layer_ids(const Field& field, std::size_t max) {
+  std::vector<std::string> ids;
+  for (const Field& item : TRY(field.items(max))) ids.push_back(TRY(item.sha256()));
+  return ids;
+}
+
+Checked<> read_layered(const Field& root, Manifest& manifest) {
+  constexpr std::size_t kMaxReadOnlyLayers = 8;
+  manifest.layers = TRY(read_layer_ids(root["layers"], kMaxImageLayers));
+  if (manifest.layers.empty()) return root["layers"].wrong("must not be empty");
+  manifest.read_only_layers = TRY(read_layer_ids(root["read_only_layers"], kMaxReadOnlyLayers));
+  if (manifest.read_only_layers.empty() != manifest.interpreter.empty()) {
+    return root["read_only_layers"].wrong("must be there exactly if an interpreter is");
+  }
+  manifest.settings = TRY(ImageSettings::parse(root["settings"]));
+  manifest.distribution = {TRY(root["distribution"]["id"].text()),
+                           TRY(root["distribution"]["version"].text())};
+  if (root["reference"]) manifest.reference = TRY(root["reference"].text());
+  return {};
+}
+
 Checked<Manifest> read_manifest(const Field& root) {
-  TRY(root["v"].is_version_1());
+  const bool is_layered = root["v"] && root["v"].json() == 2;
+  if (!is_layered && !root["v"].is_version_1()) {
+    return root["v"].wrong("is " + printable(to_text(root["v"].json())) +
+                           ", but this version of sandboxd reads only versions 1 and 2");
+  }
   Manifest manifest;
   for (const auto& [key, value] : {std::pair{"python", &manifest.python},
                                    {"interpreter", &manifest.interpreter},
@@ -25,6 +50,7 @@ Checked<Manifest> read_manifest(const Field& root) {
   manifest.size_bytes = TRY(root["size_bytes"].whole(0, 1e15));
   manifest.packages = TRY(parse_packages(root["packages"]));
   if (root["path"]) manifest.path = TRY(root["path"].text());
+  if (is_layered) TRY(read_layered(root, manifest));
   return manifest;
 }
 
@@ -62,6 +88,12 @@ std::string host_architecture() {
   return host.machine;
 }
 
+std::vector<std::string> Manifest::all_layers() const {
+  std::vector<std::string> all = layers;
+  all.insert(all.end(), read_only_layers.begin(), read_only_layers.end());
+  return all;
+}
+
 Result<Manifest> Manifest::parse(std::string_view text) {
   const Json json = TRY(parse_json(text));
   auto manifest = read_manifest(Field(json, "the manifest"));
@@ -70,7 +102,7 @@ Result<Manifest> Manifest::parse(std::string_view text) {
 }
 
 Json Manifest::to_json() const {
-  Json json{{"v", 1},
+  Json json{{"v", is_layered() ? 2 : 1},
             {"name", name},
             {"digest", digest},
             {"created", created},
@@ -80,6 +112,12 @@ Json Manifest::to_json() const {
             {"architecture", architecture},
             {"packages", packages_json(packages)}};
   if (!path.empty()) json["path"] = path;
+  if (!is_layered()) return json;
+  json["layers"] = layers;
+  json["read_only_layers"] = read_only_layers;
+  json["settings"] = settings.to_json();
+  json["distribution"] = {{"id", distribution.id}, {"version", distribution.version}};
+  if (!reference.empty()) json["reference"] = reference;
   return json;
 }
 

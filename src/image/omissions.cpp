@@ -27,27 +27,23 @@ void Omissions::add_losses(const Field& losses) {
   }
 }
 
-void Omissions::add_settings(const Field& configuration) {
-  const Field settings = configuration["config"];
+void Omissions::add_defaults(const ImageSettings& settings) {
   // Without their values, which may be secret.
   std::vector<std::string> variables;
-  for (const std::string& variable : settings["Env"].texts().value_or(std::vector<std::string>())) {
-    if (!variable.starts_with("PATH=")) variables.push_back(variable.substr(0, variable.find('=')));
+  for (const auto& [name, value] : settings.variables) {
+    if (name != "PATH") variables.push_back(name);
   }
-  if (!variables.empty()) {
-    std::string line = "Env is dropped but for PATH; a policy's env can set";
-    for (const std::string& name : variables) line += " " + in_quotes(name);
-    lines_.push_back(line);
-  }
-  for (const auto& [key, instead] :
-       {std::pair{"WorkingDir", "jobs start in /workspace"}, {"User", "jobs run as the user sandbox"}}) {
-    if (const std::string value = settings[key].text().value_or(""); !value.empty()) {
-      lines_.push_back(key + (" " + in_quotes(value)) + " is dropped; " + instead);
-    }
-  }
+  add_list("of Env only PATH applies; a policy's env can set", variables);
+  if (!settings.folder.empty())
+    lines_.push_back("jobs start in /workspace, not in " + in_quotes(settings.folder));
+  if (!settings.user.empty())
+    lines_.push_back("jobs run as the user sandbox, not as " + in_quotes(settings.user));
+}
+
+void Omissions::add_settings(const Field& configuration) {
+  const Field settings = configuration["config"];
   std::vector<std::string> others;
-  for (const char* key :
-       {"Entrypoint", "Cmd", "Volumes", "ExposedPorts", "StopSignal", "Healthcheck", "Labels"}) {
+  for (const char* key : {"Volumes", "ExposedPorts", "StopSignal", "Healthcheck", "Labels"}) {
     const Field setting = settings[key];
     const bool is_empty = !setting || setting.json().empty() || setting.text().value_or("?").empty();
     if (!is_empty) others.emplace_back(key);

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "contract/field.h"
+#include "contract/image_settings.h"
 
 namespace sandboxd {
 
@@ -16,6 +16,8 @@ class Omissions {
   void add_losses(const Field& losses);
   // From an OCI image's configuration.
   void add_settings(const Field& configuration);
+  // The rest is only of read-only cells.
+  void add_defaults(const ImageSettings& settings);
   // What a cell has its own of. Call it before any of that is replaced.
   Result<> add_covered(const std::string& root);
   Result<> add_private(const std::string& root);

@@ -40,8 +40,14 @@ Checked<std::vector<Package>> parse_lock(const Field& root) {
 Checked<Recipe> read_recipe(const Field& root, const std::filesystem::path& path) {
   TRY(root["version"].is_version_1());
   TRY(root.has_only(
-      {"version", "description", "debs", "requirements", "prepare", "python", "pip", "locked"}));
+      {"version", "description", "debs", "requirements", "prepare", "python", "pip", "locked", "system"}));
   Recipe recipe{.name = path.stem().extension() == ".lock" ? path.stem().stem() : path.stem()};
+  recipe.is_system = TRY(root["system"].flag(false));
+  for (const char* name : {"requirements", "prepare", "python", "pip", "locked"}) {
+    if (recipe.is_system && root[name]) {
+      return root[name].wrong("does not go with system; add to such an image with sbx build");
+    }
+  }
   recipe.python = TRY(parse_python(root["python"]));
   for (const std::string& text : texts_of(TRY(Requirement::parse_all(root["pip"])))) {
     recipe.pip.push_back(text);

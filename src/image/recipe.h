@@ -9,6 +9,7 @@ namespace sandboxd {
 
 struct Recipe {
   std::string name;
+  bool is_system = false;         // installed by dpkg, and imported as a layer
   std::vector<std::string> debs;  // besides those of every image
   std::string requirements;       // the path of a pip requirements file
   std::string prepare;            // Python that runs once, to fill caches in the home folder

@@ -4,24 +4,15 @@
 
 #include "base/codec/json.h"
 #include "base/sys/files.h"
+#include "image/system_records.h"
 
 namespace sandboxd {
 namespace {
 
-struct System {
-  std::string id, version;
-};
-
-System system_of(const Image& image) {
+Distribution distribution_of(const Image& image) {
+  if (image.manifest.is_layered()) return image.manifest.distribution;
   const auto root = open_folder(image.root());
-  const auto file = root ? open_in_root(*root, "etc/os-release") : std::unexpected(root.error());
-  System system;
-  for (std::string line : split(file ? read_all(file->get(), 64 * kKiB).value_or("") : "", '\n')) {
-    std::erase(line, '"');
-    if (line.starts_with("ID=")) system.id = line.substr(3);
-    if (line.starts_with("VERSION_ID=")) system.version = line.substr(11);
-  }
-  return system;
+  return root ? read_distribution(*root) : Distribution();
 }
 
 std::string percent_encoded(std::string_view text) {
@@ -42,7 +33,7 @@ bool is_of_system(const Package& package) {
   return package.kind == "deb" || package.kind == "apk" || package.kind == "rpm";
 }
 
-std::string package_url(const Package& package, const System& system) {
+std::string package_url(const Package& package, const Distribution& system) {
   const bool is_wheel = package.kind == "wheel" || package.kind == "other-wheel";
   const std::string own = percent_encoded(is_wheel ? normal_name(package.name) : package.name) + "@" +
                           percent_encoded(package.version);
@@ -75,18 +66,18 @@ Json component_of(const Package& package, const std::string& url) {
 
 }  // namespace
 
-bool has_system_python(const Manifest& manifest) {
+bool has_own_python(const Manifest& manifest) {
   const auto is_python = [](const Package& package) {
     return is_of_system(package) && (package.name == "python3" || package.name.starts_with("python3."));
   };
   const bool is_in_its_place =
       manifest.interpreter.starts_with("/usr/bin/") || manifest.interpreter.starts_with("/bin/");
-  return is_in_its_place && std::ranges::any_of(manifest.packages, is_python);
+  return !manifest.python.empty() && !(is_in_its_place && std::ranges::any_of(manifest.packages, is_python));
 }
 
 Json software_bill(const Image& image) {
   const Manifest& manifest = image.manifest;
-  const System system = system_of(image);
+  const Distribution system = distribution_of(image);
   Json components = Json::array();
   if (!system.id.empty()) {
     components.push_back(
@@ -98,7 +89,7 @@ Json software_bill(const Image& image) {
     if (seen.insert(url).second) components.push_back(component_of(package, url));
   }
   // Scanners have no list of flaws for conda's packages, and know CPython by its CPE.
-  if (!has_system_python(manifest)) {
+  if (has_own_python(manifest)) {
     components.push_back({{"type", "application"},
                           {"bom-ref", "cpython"},
                           {"name", "python"},

@@ -4,8 +4,8 @@
 
 namespace sandboxd {
 
-// Whether the interpreter is a package of the distribution, whose advisories then cover it.
-bool has_system_python(const Manifest& manifest);
+// Whether it has an interpreter that is no package of the distribution, whose advisories would cover it.
+bool has_own_python(const Manifest& manifest);
 // The image's packages, as CycloneDX 1.5.
 Json software_bill(const Image& image);
 

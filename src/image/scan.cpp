@@ -8,6 +8,8 @@
 #include "base/sys/files.h"
 #include "base/sys/process.h"
 #include "image/digest.h"
+#include "image/layer_store.h"
+#include "image/overlay.h"
 #include "image/platform.h"
 #include "image/sbom.h"
 #include "image/tool.h"
@@ -45,13 +47,13 @@ std::string dpkg_status(const Manifest& manifest) {
 }
 
 // Writes what only the manifest knows, where the scanner looks for it.
-Result<> write_records(const Image& image, const std::string& folder) {
+Result<> write_records(const Image& image, const std::string& root, const std::string& folder) {
   TRY(make_folders(folder + "/var/lib/dpkg"));
   const std::string status = dpkg_status(image.manifest);
-  if (!status.empty() && !open_in_root(TRY(open_folder(image.root())), "var/lib/dpkg/status")) {
+  if (!status.empty() && !open_in_root(TRY(open_folder(root)), "var/lib/dpkg/status")) {
     TRY(write_file(folder + "/var/lib/dpkg/status", status));
   }
-  if (has_system_python(image.manifest)) return {};
+  if (!has_own_python(image.manifest)) return {};
   // Of OSV's ecosystems, this one files the flaws of CPython's own releases by version.
   const Json python{
       {"package", {{"ecosystem", "Bitnami"}, {"name", "python"}, {"version", image.manifest.python}}}};
@@ -61,15 +63,14 @@ Result<> write_records(const Image& image, const std::string& folder) {
 
 // osv-scanner takes a bill's debs by their own names, though OSV files them by source package and release.
 // It gets that right in an archive such as `docker save` writes.
-Result<std::string> write_archive(const Image& image, const std::string& scratch) {
+Result<std::string> write_archive(const Image& image, const std::string& root, const std::string& scratch) {
   const std::string parts = scratch + "/parts";
   TRY(make_folders(parts));
   // The scanner's table leaves out all of dist-packages as Debian's own, but pip has filled this one.
   const std::string rename =
       R"(--transform=flags=r;s,^\(\./usr/local/lib/[^/]*\)/dist-packages,\1/site-packages,)";
-  TRY(pack_folder(image.root(), parts + "/root.tar",
-                  {rename, "--hard-dereference", "--ignore-failed-read", "."}));
-  TRY(write_records(image, scratch + "/records"));
+  TRY(pack_folder(root, parts + "/root.tar", {rename, "--hard-dereference", "--ignore-failed-read", "."}));
+  TRY(write_records(image, root, scratch + "/records"));
   TRY(pack_folder(scratch + "/records", parts + "/records.tar", {"."}));
   const Command layers{"root.tar", "records.tar"};
   Json config{{"os", "linux"}, {"architecture", oci_architecture()}, {"rootfs", {{"type", "layers"}}}};
@@ -86,11 +87,20 @@ Result<std::string> write_archive(const Image& image, const std::string& scratch
   return archive;
 }
 
+Result<std::string> archive_of(const Image& image, const std::string& scratch) {
+  if (!image.manifest.is_layered()) return write_archive(image, image.root(), scratch);
+  if (::geteuid() != 0) return fail("only root can read a layered image's files; run it with sudo");
+  std::vector<std::string> layers;
+  for (const std::string& id : image.manifest.layers) layers.push_back(LayerStore::beside(image).path_of(id));
+  const LayerView view = TRY(LayerView::mount(layers, scratch + "/view", scratch));
+  return write_archive(image, view.root(), scratch);
+}
+
 Result<Command> scanner_command(const Image& image, const std::string& scanner, const std::string& scratch) {
   if (scanner == "osv-scanner") {
     return Command{scanner,     "scan",
                    "image",     "--experimental-plugins=artifact,os/rpm,osv/osvscannerjson",
-                   "--archive", TRY(write_archive(image, scratch))};
+                   "--archive", TRY(archive_of(image, scratch))};
   }
   const std::string bill = scratch + "/image.cdx.json";
   TRY(write_file(bill, to_text(software_bill(image))));

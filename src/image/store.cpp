@@ -33,6 +33,12 @@ ImageStore::ImageStore(std::string folder)
         return open_at(AT_FDCWD, path, is_link ? O_PATH | O_NOFOLLOW : O_RDONLY);
       }) {}
 
+Result<Fd> ImageStore::lock() const {
+  Fd store = TRY(open_folder(folder_));
+  TRY(check(::flock(store.get(), LOCK_EX), "lock", folder_));
+  return store;
+}
+
 std::string ImageStore::entry_named(const std::string& name) const {
   const Result<Fd> link = open_(folder_ + "/" + name, true);
   return link ? read_link("", link->get()).value_or("") : "";
@@ -96,8 +102,7 @@ Result<ImageStore::Draft> ImageStore::start_draft() const {
   TRY(make_folders(folder_));
   clear_leftovers();
   // Keeps another build from clearing the draft away before it is locked.
-  const Fd store = TRY(open_folder(folder_));
-  TRY(check(::flock(store.get(), LOCK_EX), "lock", folder_));
+  const Fd store = TRY(lock());
   Draft draft{.folder = folder_ + "/" + kLeftoverPrefix + random_hex(8)};
   TRY(make_folders(draft.folder, 0700));
   draft.lock = TRY(hold_folder(draft.folder));
@@ -110,6 +115,7 @@ Result<> ImageStore::publish(const Draft& draft, const Manifest& manifest) const
   TRY(check(::syncfs(draft.lock.get()), "sync", draft.folder));
   const std::string entry = entry_of(manifest.digest);
   const std::string path = folder_ + "/" + entry;
+  const Fd store = TRY(lock());
   // What is there under this digest may be damaged, so the new copy takes its place.
   if (::renameat2(AT_FDCWD, draft.folder.c_str(), AT_FDCWD, path.c_str(),
                   exists(path) ? RENAME_EXCHANGE : 0) != 0) {
@@ -121,6 +127,7 @@ Result<> ImageStore::publish(const Draft& draft, const Manifest& manifest) const
 }
 
 Result<> ImageStore::discard(const std::string& path) const {
+  const Fd store = TRY(lock());
   return rename_path(path, folder_ + "/" + kLeftoverPrefix + random_hex(8));
 }
 
@@ -151,8 +158,8 @@ Result<bool> ImageStore::remove(const ImageReference& reference) const {
 }
 
 bool ImageStore::clear_leftovers() const {
-  const auto store = open_folder(folder_);
-  if (!store || ::flock(store->get(), LOCK_EX) != 0) return false;
+  const Result<Fd> store = lock();
+  if (!store) return false;
   bool is_clear = true;
   for (const std::string& entry : list_folder(folder_).value_or(std::vector<std::string>{})) {
     if (!entry.starts_with(kLeftoverPrefix)) continue;

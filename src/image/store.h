@@ -17,12 +17,16 @@ struct Image {
   Manifest manifest;
   std::vector<std::string> names;  // that lead to it now
 
+  // Of a flat image.
   [[nodiscard]] std::string root() const { return folder + "/root"; }
 };
 
-// A folder of images: sha256-HEX/{manifest.json,root/}, and a link to one of those for each name.
-// Whoever uses or builds one of these folders holds it with hold_folder(), which keeps its files on disk
-// even if the image is removed.
+// Is told of each step, for people.
+using Announce = std::function<void(const std::string&)>;
+
+// A folder of images: sha256-HEX/, and a link to one of those for each name. Each has manifest.json, and
+// either root/ or links to layers: see LayerStore. Whoever uses or builds one of these folders holds it with
+// hold_folder(), which keeps its files on disk even if the image is removed.
 class ImageStore {
  public:
   struct Draft {
@@ -35,6 +39,10 @@ class ImageStore {
 
   explicit ImageStore(std::string folder);
   ImageStore(std::string folder, Opener open) : folder_(std::move(folder)), open_(std::move(open)) {}
+
+  [[nodiscard]] const std::string& folder() const { return folder_; }
+  // While it is held, no folder of an image or draft comes, goes or gains a layer.
+  Result<Fd> lock() const;
 
   Result<Image> find(const ImageReference& reference) const;
   // Leaves out those whose manifest cannot be read, and adds why to `damaged`.

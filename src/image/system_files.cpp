@@ -35,6 +35,22 @@ mode_t settled_mode(mode_t mode, Privacy privacy) {
   return runs ? 0700 : 0600;
 }
 
+// Only where they are missing, since a change copies the file into a new layer.
+Result<> add_permissions(const std::string& path, mode_t mode, mode_t wanted) {
+  if ((mode & wanted) != wanted) TRY(check(::chmod(path.c_str(), (mode & ALLPERMS) | wanted), "chmod", path));
+  return {};
+}
+
+Result<> open_tree_to_all(const std::string& path) {
+  struct stat status {};
+  TRY(check(::lstat(path.c_str(), &status), "stat", path));
+  if (S_ISLNK(status.st_mode)) return {};
+  TRY(add_permissions(path, status.st_mode, settled_mode(status.st_mode, Privacy::lifted) & S_IRWXO));
+  if (!S_ISDIR(status.st_mode)) return {};
+  for (const std::string& name : TRY(list_folder(path))) TRY(open_tree_to_all(path + "/" + name));
+  return {};
+}
+
 Result<> find_private(const std::string& root, const std::string& path, std::vector<std::string>& found) {
   struct stat status {};
   TRY(check(::lstat((root + path).c_str(), &status), "stat", path));
@@ -64,7 +80,13 @@ Result<> write_identity_files(const std::string& root) {
   TRY(make_folders(root + "/etc"));
   // Each cell would get a copy of it.
   if (exists(root + "/home/sandbox")) TRY(remove_tree(root + "/home/sandbox"));
-  for (const auto& [name, content] : kIdentityFiles) TRY(replace_file(root + "/etc/" + name, content));
+  for (const auto& [name, content] : kIdentityFiles) {
+    const std::string path = root + "/etc/" + name;
+    TRY(replace_file(path, content));
+    // Without a time, so that images share the layer that holds them.
+    const std::array<timespec, 2> never{};
+    TRY(check(::utimensat(AT_FDCWD, path.c_str(), never.data(), 0), "set the time of", path));
+  }
   return {};
 }
 
@@ -107,7 +129,7 @@ Result<> open_to_all(const std::string& path) {
     fs::permissions(above, fs::perms::others_exec, fs::perm_options::add, error);
   }
   if (error) return fail("open " + path, error.value());
-  return settle_permissions(target, ::geteuid());
+  return open_tree_to_all(target);
 }
 
 Result<std::vector<std::string>> private_paths(const std::string& root) {

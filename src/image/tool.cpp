@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <csignal>
 
-#include "base/codec/text.h"
 #include "base/sys/files.h"
 #include "base/sys/process.h"
 #include "confine/capabilities.h"
@@ -15,24 +14,12 @@
 namespace sandboxd {
 namespace {
 
-// In a pid namespace, whatever the tool leaves running ends with it.
-Result<> run(const std::string& name, std::uint64_t namespaces, int output,
-             const std::function<Result<>()>& start, int input = -1) {
-  const Fd nothing = TRY(open_at(AT_FDCWD, "/dev/null", O_RDONLY));
-  const Process child = TRY(start_process(namespaces | CLONE_NEWPID, [&] {
-    ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-    Result<> started = keep_only_fds({input >= 0 ? input : nothing.get(), output, STDERR_FILENO});
-    if (started) started = start();
-    if (!started) std::ignore = write_all(STDERR_FILENO, printable(started.error().message) + "\n");
-    return started ? 0 : 127;
-  }));
-  const int code = TRY(wait_for(child));
-  if (code != 0) return fail(name + " failed with exit code " + std::to_string(code));
-  return {};
-}
-
-Result<> run_on_host(const Command& command, int output) {
-  return run(command.front(), 0, output, [&]() -> Result<> { return std::unexpected(execute(command)); });
+Result<> run_on_host(const Command& command, int output, const std::string& folder = "") {
+  const auto start = [&]() -> Result<> {
+    if (!folder.empty()) TRY(check(::chdir(folder.c_str()), "enter", folder));
+    return std::unexpected(execute(command));
+  };
+  return run_child(command.front(), 0, start, {.output = output});
 }
 
 Result<> enter_image(const std::string& root, uid_t user) {
@@ -55,18 +42,37 @@ Result<> start_in_image(const std::string& root, const Command& command, uid_t u
 
 }  // namespace
 
-Result<> run_tool(const Command& command) { return run_on_host(command, STDERR_FILENO); }
+// In a pid namespace, whatever the child leaves running ends with it.
+Result<> run_child(const std::string& name, std::uint64_t namespaces, const std::function<Result<>()>& work,
+                   const ChildFds& fds) {
+  constexpr int kErrorFd = kChildsOwnFd - 1;
+  const Fd nothing = TRY(open_at(AT_FDCWD, "/dev/null", O_RDONLY));
+  const Fd error = TRY(memory_file("error", ""));
+  const auto or_nothing = [&](int fd) { return fd >= 0 ? fd : nothing.get(); };
+  const Process child = TRY(start_process(namespaces | CLONE_NEWPID, [&] {
+    ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (!keep_only_fds(
+            {or_nothing(fds.input), fds.output, STDERR_FILENO, error.get(), or_nothing(fds.own)}) ||
+        ::close_range(kErrorFd, kChildsOwnFd, CLOSE_RANGE_CLOEXEC) != 0) {
+      return 127;
+    }
+    const Result<> done = work();
+    if (!done) std::ignore = write_all(kErrorFd, done.error().message);
+    return done ? 0 : 127;
+  }));
+  const int code = TRY(wait_for(child));
+  if (code == 0) return {};
+  const std::string message = TRY(read_at(error.get(), 0, 8 * kKiB));
+  return fail(message.empty() ? name + " failed with exit code " + std::to_string(code) : message);
+}
+
+Result<> run_tool(const Command& command, const std::string& folder) {
+  return run_on_host(command, STDERR_FILENO, folder);
+}
 
 Result<std::string> ask_tool(const Command& command) {
   const Fd answer = TRY(memory_file("answer", ""));
   TRY(run_on_host(command, answer.get()));
-  return read_at(answer.get(), 0, kMiB);
-}
-
-Result<std::string> feed_tool(const Command& command, const Fd& input) {
-  const Fd answer = TRY(memory_file("answer", ""));
-  const auto start = [&]() -> Result<> { return std::unexpected(execute(command)); };
-  TRY(run(command.front(), CLONE_NEWNET | CLONE_NEWIPC, answer.get(), start, input.get()));
   return read_at(answer.get(), 0, kMiB);
 }
 
@@ -77,17 +83,10 @@ bool is_installed(const std::string& program) {
   });
 }
 
-Result<> do_in_image(const std::string& root, uid_t user, const std::function<Result<>()>& work) {
-  return run("preparing its files", CLONE_NEWNS, STDERR_FILENO, [&]() -> Result<> {
-    TRY(enter_image(root, user));
-    return work();
-  });
-}
-
 Result<std::string> run_in_image(const std::string& root, const Command& command, uid_t user) {
   const Fd answer = TRY(memory_file("answer", ""));
-  TRY(run(command.front(), CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC, answer.get(),
-          [&] { return start_in_image(root, command, user); }));
+  TRY(run_child(command.front(), CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC,
+                [&] { return start_in_image(root, command, user); }, {.output = answer.get()}));
   return read_at(answer.get(), 0, kMiB);
 }
 

@@ -1,34 +1,49 @@
+#include <sys/capability.h>
+#include <sys/prctl.h>
+
 #include <clocale>
+#include <memory>
 
 #include "base/codec/json.h"
 #include "base/codec/text.h"
 #include "base/sys/files.h"
-#include "confine/capabilities.h"
 #include "confine/seccomp.h"
 #include "unpack/unpacker.h"
 
 namespace sandboxd {
 namespace {
 
+// They hold only in its user namespace, and so only for the files of the image.
+Result<> keep_file_capabilities() {
+  const std::unique_ptr<void, int (*)(void*)> kept(
+      ::cap_from_text("cap_chown,cap_dac_override,cap_fowner,cap_fsetid=ep"), ::cap_free);
+  TRY(check(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "set no_new_privs"));
+  TRY(check(::cap_set_proc(static_cast<cap_t>(kept.get())), "drop capabilities"));
+  return {};
+}
+
 // Whatever the archive's names and links say, and whatever its parser does, there is nothing else to reach.
-Result<> enter(const std::string& folder) {
-  const Fd root = TRY(open_folder(folder));
-  struct stat status {};
-  TRY(check(::fstat(root.get(), &status), "stat", folder));
-  TRY(check(::fchdir(root.get()), "enter", folder));
-  TRY(check(::chroot("."), "enter", folder));
-  TRY(take_identity(status.st_uid, status.st_gid));
-  TRY(drop_capabilities());
+Result<> enter_working_folder() {
+  TRY(check(::chroot("."), "enter the image"));
+  TRY(keep_file_capabilities());
   return apply_filter(TRY(compile_filter({false, false, false})));
 }
 
+Result<ArchiveKind> parse_kind(const std::vector<std::string>& arguments) {
+  for (const auto& [name, kind] : {std::pair{"plain", ArchiveKind::plain},
+                                   {"layer", ArchiveKind::layer},
+                                   {"exported", ArchiveKind::exported}}) {
+    if (arguments.size() == 2 && arguments[1] == name) return kind;
+  }
+  return fail("only sbx starts this program");
+}
+
 Result<> unpack_input(const std::vector<std::string>& arguments) {
-  if (arguments.size() != 3) return fail("only sbx starts this program");
+  const ArchiveKind kind = TRY(parse_kind(arguments));
   std::ignore = std::setlocale(LC_CTYPE, "C.UTF-8");
   ::umask(022);
-  TRY(enter(arguments[0]));
-  const Unpacked unpacked =
-      TRY(unpack(STDIN_FILENO, leading_number(arguments[1]).value_or(0), arguments[2] == "layer"));
+  TRY(enter_working_folder());
+  const Unpacked unpacked = TRY(unpack(STDIN_FILENO, leading_number(arguments[0]).value_or(0), kind));
   Json report{{"room", unpacked.room}, {"losses", Json::object()}};
   for (const auto& [what, loss] : unpacked.losses) {
     report["losses"][what] = {{"count", loss.count}, {"example", loss.example}};
@@ -39,9 +54,9 @@ Result<> unpack_input(const std::vector<std::string>& arguments) {
 }  // namespace
 }  // namespace sandboxd
 
-// Unpacks the tar archive on stdin, as the owner of FOLDER, and prints as JSON how much of ROOM bytes is left
-// and what was lost:
-//   unpack FOLDER ROOM plain|layer
+// Unpacks the tar archive on stdin into the working folder, as root of a user namespace, and prints as JSON
+// how much of ROOM bytes is left and what was lost:
+//   unpack ROOM plain|layer|exported
 int main(int argc, char** argv) {
   using namespace sandboxd;
   const Result<> unpacked = unpack_input({argv + 1, argv + argc});

@@ -11,6 +11,7 @@
 
 #include "base/codec/text.h"
 #include "base/sys/files.h"
+#include "wire/layer_marks.h"
 
 namespace sandboxd {
 namespace {
@@ -19,11 +20,46 @@ using Path = std::filesystem::path;
 
 constexpr std::size_t kMaxPath = 1024, kMaxEntries = 1'000'000;
 constexpr std::uint64_t kEntryBytes = 4 * kKiB;
-constexpr std::string_view kWhiteout = ".wh.", kOpaque = ".wh..wh..opq";
+constexpr std::string_view kWhiteout = ".wh.";
+constexpr la_int64_t kMaxId = 65'535, kNobodysId = 65'534;
+
+using Times = std::array<timespec, 2>;
+
+bool is_in_range(la_int64_t id) { return id >= 0 && id <= kMaxId; }
+
+Times times_of(archive_entry* entry) {
+  return {{{.tv_nsec = UTIME_OMIT}, {::archive_entry_mtime(entry), ::archive_entry_mtime_nsec(entry)}}};
+}
+
+// Bytecode may be tied to its source's time.
+Result<> set_details(archive_entry* entry, const Path& place) {
+  const auto id = [](la_int64_t given) {
+    return static_cast<uid_t>(is_in_range(given) ? given : kNobodysId);
+  };
+  TRY(check(::lchown(place.c_str(), id(::archive_entry_uid(entry)), id(::archive_entry_gid(entry))),
+            "chown"));
+  if (::archive_entry_filetype(entry) != AE_IFLNK) {
+    TRY(check(::chmod(place.c_str(), ::archive_entry_perm(entry) & ALLPERMS), "chmod"));
+  }
+  TRY(check(::utimensat(AT_FDCWD, place.c_str(), times_of(entry).data(), AT_SYMLINK_NOFOLLOW),
+            "set the time"));
+  return {};
+}
+
+bool has_opaque_attribute(archive_entry* entry) {
+  const char* name = nullptr;
+  const void* value = nullptr;
+  std::size_t size = 0;
+  ::archive_entry_xattr_reset(entry);
+  while (::archive_entry_xattr_next(entry, &name, &value, &size) == ARCHIVE_OK) {
+    if (std::string_view(name) == kOpaqueAttribute) return true;
+  }
+  return false;
+}
 
 class Unpacker {
  public:
-  Unpacker(std::uint64_t room, bool is_layer) : room_(room), is_layer_(is_layer) {}
+  Unpacker(std::uint64_t room, ArchiveKind kind) : room_(room), kind_(kind) {}
 
   Result<Unpacked> run(int input) {
     for (const auto support : {::archive_read_support_format_tar, ::archive_read_support_filter_gzip,
@@ -35,7 +71,7 @@ class Unpacker {
     for (std::size_t count = 0; count < kMaxEntries; ++count) {
       archive_entry* entry = nullptr;
       const int status = ::archive_read_next_header(archive_.get(), &entry);
-      if (status == ARCHIVE_EOF) return Unpacked{room_, std::move(losses_)};
+      if (status == ARCHIVE_EOF) return finish();
       if (status < ARCHIVE_WARN || status == ARCHIVE_RETRY || ::archive_entry_pathname(entry) == nullptr) {
         return damaged();
       }
@@ -49,6 +85,14 @@ class Unpacker {
     const char* cause = ::archive_error_string(archive_.get());
     return fail(std::string("this is not a whole tar archive: ") +
                 (cause != nullptr ? cause : "it cannot be read"));
+  }
+
+  Unpacked finish() {
+    // What came into a folder has changed its time. One that has gone meanwhile needs none.
+    for (const auto& [folder, times] : folder_times_) {
+      if (is_folder(folder)) ::utimensat(AT_FDCWD, folder.c_str(), times.data(), AT_SYMLINK_NOFOLLOW);
+    }
+    return {room_, std::move(losses_)};
   }
 
   Result<> spend(std::uint64_t bytes) {
@@ -69,11 +113,12 @@ class Unpacker {
       if (place.native().size() + part.size() > kMaxPath) return fail("its path is too long");
       if (&part == &parts.back()) return place / part;
       place /= part;
-      if (::mkdir(place.c_str(), 0755) == 0) TRY(spend(kEntryBytes));
+      const bool is_new = ::mkdir(place.c_str(), 0755) == 0;
       std::error_code error;
       if (std::filesystem::is_symlink(place, error)) place = std::filesystem::canonical(place, error);
       if (error) return fail("follow a link", error.value());
-      if (is_layer_) own_.insert(place);
+      // A folder of an earlier layer is copied into this one.
+      if (own_.insert(place).second || is_new) TRY(spend(kEntryBytes));
     }
     return Path();
   }
@@ -82,47 +127,57 @@ class Unpacker {
     const Path place = TRY(place_of(::archive_entry_pathname(entry)));
     const std::string name = place.filename();
     if (place.empty()) return {};
-    if (is_layer_ && name == kOpaque) return remove_earlier_within(place.parent_path());
-    if (is_layer_ && name.starts_with(kWhiteout)) {
-      const std::string hidden = name.substr(kWhiteout.size());
-      if (hidden.empty() || hidden == "." || hidden == "..") return fail("it is a whiteout of no file");
-      return remove_earlier(place.parent_path() / hidden);
-    }
     TRY(spend(kEntryBytes));
-    if (is_layer_) own_.insert(place);
-    const mode_t type = ::archive_entry_filetype(entry);
+    if (kind_ == ArchiveKind::layer && name.starts_with(kWhiteout)) return take_whiteout(place);
+    if (name == kOpaqueMark) return {};  // nothing is beneath, so it would hide nothing
+    own_.insert(place);
     count_losses(entry, place);
-    if (type == AE_IFDIR && is_folder(place)) return set_folder_mode(entry, place);
     if (const char* original = ::archive_entry_hardlink(entry)) return link(TRY(place_of(original)), place);
+    const mode_t type = ::archive_entry_filetype(entry);
+    if (type == AE_IFDIR) return take_folder(entry, place);
     TRY(remove_tree(place));
-    if (type == AE_IFDIR) {
-      TRY(make_folders(place));
-      return set_folder_mode(entry, place);
-    }
-    if (type == AE_IFREG) return write_content(entry, place);
-    if (const char* target = ::archive_entry_symlink(entry)) {
+    const char* target = ::archive_entry_symlink(entry);
+    if (type == AE_IFREG) {
+      TRY(write_content(entry, place));
+    } else if (type == AE_IFLNK && target != nullptr) {
       TRY(check(::symlink(target, place.c_str()), "link"));
+    } else {
+      const bool is_whiteout =
+          kind_ == ArchiveKind::exported && type == AE_IFCHR && ::archive_entry_rdev(entry) == 0;
+      if (is_whiteout) TRY(check(::mknod(place.c_str(), S_IFCHR, 0), "make a whiteout"));
+      return {};
     }
-    return {};
+    return set_details(entry, place);
+  }
+
+  Result<> take_whiteout(const Path& place) {
+    if (place.filename() == kOpaqueMark) return remove_earlier_within(place.parent_path());
+    const std::string hidden = place.filename().string().substr(kWhiteout.size());
+    if (hidden.empty() || hidden == "." || hidden == "..") return fail("it is a whiteout of no file");
+    return remove_earlier(place.parent_path() / hidden);
+  }
+
+  Result<> take_folder(archive_entry* entry, const Path& place) {
+    if (!is_folder(place)) {
+      TRY(remove_tree(place));
+      TRY(make_folders(place));
+    }
+    if (kind_ == ArchiveKind::exported && has_opaque_attribute(entry))
+      TRY(write_file(place / kOpaqueMark, ""));
+    folder_times_[place] = times_of(entry);
+    return set_details(entry, place);
   }
 
   void count_losses(archive_entry* entry, const Path& place) {
     const mode_t type = ::archive_entry_filetype(entry);
     const bool is_special = type == AE_IFCHR || type == AE_IFBLK || type == AE_IFIFO || type == AE_IFSOCK;
-    const bool is_roots = ::archive_entry_uid(entry) == 0 && ::archive_entry_gid(entry) == 0;
-    const mode_t mode = type == AE_IFLNK || is_special ? 0 : ::archive_entry_perm(entry);
+    const bool has_known_owner =
+        is_in_range(::archive_entry_uid(entry)) && is_in_range(::archive_entry_gid(entry));
     for (const auto& [what, is_lost] : {std::pair{"devices and FIFOs", is_special},
-                                        {"setuid and setgid bits", (mode & (S_ISUID | S_ISGID)) != 0},
-                                        {"owners other than root", !is_roots},
+                                        {"owners above 65535", !has_known_owner},
                                         {"extended attributes", ::archive_entry_xattr_count(entry) > 0}}) {
       if (is_lost) ++losses_.try_emplace(what, Loss{.example = place}).first->second.count;
     }
-  }
-
-  // Its owner can always change it, or later layers could not.
-  static Result<> set_folder_mode(archive_entry* entry, const Path& place) {
-    TRY(check(::chmod(place.c_str(), (::archive_entry_perm(entry) & 0755U) | 0700U), "chmod"));
-    return {};
   }
 
   static bool is_folder(const Path& place) {
@@ -130,7 +185,7 @@ class Unpacker {
     return ::lstat(place.c_str(), &status) == 0 && S_ISDIR(status.st_mode);
   }
 
-  // It takes no room, but takes as long as a copy to measure and to export.
+  // It takes as long as a copy to measure, and an original in an earlier layer is copied.
   Result<> link(const Path& original, const Path& place) {
     struct stat status {};
     if (original == place) return {};
@@ -142,9 +197,8 @@ class Unpacker {
   }
 
   Result<> write_content(archive_entry* entry, const Path& place) {
-    const mode_t mode = (::archive_entry_perm(entry) & 0755U) | 0600U;
     TRY(spend(static_cast<std::uint64_t>(::archive_entry_size(entry))));
-    const Fd file = TRY(open_at(AT_FDCWD, place, O_WRONLY | O_CREAT | O_EXCL, mode));
+    const Fd file = TRY(open_at(AT_FDCWD, place, O_WRONLY | O_CREAT | O_EXCL, 0600));
     std::array<char, 64 * kKiB> buffer;
     for (auto left = static_cast<std::size_t>(::archive_entry_size(entry)); left > 0;) {
       const la_ssize_t size =
@@ -155,9 +209,6 @@ class Unpacker {
       left -= static_cast<std::size_t>(size);
     }
     TRY(check(::ftruncate(file.get(), ::archive_entry_size(entry)), "truncate"));
-    // Bytecode may be tied to its source's time.
-    const std::array<timespec, 2> times{{{.tv_nsec = UTIME_OMIT}, {.tv_sec = ::archive_entry_mtime(entry)}}};
-    TRY(check(::futimens(file.get(), times.data()), "set the time"));
     return {};
   }
 
@@ -174,15 +225,16 @@ class Unpacker {
 
   std::unique_ptr<archive, int (*)(archive*)> archive_{::archive_read_new(), ::archive_read_free};
   std::uint64_t room_;
-  bool is_layer_;
+  ArchiveKind kind_;
   std::set<std::string> own_;  // what this layer has made
+  std::map<std::string, Times> folder_times_;
   std::map<std::string, Loss> losses_;
 };
 
 }  // namespace
 
-Result<Unpacked> unpack(int archive, std::uint64_t room, bool is_layer) {
-  return Unpacker(room, is_layer).run(archive);
+Result<Unpacked> unpack(int archive, std::uint64_t room, ArchiveKind kind) {
+  return Unpacker(room, kind).run(archive);
 }
 
 }  // namespace sandboxd

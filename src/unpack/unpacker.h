@@ -19,8 +19,14 @@ struct Unpacked {
   std::map<std::string, Loss> losses;  // by what was lost
 };
 
-// Into the root, which must be the caller's own. Makes only folders, links and regular files, which nobody
-// else can write. A layer's whiteouts remove what earlier layers made.
-Result<Unpacked> unpack(int archive, std::uint64_t room, bool is_layer);
+enum class ArchiveKind : std::uint8_t {
+  plain,
+  layer,     // of an OCI image: its whiteouts remove what earlier layers made
+  exported,  // a layer in overlayfs's format, whose whiteouts and opaque folders are kept
+};
+
+// Into the root, of which the caller must be root. Makes only folders, links and regular files, with their
+// owners, modes and times.
+Result<Unpacked> unpack(int archive, std::uint64_t room, ArchiveKind kind);
 
 }  // namespace sandboxd

@@ -60,11 +60,17 @@ Result<int> doctor(DaemonOptions daemon, const DoctorOptions& options);
 
 Result<int> build_images(const std::string& folder, const std::vector<std::string>& recipes);
 struct ImportOptions {
-  std::string file, name;
+  std::string source, name;  // a file, or a reference to pull
   std::uint64_t max_mib = 32'768;
   std::vector<std::string> readable;
+  bool is_writable_only = false;
+  // Of a pull.
+  bool is_insecure = false;
+  std::string auth_file;
 };
 Result<int> import_image(const std::string& folder, const ImportOptions& options);
+Result<int> pull_image(const std::string& folder, const ImportOptions& options);
+Result<int> prune_layers(const std::string& folder);
 Result<int> export_image(const std::string& folder, const std::string& image, const std::string& file);
 Result<int> print_lock(const std::string& folder, const std::string& image);
 Result<int> print_bill(const std::string& folder, const std::string& image);

@@ -1,6 +1,7 @@
 """Runs in a cell of an image that is being imported.
 
-It prints the image's Python version and packages, and leaves the bytecode that the image lacks in bytecode.tar.
+It prints the image's Python version, and its packages but for those of dpkg and apk. It leaves the bytecode that the
+image lacks in library.tar, for the standard library, and in packages.tar.
 """
 
 import fnmatch
@@ -12,6 +13,7 @@ import platform
 import py_compile
 import struct
 import sys
+import sysconfig
 import tarfile
 import warnings
 from collections.abc import Iterator
@@ -69,12 +71,6 @@ def packages_of_all_environments() -> Iterator[Package]:
 
 
 def packages() -> Iterator[Package]:
-    for deb in records("/var/lib/dpkg/status", ": "):
-        if deb.get("Status", "").endswith(" installed"):
-            yield "deb", deb["Package"], deb.get("Version", ""), deb.get("Source", "").partition(" ")[0]
-    for apk in records("/lib/apk/db/installed", ":"):
-        if "P" in apk:
-            yield "apk", apk["P"], apk.get("V", ""), apk.get("o", "")
     yield from rpm_packages()
     wheels = {(wheel.metadata["Name"], wheel.version) for wheel in importlib.metadata.distributions()}
     yield from (("wheel", name, version, "") for name, version in wheels if name and version)
@@ -93,8 +89,11 @@ def has_bytecode(source: Path, cache: str) -> bool:
     )
 
 
-def write_bytecode(archive: tarfile.TarFile) -> None:
-    sources = {source for folder in sys.path[1:] for source in Path(folder).rglob("*.py")}
+def is_standard(source: Path) -> bool:
+    return source.is_relative_to(sysconfig.get_path("stdlib")) and "site-packages" not in source.parts
+
+
+def write_bytecode(archive: tarfile.TarFile, sources: set[Path]) -> None:
     for source in sorted(sources):
         cache = importlib.util.cache_from_source(source)
         if has_bytecode(source, cache):
@@ -106,12 +105,19 @@ def write_bytecode(archive: tarfile.TarFile) -> None:
             )
         except (py_compile.PyCompileError, OSError):  # some packages ship such files, as test data
             continue
-        archive.add("one.pyc", cache)
+        # With no time or owner, so that the same bytecode gives the same layer.
+        entry = tarfile.TarInfo(cache)
+        entry.size = os.path.getsize("one.pyc")
+        with open("one.pyc", "rb") as file:
+            archive.addfile(entry, file)
 
 
 warnings.simplefilter("ignore")
-with tarfile.open("bytecode.tar", "w") as bytecode:
-    write_bytecode(bytecode)
+found = {source for folder in sys.path[1:] for source in Path(folder).rglob("*.py")}
+standard = set(filter(is_standard, found))
+for archive_name, part in ("library.tar", standard), ("packages.tar", found - standard):
+    with tarfile.open(archive_name, "w") as bytecode:
+        write_bytecode(bytecode, part)
 fields = ("kind", "name", "version", "source")
 listed = [dict(zip(fields, package, strict=True)) for package in sorted(set(packages()))]
 print(json.dumps({"python": platform.python_version(), "packages": listed}))

@@ -21,20 +21,35 @@ void CommandLine::add_image() {
           {"docker save python:3.13-slim | sudo sbx image import - --name slim",
            "sudo sbx image import data.tar"},
           [=, this] { return import_image(folder(), import_); });
-  import->add_option("FILE", import_.file, "A tar archive, compressed or not, or - for stdin")
+  import->add_option("FILE", import_.source, "A tar archive, compressed or not, or - for stdin")
       ->type_name("")
       ->required();
   import->add_option("--name", import_.name, "By default, that of an export, or else the file's")
       ->type_name("NAME");
-  import->add_option("--max-mib", import_.max_mib, "The most that it may unpack to")
-      ->type_name("N")
-      ->check(CLI::Range(1, 1'000'000'000))
-      ->capture_default_str();
-  import
-      ->add_option("--readable", import_.readable,
-                   "Let jobs read this private file or folder; may be repeated")
-      ->type_name("PATH")
-      ->allow_extra_args(false);
+  CLI::App* pull = add(*image, "pull", "Fetch an image from a registry, with skopeo",
+                       {"sudo sbx image pull python:3.13-slim",
+                        "sudo sbx image pull registry.example.com/team/app:1.0 --name app"},
+                       [=, this] { return pull_image(folder(), import_); });
+  pull->add_option("REFERENCE", import_.source, "As for docker pull")->type_name("")->required();
+  pull->add_option("--name", import_.name, "By default, one made from the reference")->type_name("NAME");
+  pull->add_flag("--insecure", import_.is_insecure, "Allow plain HTTP, and any certificate");
+  pull->add_option("--authfile", import_.auth_file, "Credentials, in place of those of skopeo login")
+      ->type_name("FILE");
+  for (CLI::App* command : {import, pull}) {
+    command->add_option("--max-mib", import_.max_mib, "The most that it may unpack to")
+        ->type_name("N")
+        ->check(CLI::Range(1, 1'000'000'000))
+        ->capture_default_str();
+    CLI::Option* readable = command
+                                ->add_option("--readable", import_.readable,
+                                             "Let read-only cells read this private path; may be repeated")
+                                ->type_name("PATH")
+                                ->allow_extra_args(false);
+    command
+        ->add_flag("--writable-only", import_.is_writable_only,
+                   "Do not run its Python to prepare it for read-only policies")
+        ->excludes(readable);
+  }
   CLI::App* pack = add(*image, "export", "Write an archive from which another host gets the same digest",
                        {"sudo sbx image export data data.tar.gz"},
                        [=, this] { return export_image(folder(), image_, file_); });
@@ -72,6 +87,8 @@ void CommandLine::add_image() {
       ->add_option("IMAGE", names_, "Names or digests")
       ->type_name("")
       ->required();
+  add(*image, "prune", "Remove the layers that no image uses", {"sudo sbx image prune"},
+      [=] { return prune_layers(folder()); });
   for (CLI::App* command : image->get_subcommands({})) {
     command->add_option("--image-dir", image_folder_, "Where images are kept")
         ->type_name("DIR")

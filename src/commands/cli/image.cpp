@@ -1,14 +1,16 @@
-#include <filesystem>
+#include <map>
 
 #include "base/codec/text.h"
 #include "base/sys/files.h"
 #include "commands/cli/commands.h"
+#include "commands/cli/image_import.h"
 #include "commands/common/terminal.h"
 #include "image/build.h"
 #include "image/digest.h"
+#include "image/export.h"
+#include "image/layer_store.h"
 #include "image/sbom.h"
 #include "image/scan.h"
-#include "image/system_files.h"
 #include "image/tool.h"
 
 namespace sandboxd::cli {
@@ -34,7 +36,27 @@ Result<Recipe> find_recipe(const std::string& name) {
               suggestion(name, {known.begin(), known.end()}));
 }
 
-Result<> verify(const Image& image) {
+// Whether each is intact, by id. Images share them, and each is read once.
+using CheckedLayers = std::map<std::string, bool>;
+
+Result<> verify_layered(const Image& image, CheckedLayers& checked) {
+  const std::string name = image.manifest.name + "@" + image.manifest.digest;
+  if (::geteuid() != 0) return fail(name + " has files that only root can read; run it with sudo");
+  if (layered_digest(image.manifest) != image.manifest.digest || !LayerStore::has_own_links(image)) {
+    return fail(name + " has changed since it was added; import, pull or build it again");
+  }
+  for (const std::string& id : image.manifest.all_layers()) {
+    const std::string path = LayerStore::beside(image).path_of(id);
+    if (!checked.contains(id)) checked[id] = layer_id(path).value_or("") == id;
+    if (!checked[id]) {
+      return fail(name + " has changed since it was added, in " + path +
+                  "; remove each image with this layer, run `sudo sbx image prune`, and add them again");
+    }
+  }
+  return print_line(name + " ok");
+}
+
+Result<> verify_flat(const Image& image) {
   const Result<Measure> measure = measure_image(image.root(), image.manifest);
   const std::string name = image.manifest.name + "@" + image.manifest.digest;
   if (!measure && measure.error().code == EACCES) {
@@ -59,6 +81,10 @@ Result<int> build_images(const std::string& folder, const std::vector<std::strin
   for (const std::string& name : recipes) found.push_back(TRY(find_recipe(name)));
   if (::geteuid() != 0) return fail("building an image needs root; run it with sudo");
   for (const Recipe& recipe : found) {
+    if (recipe.is_system) {
+      TRY(build_system_image(folder, recipe));
+      continue;
+    }
     const Manifest built = TRY(build_image(
         recipe, ImageStore(folder), [&](const std::string& step) { complain(recipe.name + ": " + step); }));
     complain(built.name + ": to keep its lock, run: sbx image lock " + built.name + " >" + built.name +
@@ -79,7 +105,8 @@ Result<int> list_images(const std::string& folder, bool json) {
     if (json) TRY(print_line(to_text(entry)));
     for (const std::string& name :
          image.names.empty() ? std::vector{"(old " + manifest.name + ")"} : image.names) {
-      rows.push_back({name, manifest.python, std::to_string(manifest.size_bytes / kMiB) + " MiB",
+      rows.push_back({name, manifest.python.empty() ? "-" : manifest.python,
+                      std::to_string(manifest.size_bytes / kMiB) + " MiB",
                       manifest.created.substr(0, manifest.created.find('T')), manifest.digest});
     }
   }
@@ -90,7 +117,7 @@ Result<int> list_images(const std::string& folder, bool json) {
 Result<int> inspect_image(const std::string& folder, const std::string& image) {
   const Image found = TRY(ImageStore(folder).find(TRY(reference_to(image))));
   Json json = found.manifest.to_json();
-  json["root"] = found.root();
+  if (!found.manifest.is_layered()) json["root"] = found.root();
   TRY(print_line(to_text(json, 2)));
   return 0;
 }
@@ -98,23 +125,15 @@ Result<int> inspect_image(const std::string& folder, const std::string& image) {
 Result<int> export_image(const std::string& folder, const std::string& image, const std::string& file) {
   const Image found = TRY(ImageStore(folder).find(TRY(reference_to(image))));
   if (::geteuid() != 0) return fail("exporting an image needs root; run it with sudo");
-  const Fd lock = TRY(hold_folder(found.folder));
-  if (!TRY(private_paths(found.root())).empty()) ::umask(077);
-  // Beside its place, and with its ending, which says how to compress it.
-  const std::filesystem::path path = std::filesystem::absolute(file);
-  const std::string draft = path.parent_path() / (".unfinished-" + path.filename().string());
-  const Result<> written = run_tool({"tar", "--create", "--auto-compress", "--force-local", "--numeric-owner",
-                                     "--sort=name", "--file", draft, "--directory", found.folder, "."});
-  if (written && ::rename(draft.c_str(), path.c_str()) == 0) return 0;
-  const Error error = written ? fail_errno("write", file).error() : written.error();
-  ::unlink(draft.c_str());
-  return std::unexpected(error);
+  TRY(write_export(ImageStore(folder), found, file));
+  return 0;
 }
 
 Result<int> print_lock(const std::string& folder, const std::string& image) {
   const std::string path = TRY(ImageStore(folder).find(TRY(reference_to(image)))).folder + "/" + kLockFile;
   if (!exists(path)) {
-    return fail("image " + in_quotes(image) + " has no lock; only a build from a recipe writes one");
+    return fail("image " + in_quotes(image) +
+                " has no lock; only a build from a recipe without `system` writes one");
   }
   TRY(print(STDOUT_FILENO, TRY(read_file(path))));
   return 0;
@@ -141,9 +160,11 @@ Result<int> verify_images(const std::string& folder, const std::vector<std::stri
   std::vector<Error> damaged;
   if (images.empty()) found = TRY(store.list(&damaged));
   for (const std::string& image : images) found.push_back(TRY(store.find(TRY(reference_to(image)))));
+  CheckedLayers checked;
   int exit_code = complain_of(damaged);
   for (const Image& image : found) {
-    const Result<> verified = verify(image);
+    const Result<> verified =
+        image.manifest.is_layered() ? verify_layered(image, checked) : verify_flat(image);
     if (verified) continue;
     complain(verified.error().message);
     exit_code = 1;
@@ -152,11 +173,25 @@ Result<int> verify_images(const std::string& folder, const std::vector<std::stri
 }
 
 Result<int> remove_images(const std::string& folder, const std::vector<std::string>& images) {
+  const ImageStore store(folder);
+  bool has_left_layers = false;
   for (const std::string& image : images) {
-    const bool is_cleared = TRY(ImageStore(folder).remove(TRY(reference_to(image))));
+    const ImageReference reference = TRY(reference_to(image));
+    const Result<Image> found = store.find(reference);
+    has_left_layers = has_left_layers || (found && found->manifest.is_layered());
+    const bool is_cleared = TRY(store.remove(reference));
     TRY(print_line("removed " + image +
                    (is_cleared ? "" : "; files that are still in use go with the next build or removal")));
   }
+  if (has_left_layers) complain("to free the layers that no image uses, run: sudo sbx image prune");
+  return 0;
+}
+
+Result<int> prune_layers(const std::string& folder) {
+  if (::geteuid() != 0) return fail("pruning needs root; run it with sudo");
+  const LayerStore::Pruned pruned = TRY(LayerStore(ImageStore(folder)).prune());
+  TRY(print_line("removed " + std::to_string(pruned.layers) + (pruned.layers == 1 ? " layer" : " layers") +
+                 " and freed " + std::to_string((pruned.bytes + kMiB - 1) / kMiB) + " MiB"));
   return 0;
 }
 

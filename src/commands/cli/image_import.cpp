@@ -1,140 +1,141 @@
+#include "commands/cli/image_import.h"
+
 #include <filesystem>
 
 #include "base/codec/text.h"
 #include "base/sys/files.h"
 #include "commands/cli/commands.h"
-#include "commands/common/save_artifacts.h"
+#include "commands/cli/image_read_only.h"
 #include "commands/common/terminal.h"
+#include "image/build.h"
 #include "image/digest.h"
-#include "image/import.h"
-#include "image/store.h"
+#include "image/pull.h"
 #include "image/system_files.h"
-#include "image/tool.h"
 
 namespace sandboxd::cli {
 namespace {
 
-Result<> move_folder(const std::string& from, const std::string& to) {
-  TRY(check(::rename(from.c_str(), to.c_str()), "rename", from));
+// Gives an image's layers to the importer, and names the image.
+using ImageSource = std::function<Result<Manifest>(Importer& importer, const std::string& scratch)>;
+
+std::unexpected<Error> name_is_taken(const std::string& name) {
+  return fail("there is an image " + in_quotes(name) +
+              " already; give --name, to replace it or to name this one otherwise");
+}
+
+// An archive must not choose which of the policies' images it replaces, by its name or by its reference.
+Result<> check_replaces_nothing(const ImageStore& store, const Manifest& manifest) {
+  if (const auto taken = store.find({manifest.name}); taken && taken->manifest.digest != manifest.digest) {
+    return name_is_taken(manifest.name);
+  }
+  if (manifest.reference.empty()) return {};
+  for (const Image& other : TRY(store.list())) {
+    const bool is_rival = other.manifest.reference == manifest.reference && !other.names.empty();
+    if (is_rival && other.manifest.digest != manifest.digest) return name_is_taken(other.names.front());
+  }
   return {};
 }
 
-// Gives what examine_image.py printed, and leaves its bytecode in `folder`.
-Result<std::string> run_examination(const std::string& folder, const std::string& digest,
-                                    std::uint64_t room_mib) try {
-  const Json policy{{"image", digest},
-                    {"limits",
-                     {{"wall_s", 1800},
-                      {"memory_mib", 1024},
-                      {"disk_mib", 768},
-                      {"artifacts_mib", room_mib},
-                      {"output_kib", 8192}}}};
-  TRY(make_folders(folder + "/policies"));
-  TRY(write_file(folder + "/policies/default.json", to_text(policy)));
-  TRY(write_file(folder + "/config.json", R"({"budget": {"memory_mib": 1024}})"));
-  const auto daemon = TRY(Daemon::reach({.standalone = true,
-                                         .config_file = folder + "/config.json",
-                                         .state_folder = folder + "/state",
-                                         .image_folder = folder,
-                                         .policy_folder = folder + "/policies"}));
-  const std::string code = TRY(read_file(TRY(install_prefix()) + "/share/sandboxd/examine_image.py"));
-  const Json result = daemon->client().call(
-      "job.run", {{"job", {{"code", code}, {"outputs", Json::array({"bytecode.tar"})}}}});
-  if (result["status"] != "ok") {
-    const std::vector<std::string> lines = split(result["stderr"].get<std::string>(), '\n');
-    return fail(result["message"].get<std::string>() + (lines.empty() ? "" : " " + lines.back()));
-  }
-  if (!result["skipped"].empty()) {
-    return fail("its bytecode needs more than --max-mib, or than the disk has room for");
-  }
-  Json artifacts_only = result;
-  artifacts_only["displays"].clear();
-  TRY(save_outputs(daemon->client(), artifacts_only, TRY(open_folder(folder))));
-  return result["stdout"].get<std::string>();
-} catch (const ClientError& error) {
-  return fail(error.what());
-}
-
-// Only the image's own Python can make its bytecode. In a cell, it reaches neither the host's files nor its
-// disk.
-Result<> examine_in_a_cell(Importer& importer, const std::string& draft, Manifest& manifest) {
-  const std::string trial = draft + "/trial";
-  const std::string no_digest(64, '0');
-  const std::string image = trial + "/sha256-" + no_digest;
-  Manifest provisional = manifest;
-  provisional.digest = "sha256:" + no_digest;
-  // The bytecode is on the disk three times: as it is stored, as it is saved, and unpacked.
-  const std::uint64_t room_mib = importer.divide_room(3) / kMiB;
-  TRY(make_folders(image));
-  TRY(write_file(image + "/manifest.json", to_text(provisional.to_json())));
-  TRY(move_folder(importer.root(), image + "/root"));
-  const std::string printed = TRY(during("it needs a CPython of 3.10 or later that runs in a cell",
-                                         run_examination(trial, provisional.digest, room_mib)));
-  TRY(move_folder(image + "/root", importer.root()));
-  TRY(importer.add(TRY(open_at(AT_FDCWD, trial + "/bytecode.tar", O_RDONLY))));
-
-  const Json found = TRY(during("its Python's account of itself", parse_json(printed)));
-  const Field account(found, "its Python's account of itself");
-  auto packages = parse_packages(account["packages"]);
-  manifest.python = printable(account["python"].text(32).value_or(""));
-  if (!packages || manifest.python.empty()) return fail("its Python's account of itself is malformed");
-  manifest.packages = std::move(*packages);
-  return remove_tree(trial);
-}
-
-Result<Manifest> import_into(const ImageStore& store, const Fd& archive, const ImportOptions& options) {
-  const ImageStore::Draft draft = TRY(store.start_draft());
-  Importer importer = TRY(Importer::start(draft.folder, options.max_mib * kMiB));
-  complain("unpacking");
-  Manifest manifest = TRY(importer.unpack_image(archive));
+// Gives the manifest its digest, and leaves the draft ready to publish.
+Result<> finish_draft(const ImageStore::Draft& draft, const LayerStack& stack, Manifest& manifest) {
   const std::string claimed = manifest.digest;
-  const std::string file_name = std::filesystem::path(options.file).filename();
-  if (claimed.empty()) manifest.name = file_name.substr(0, file_name.find('.'));
-  if (!options.name.empty()) manifest.name = options.name;
-  if (!is_plain_name(manifest.name)) return fail(std::string("give --name, with ") + kPlainName);
-  // An archive must not choose which of the policies' images it replaces.
-  if (const auto taken = store.find({manifest.name});
-      options.name.empty() && taken && taken->manifest.digest != claimed) {
-    return fail("there is an image " + in_quotes(manifest.name) +
-                " already; give --name, to replace it or to name this one otherwise");
+  const bool is_flat = !claimed.empty() && !manifest.is_layered();
+  if (is_flat) {
+    TRY(settle_permissions(draft.folder + "/root", 0, Privacy::kept));
+    const Measure measure = TRY(measure_image(draft.folder + "/root", manifest));
+    manifest.digest = measure.digest;
+    manifest.size_bytes = measure.size_bytes;
+  } else {
+    TRY(stack.describe(manifest));
+    manifest.digest = layered_digest(manifest);
   }
-  if (!claimed.empty() && !options.readable.empty()) {
-    return fail("--readable would change an export's digest");
-  }
-  if (claimed.empty()) {
-    for (const std::string& path : options.readable) TRY(importer.make_readable(path));
-    for (const std::string& line : TRY(importer.omissions())) complain(line);
-    // The cell that examines it must see the modes that jobs will.
-    TRY(settle_permissions(importer.root(), kNobody, Privacy::kept));
-    complain("compiling bytecode");
-    TRY(examine_in_a_cell(importer, draft.folder, manifest));
-    manifest.created = timestamp();
-  }
-  complain("computing the digest");
-  TRY(settle_permissions(importer.root(), 0, Privacy::kept));
-  const Measure measure = TRY(measure_image(importer.root(), manifest));
-  if (!claimed.empty() && measure.digest != claimed) {
+  if (!claimed.empty() && manifest.digest != claimed) {
     return fail("its content does not match its digest; export it again");
   }
-  manifest.digest = measure.digest;
-  manifest.size_bytes = measure.size_bytes;
+  return stack.store(manifest);
+}
+
+Result<Manifest> import_into(const ImageStore& store, const ImageSource& source,
+                             const ImportOptions& options) {
+  const ImageStore::Draft draft = TRY(store.start_draft());
+  LayerStack stack = TRY(LayerStack::start(store, draft, options.max_mib * kMiB));
+  Importer importer(stack, draft.folder, [](const std::string& step) { complain(step); });
+  Manifest manifest = TRY(source(importer, stack.scratch()));
+  if (!is_plain_name(manifest.name)) return fail(std::string("give --name, with ") + kPlainName);
+  if (manifest.digest.empty()) {
+    for (const std::string& line : importer.omissions()) complain(line);
+    if (!options.is_writable_only) TRY(prepare_for_read_only(stack, manifest, options.readable));
+    manifest.created = timestamp();
+  } else if (!options.readable.empty() || options.is_writable_only) {
+    return fail("--readable and --writable-only would change an export's digest");
+  }
+  TRY(finish_draft(draft, stack, manifest));
   TRY(store.publish(draft, manifest));
   return manifest;
+}
+
+// `what` starts its errors.
+Result<int> import_from(const ImageStore& store, const std::string& what, const ImageSource& source,
+                        const ImportOptions& options) {
+  if (::geteuid() != 0) return fail("adding an image needs root; run it with sudo");
+  if (!options.name.empty() && !is_plain_name(options.name)) {
+    return fail(std::string("--name must be ") + kPlainName);
+  }
+  ::umask(022);
+  const Result<Manifest> imported = during(what, import_into(store, source, options));
+  store.clear_leftovers();
+  const Manifest manifest = TRY(imported);
+  TRY(print_line(manifest.name + "@" + manifest.digest));
+  return 0;
 }
 
 }  // namespace
 
 Result<int> import_image(const std::string& folder, const ImportOptions& options) {
   const Fd archive =
-      TRY(options.file == "-" ? duplicate(STDIN_FILENO) : open_at(AT_FDCWD, options.file, O_RDONLY));
-  if (::geteuid() != 0) return fail("importing an image needs root; run it with sudo");
-  ::umask(022);
+      TRY(options.source == "-" ? duplicate(STDIN_FILENO) : open_at(AT_FDCWD, options.source, O_RDONLY));
   const ImageStore store(folder);
-  const Result<Manifest> imported = during(options.file, import_into(store, archive, options));
-  store.clear_leftovers();
-  const Manifest manifest = TRY(imported);
-  TRY(print_line(manifest.name + "@" + manifest.digest));
-  return 0;
+  const auto source = [&](Importer& importer, const std::string&) -> Result<Manifest> {
+    Manifest manifest = TRY(importer.take_archive(archive));
+    const std::string file_name = std::filesystem::path(options.source).filename();
+    if (manifest.digest.empty()) manifest.name = file_name.substr(0, file_name.find('.'));
+    if (!options.name.empty()) {
+      manifest.name = options.name;
+    } else if (is_plain_name(manifest.name)) {
+      TRY(check_replaces_nothing(store, manifest));
+    }
+    return manifest;
+  };
+  return import_from(store, options.source, source, options);
+}
+
+Result<int> pull_image(const std::string& folder, const ImportOptions& options) {
+  const PullSource from{
+      .reference = TRY(parse_registry_reference(options.source)),
+      .is_insecure = options.is_insecure,
+      .auth_file = options.auth_file.empty() ? "" : std::filesystem::absolute(options.auth_file)};
+  const ImageStore store(folder);
+  const auto source = [&](Importer& importer, const std::string& scratch) -> Result<Manifest> {
+    const std::string name = options.name.empty() ? name_for_reference(from.reference) : options.name;
+    if (const auto taken = store.find({name});
+        options.name.empty() && taken && taken->manifest.reference != from.reference) {
+      return name_is_taken(name);
+    }
+    Manifest manifest = TRY(pull_into(importer, from, scratch));
+    manifest.name = name;
+    return manifest;
+  };
+  return import_from(store, from.reference, source, options);
+}
+
+Result<int> build_system_image(const std::string& folder, const Recipe& recipe) {
+  const auto source = [&](Importer& importer, const std::string& scratch) -> Result<Manifest> {
+    complain(recipe.name + ": installing a system with mmdebstrap");
+    Manifest manifest = TRY(importer.take_archive(TRY(bootstrap_system(recipe, scratch))));
+    manifest.name = recipe.name;
+    return manifest;
+  };
+  return import_from(ImageStore(folder), "image " + in_quotes(recipe.name), source, {});
 }
 
 }  // namespace sandboxd::cli

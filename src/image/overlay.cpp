@@ -1,0 +1,93 @@
+#include "image/overlay.h"
+
+#include <sched.h>
+
+#include "base/codec/crypto.h"
+#include "base/sys/files.h"
+#include "confine/capabilities.h"
+#include "confine/mounts.h"
+#include "image/layer_user.h"
+#include "image/tool.h"
+
+namespace sandboxd {
+namespace {
+
+// With these off, a layer means the same on any host and above any other layers.
+constexpr const char* kPlainFormat = "index=off,metacopy=off,redirect_dir=off,xino=off";
+
+Result<> explained(Result<> mounted) {
+  if (!mounted) {
+    mounted.error().message +=
+        "; layered images need Linux 6.1 or later with overlayfs, and an image folder on ext4, XFS or btrfs";
+  }
+  return mounted;
+}
+
+Result<> enter_new_folder(const std::string& scratch) {
+  const std::string folder = scratch + "/mount-" + random_hex(8);
+  TRY(make_folders(folder));
+  TRY(check(::chdir(folder.c_str()), "enter", folder));
+  return {};
+}
+
+// Gives the option that names the layers. It has room for 256 only as short links in the working folder.
+Result<std::string> link_lower_layers(const std::vector<std::string>& layers) {
+  TRY(make_folders("empty"));  // an overlay without an upper folder needs two
+  std::string option = "lowerdir=";
+  for (std::size_t at = layers.size(); at-- > 0;) {
+    TRY(check(::symlink(layers[at].c_str(), std::to_string(at).c_str()), "link", layers[at]));
+    option += std::to_string(at) + ":";
+  }
+  return option + "empty";
+}
+
+Result<> attach_idmapped(const std::string& folder, const std::string& target, const Fd& user_namespace) {
+  const Fd copy = TRY(copy_mount(TRY(open_folder(folder)).get(), MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV));
+  mount_attr mapping{.attr_set = MOUNT_ATTR_IDMAP,
+                     .userns_fd = static_cast<std::uint64_t>(user_namespace.get())};
+  TRY(check(::mount_setattr(copy.get(), "", AT_EMPTY_PATH, &mapping, sizeof mapping), "idmap", folder));
+  return attach_mount(copy, target);
+}
+
+}  // namespace
+
+Result<> enter_writable_overlay(const std::string& store, const std::vector<std::string>& layers,
+                                const std::string& upper, const std::string& scratch,
+                                const Fd& user_namespace) {
+  const std::string mapped_store = scratch + "/mapped";
+  const auto mapped = [&](const std::string& path) { return mapped_store + path.substr(store.size()); };
+  TRY(make_mounts_private());
+  TRY(make_folders(mapped_store));
+  TRY(explained(attach_idmapped(store, mapped_store, user_namespace)));
+  // The overlay writes as whoever mounted it, whose uid must therefore be a mapped one.
+  TRY(take_identity(kFirstLayerId, kFirstLayerId));
+  TRY(enter_new_folder(mapped(scratch)));
+  std::vector<std::string> lower;
+  for (const std::string& layer : layers) lower.push_back(mapped(layer));
+  TRY(check(::symlink(mapped(upper).c_str(), "upper"), "link", upper));
+  for (const char* name : {"work", "merged"}) TRY(make_folders(name));
+  const std::string options =
+      TRY(link_lower_layers(lower)) + ",upperdir=upper,workdir=work,volatile," + kPlainFormat;
+  TRY(explained(mount_new("overlay", "merged", MS_NOSUID | MS_NODEV | MS_NOEXEC, options)));
+  TRY(check(::chdir("merged"), "enter the overlay"));
+  return {};
+}
+
+Result<LayerView> LayerView::mount(const std::vector<std::string>& layers, const std::string& target,
+                                   const std::string& scratch) {
+  TRY(check(::unshare(CLONE_NEWNS), "make a mount namespace"));
+  TRY(make_mounts_private());
+  TRY(make_folders(target));
+  TRY(run_child("mounting the layers", 0, [&]() -> Result<> {
+    TRY(enter_new_folder(scratch));
+    const std::string options = TRY(link_lower_layers(layers));
+    return explained(mount_new("overlay", target, MS_RDONLY | MS_NOSUID | MS_NODEV, options));
+  }));
+  return LayerView(target);
+}
+
+LayerView::~LayerView() {
+  if (!root_.empty()) ::umount2(root_.c_str(), MNT_DETACH);
+}
+
+}  // namespace sandboxd
