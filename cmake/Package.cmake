@@ -1,6 +1,6 @@
 # `cmake --install`, and the .deb that `cpack` makes. Programs find libexec/ and share/ beside their own bin/.
 install(TARGETS sandboxd sbx DESTINATION bin)
-install(TARGETS supervisor loader proxy unpack init DESTINATION libexec/sandboxd)
+install(TARGETS supervisor loader mounter proxy unpack init DESTINATION libexec/sandboxd)
 install(TARGETS keeper DESTINATION libexec/sandboxd/runner)
 install(DIRECTORY ${SANDBOXD_LIBEXEC}/runner DESTINATION libexec/sandboxd PATTERN keeper EXCLUDE PATTERN copy EXCLUDE)
 install(DIRECTORY ${SANDBOXD_SHARE}/policies DESTINATION share/sandboxd)
@@ -27,7 +27,7 @@ set(CPACK_STRIP_FILES ON)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION admin)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
-set(CPACK_DEBIAN_PACKAGE_DEPENDS "systemd, apt")
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "systemd, apt, e2fsprogs")
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "python3-pip") # for images with wheels
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libssl-dev, nlohmann-json3-dev") # for building with the C++ client
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)

@@ -1,5 +1,7 @@
 #include "confine/inspect.h"
 
+#include <array>
+
 #include "base/sys/files.h"
 #include "wire/realm.h"
 
@@ -19,14 +21,15 @@ std::uint64_t filter_count(std::string_view status) {
   return leading_number(line_value(status, "Seccomp_filters:").value_or("")).value_or(0);
 }
 
-Result<> check_credentials(std::string_view status, uid_t host_uid) {
-  const std::string id = std::to_string(host_uid);
+Result<> check_credentials(std::string_view status, const ExpectedJob& expected) {
+  const std::string id = std::to_string(expected.host_uid);
   const std::string four_times = id + "\t" + id + "\t" + id + "\t" + id;
   for (const char* key : {"Uid:", "Gid:"}) TRY(expect(status, key, four_times));
   TRY(expect(status, "Groups:", ""));
-  for (const char* key : {"CapInh:", "CapPrm:", "CapEff:", "CapBnd:", "CapAmb:"}) {
-    TRY(expect(status, key, "0000000000000000"));
-  }
+  std::array<char, 17> kept{};
+  std::ignore = std::snprintf(kept.data(), kept.size(), "%016lx", expected.capabilities);
+  for (const char* key : {"CapPrm:", "CapEff:", "CapBnd:"}) TRY(expect(status, key, kept.data()));
+  for (const char* key : {"CapInh:", "CapAmb:"}) TRY(expect(status, key, "0000000000000000"));
   TRY(expect(status, "NoNewPrivs:", "1"));
   // The daemon may itself run under filters, which every descendant has too.
   static const std::uint64_t inherited = filter_count(read_file("/proc/self/status").value_or(""));
@@ -52,7 +55,7 @@ Result<std::string> inspect_job(pid_t job, const ExpectedJob& expected) {
   const Fd process = TRY(open_process(job));
   const Fd init = TRY(open_process(expected.init));
   const Fd cell_maker = TRY(open_process(expected.cell_maker));
-  TRY(check_credentials(TRY(read_file("status", process.get())), expected.host_uid));
+  TRY(check_credentials(TRY(read_file("status", process.get())), expected));
   TRY(check_namespaces(process, init, cell_maker));
   return read_file("cgroup", process.get());
 }

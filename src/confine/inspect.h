@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <cstdint>
 #include <string>
 
 #include "base/sys/result.h"
@@ -13,6 +14,7 @@ struct ExpectedJob {
   uid_t host_uid = 0;
   pid_t init = 0;
   pid_t cell_maker = 0;
+  std::uint64_t capabilities = 0;  // in its own user namespace
 };
 
 // Gives the text of the process's /proc/PID/cgroup.

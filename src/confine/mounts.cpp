@@ -22,28 +22,25 @@ Result<Fd> copy_with(int source, mount_attr attributes) {
   return mount;
 }
 
-// No real group is mapped. The kernel refuses write access to a file whose group has no mapping, and that
-// closes what a read-only mount leaves open: connecting to a socket and writing to a FIFO.
-Result<Fd> open_mapping(pid_t holder, uid_t owner, uid_t reader) {
+Result<Fd> open_mapping(pid_t holder, const std::string& uids, const std::string& gids) {
   const std::string folder = "/proc/" + std::to_string(holder);
-  const std::string to_reader = " " + std::to_string(reader) + " 1";
-  TRY(write_setting(folder + "/uid_map", std::to_string(owner) + to_reader));
-  TRY(write_setting(folder + "/gid_map", "4294967294" + to_reader));
+  TRY(write_setting(folder + "/uid_map", uids));
+  TRY(write_setting(folder + "/gid_map", gids));
   return open_at(AT_FDCWD, folder + "/ns/user", O_RDONLY);
 }
 
-Result<Fd> make_mapping(uid_t owner, uid_t reader) {
+}  // namespace
+
+Result<Fd> make_user_namespace(const std::string& uids, const std::string& gids) {
   const Process holder = TRY(start_process(CLONE_NEWUSER, [] {
     ::prctl(PR_SET_PDEATHSIG, SIGKILL);
     return ::pause();
   }));
-  Result<Fd> mapping = open_mapping(holder.pid, owner, reader);
+  Result<Fd> mapping = open_mapping(holder.pid, uids, gids);
   signal_process(holder.pidfd, SIGKILL);
-  TRY(wait_for(holder));
+  std::ignore = wait_for(holder);  // fails where the kernel reaps for the caller
   return mapping;
 }
-
-}  // namespace
 
 Result<> make_mounts_private() {
   TRY(check(::mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr), "make mounts private"));
@@ -67,14 +64,18 @@ Result<> restrict_mount(const std::string& path, std::uint64_t attributes) {
   return {};
 }
 
-Result<Fd> copy_mount(int source, std::uint64_t attributes) {
-  return copy_with(source, {.attr_set = attributes});
+Result<Fd> copy_mount(int source, std::uint64_t attributes, const Fd& mapping) {
+  if (!mapping) return copy_with(source, {.attr_set = attributes});
+  return copy_with(source, {.attr_set = attributes | MOUNT_ATTR_IDMAP,
+                            .userns_fd = static_cast<std::uint64_t>(mapping.get())});
 }
 
+// No real group is mapped. The kernel refuses write access to a file whose group has no mapping, and that
+// closes what a read-only mount leaves open: connecting to a socket and writing to a FIFO.
 Result<Fd> copy_mount_for(int source, uid_t owner, uid_t reader) {
-  const Fd mapping = TRY(make_mapping(owner, reader));
-  return copy_with(source, {.attr_set = kReadOnlyMount | MOUNT_ATTR_NOEXEC | MOUNT_ATTR_IDMAP,
-                            .userns_fd = static_cast<std::uint64_t>(mapping.get())});
+  const std::string to_reader = " " + std::to_string(reader) + " 1";
+  const Fd mapping = TRY(make_user_namespace(std::to_string(owner) + to_reader, "4294967294" + to_reader));
+  return copy_mount(source, kReadOnlyMount | MOUNT_ATTR_NOEXEC, mapping);
 }
 
 Result<> attach_mount(const Fd& mount, const std::string& target) {

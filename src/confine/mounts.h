@@ -11,6 +11,9 @@ namespace sandboxd {
 
 inline constexpr std::uint64_t kReadOnlyMount = MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV;
 
+// With these lines for its uid_map and gid_map, and no process.
+Result<Fd> make_user_namespace(const std::string& uids, const std::string& gids);
+
 // Keeps what happens in this mount namespace from reaching the one that it was copied from.
 Result<> make_mounts_private();
 Result<> mount_new(const char* type, const std::string& target, unsigned long flags,
@@ -19,8 +22,9 @@ Result<> mount_new(const char* type, const std::string& target, unsigned long fl
 Result<> bind_mount(const std::string& source, const std::string& target);
 Result<> restrict_mount(const std::string& path, std::uint64_t attributes);
 
-// A detached, non-recursive copy of the mount at `source`, which no later mount on the host reaches.
-Result<Fd> copy_mount(int source, std::uint64_t attributes);
+// A detached, non-recursive copy of the mount at `source`, which no later mount on the host reaches. With
+// a user namespace, it is idmapped.
+Result<Fd> copy_mount(int source, std::uint64_t attributes, const Fd& mapping = {});
 // The same, read-only and noexec, where the files of `owner` belong to `reader`.
 Result<Fd> copy_mount_for(int source, uid_t owner, uid_t reader);
 Result<> attach_mount(const Fd& mount, const std::string& target);

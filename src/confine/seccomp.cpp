@@ -35,7 +35,7 @@ constexpr std::string_view kAbsent =
     "set_mempolicy_home_node";
 // libseccomp knows these from 2.5.5. Without a name they get ENOSYS, as any unknown call does.
 constexpr std::array<std::string_view, 3> kRecentlyNamed{"cachestat", "fchmodat2", "map_shadow_stack"};
-// Nothing in a cell is on a disk, and these would flush the host's.
+// Nothing in a cell need reach a disk, and these would flush the host's.
 constexpr std::string_view kNeedless = "sync syncfs";
 
 // The kernel reads 32 bits of these arguments, so the upper half must not take part in a comparison.
@@ -217,6 +217,9 @@ Result<std::string> compile_filter(SyscallGrants grants) {
   filter.allow("seccomp", {lacks(1, SECCOMP_FILTER_FLAG_NEW_LISTENER)});
   filter.allow("socketpair", {is(0, AF_UNIX)});
   if (grants.sockets) allow_sockets(filter);
+  // As on a kernel without auditing. useradd and PAM give up at any other error.
+  filter.answer(SCMP_ACT_ERRNO(EPROTONOSUPPORT), "socket", {is(0, AF_NETLINK), is(2, NETLINK_AUDIT)});
+  if (grants.debuggers) filter.allow("process_vm_readv process_vm_writev ptrace");
   allow_socket_options(filter);
   allow_threads_and_processes(filter, grants.subprocess);
   allow_file_controls(filter);

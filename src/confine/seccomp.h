@@ -13,6 +13,7 @@ struct SyscallGrants {
   bool subprocess = true;
   bool sockets = true;
   bool native_code = true;
+  bool debuggers = false;
 
   auto operator<=>(const SyscallGrants&) const = default;
 };

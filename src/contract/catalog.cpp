@@ -5,12 +5,26 @@
 
 namespace sandboxd {
 
+Json ImageListing::to_json() const {
+  const auto or_null = [](const std::string& text) { return text.empty() ? Json() : Json(text); };
+  return {{"names", names},
+          {"digest", digest},
+          {"reference", or_null(reference)},
+          {"python", or_null(python)},
+          {"settings", settings.to_json()}};
+}
+
 std::string Catalog::encode(const Files& files, Budget host, const std::vector<PolicyListing>& listings) {
   Json policies = Json::array();
   for (const auto& [name, text, problem, revision, image_digest, python, image_bytes, image_wheels,
-                    problem_cause] : listings) {
-    policies.push_back(Json::array(
-        {name, text, problem, revision, image_digest, python, image_bytes, image_wheels, problem_cause}));
+                    problem_cause, images] : listings) {
+    Json rows = Json::array();
+    for (const ImageListing& image : images) {
+      rows.push_back(
+          Json::array({image.digest, image.reference, image.python, image.names, image.settings.to_json()}));
+    }
+    policies.push_back(Json::array({name, text, problem, revision, image_digest, python, image_bytes,
+                                    image_wheels, problem_cause, rows}));
   }
   return to_text({{"config", files.config},
                   {"keys", files.keys},
@@ -33,8 +47,12 @@ Checked<Catalog> Catalog::decode(std::string_view text) {
   catalog.reload_problems = json.at("reload_problems");
   std::shared_ptr<const ActivePolicy> installer;  // comes just ahead of its policy
   for (const Json& row : json.at("policies")) {
-    const PolicyListing listing{row.at(0), row.at(1), row.at(2), row.at(3), row.at(4),
-                                row.at(5), row.at(6), row.at(7), row.at(8)};
+    PolicyListing listing{row.at(0), row.at(1), row.at(2), row.at(3), row.at(4),
+                          row.at(5), row.at(6), row.at(7), row.at(8)};
+    for (const Json& image : row.at(9)) {
+      ImageSettings settings = TRY(ImageSettings::parse(Field(image.at(4), "the settings")));
+      listing.images.push_back({image.at(0), image.at(1), image.at(2), image.at(3), std::move(settings)});
+    }
     if (!listing.problem.empty()) {
       catalog.problems[listing.name] = {listing.problem_cause, listing.problem, "/policy"};
       continue;

@@ -10,6 +10,15 @@
 
 namespace sandboxd {
 
+// An image that writable cells may have.
+struct ImageListing {
+  std::string digest, reference, python;
+  std::vector<std::string> names;
+  ImageSettings settings;
+
+  [[nodiscard]] Json to_json() const;
+};
+
 // A policy file and its image, as the loader found them.
 struct PolicyListing {
   std::string name, text;
@@ -19,6 +28,7 @@ struct PolicyListing {
   std::uint64_t image_bytes = 0;
   std::vector<std::string> image_wheels;  // each NAME==VERSION
   Cause problem_cause = Cause::policy_broken;
+  std::vector<ImageListing> images;  // of a writable policy, with its own first
 };
 
 // One revision of a policy that takes jobs. A job keeps the one that accepted it.

@@ -52,6 +52,10 @@ enum class Reason : std::uint8_t {
   X(no_such_artifact, not_found)         \
   X(no_such_dataset, not_found)          \
   X(no_such_package, not_found)          \
+  X(no_such_image, not_found)            \
+  X(no_such_snapshot, not_found)         \
+  X(no_such_user, not_found)             \
+  X(connection_refused, not_found)       \
   X(image_not_blocked, not_found)        \
   X(session_ended, not_found)            \
   X(field_too_large, too_large)          \
@@ -64,6 +68,7 @@ enum class Reason : std::uint8_t {
   X(too_many_requests, busy)             \
   X(too_many_nonces, busy)               \
   X(queue_timeout, busy)                 \
+  X(host_out_of_disk, busy)              \
   X(file_error, file_error)              \
   X(deadline, expired)                   \
   X(approval_expired, expired)           \
@@ -79,6 +84,7 @@ enum class Reason : std::uint8_t {
   X(install_failed, unavailable)         \
   X(audit_failed, unavailable)           \
   X(store_full, unavailable)             \
+  X(snapshots_full, unavailable)         \
   X(store_key_missing, unavailable)      \
   X(storage_failed, unavailable)         \
   X(exit_code, unavailable)              \
@@ -87,6 +93,7 @@ enum class Reason : std::uint8_t {
   X(build_failed, unavailable)           \
   X(checker_failed, unavailable)         \
   X(interpreter_failed, unavailable)     \
+  X(python_missing, unavailable)         \
   X(signal, unavailable)                 \
   X(wall_s, unavailable)                 \
   X(total_s, unavailable)                \

@@ -56,10 +56,11 @@ Checked<Config> parse_config(std::string_view text, Budget host) {
   TRY(parse_key_files(root, config));
   config.audit = TRY(parse_audit_rules(root["audit"]));
   const Field budget = root["budget"];
-  TRY(budget.has_only({"cpus", "memory_mib", "strict"}));
+  TRY(budget.has_only({"cpus", "memory_mib", "disk_mib", "strict"}));
   config.budget.is_strict = TRY(budget["strict"].flag(false));
   config.budget.cpus = TRY(budget["cpus"].number(0.01, 1e6, host.cpus));
   config.budget.memory_mib = TRY(budget["memory_mib"].whole(16, 1e9, host.memory_mib));
+  if (budget["disk_mib"]) config.budget.disk_mib = TRY(budget["disk_mib"].whole(16, 1e9));
   config.store_mib = TRY(root["store_mib"].whole(0, 1e9, 4096));
   config.drain_time = std::chrono::duration<double>(TRY(root["drain_s"].number(0, 1e6, 30)));
   config.package_cache_mib = TRY(root["package_cache_mib"].whole(1, 1e9, 8192));

@@ -14,7 +14,8 @@ namespace sandboxd {
 struct Budget {
   double cpus = 0;
   std::uint64_t memory_mib = 0;
-  bool is_strict = false;  // a job or call holds all of its limits, used or not
+  bool is_strict = false;                 // a job or call holds all of its limits, used or not
+  std::optional<std::uint64_t> disk_mib;  // for writable roots and snapshots
 };
 
 struct AuditRules {

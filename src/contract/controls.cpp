@@ -23,11 +23,23 @@ Checked<> grant_classification(Plan& plan) {
     subject = "the dataset " + in_quotes(asked) + " is ";
     field = "/datasets/" + std::to_string(index);
   }
+  const Snapshot* from = plan.environment ? plan.environment->from.get() : nullptr;
+  if (from != nullptr && from->classification > plan.classification) {
+    plan.classification = from->classification;
+    subject = "the snapshot is ";
+    field = "/from";
+  }
   if (plan.classification > rules.max_classification) {
     return refuse(Cause::classification,
                   subject + name_of(plan.classification) + ", but the max_classification of " +
                       named(*plan.policy) + " is " + name_of(rules.max_classification),
                   field);
+  }
+  if (plan.is_regulated() && plan.environment) {
+    return refuse(
+        Cause::classification,
+        subject + "regulated, so it cannot have a writable filesystem, which is on the disk in the clear",
+        field);
   }
   if (plan.is_regulated() && plan.has_gate()) {
     return refuse(Cause::classification, subject + "regulated, so it cannot go with a network or secrets",
@@ -97,6 +109,11 @@ Checked<> apply_controls(Plan& plan) {
   if (plan.job.is_session() && (plan.holds_outputs || !plan.to_approve.empty())) {
     return no_sessions(*plan.policy, "has a person approve " +
                                          in_quotes(plan.holds_outputs ? "outputs" : plan.to_approve.front()));
+  }
+  if (plan.holds_outputs && !plan.job.save_as.empty()) {
+    return refuse(Cause::not_in_policy,
+                  named(*plan.policy) + " has a person approve outputs, who would not be shown a snapshot",
+                  "/save_as");
   }
   if (!plan.signer.empty() || !plan.to_approve.empty()) TRY(check_input_is_fixed(plan.job));
   return {};

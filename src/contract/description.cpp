@@ -5,6 +5,7 @@
 #include "base/codec/crypto.h"
 #include "base/codec/json.h"
 #include "base/sys/files.h"
+#include "wire/realm.h"
 
 namespace sandboxd {
 namespace {
@@ -14,6 +15,43 @@ Json allow_json(const Policy::Allow& allow) {
           {"sockets", allow.sockets},
           {"native_code", allow.native_code},
           {"programs", allow.programs}};
+}
+
+Json snapshots_json(const std::optional<Policy::Snapshots>& rules) {
+  if (!rules) return {};
+  return {{"max_mib", rules->max_mib},
+          {"retain_s", json_number(rules->retention.count())},
+          {"from_policies", rules->from_policies}};
+}
+
+// Who the job is, and where its files are.
+void explain_files(Json& json, const Plan& plan) {
+  const Environment* environment = plan.environment.get();
+  const Job& job = plan.job;
+  json["user"] = {{"name", "sandbox"}, {"uid", wire::kSandboxUid}};
+  Json& files =
+      json["files"] = {{"given", Json::array()},
+                       {"writable", {"/workspace", "/tmp", "/var/tmp", "/dev/shm", "/home/sandbox"}},
+                       {"read_only", Json::array({"/"})}};
+  if (environment != nullptr) {
+    json["image"] = environment->image->names.empty() ? "" : environment->image->names.front();
+    // Other users' numbers are known only in the cell.
+    if (!environment->user.empty()) {
+      json["user"] = {{"name", environment->user}, {"uid", environment->user == "root" ? Json(0) : Json()}};
+    }
+    files.update({{"writable", Json::array({"/"})}, {"read_only", Json::array()}});
+  }
+  std::size_t listed_bytes = 0;
+  for (auto file = job.files.begin(); file != job.files.end() && listed_bytes < 16 * kKiB; ++file) {
+    const bool is_in_workspace = environment == nullptr || job.is_code(file->first);
+    files["given"].push_back(is_in_workspace ? "/workspace/" + file->first
+                                             : environment->absolute(file->first));
+    listed_bytes += file->first.size() + 64;
+  }
+  if (const std::size_t more = job.files.size() - files["given"].size(); more > 0) {
+    files["given"].push_back("... and " + std::to_string(more) + " more");
+  }
+  for (const std::string& dataset : job.datasets) files["read_only"].push_back("/data/" + dataset);
 }
 
 Json destinations_of(const Plan& plan) {
@@ -99,6 +137,11 @@ Json describe(const ActivePolicy& policy) {
           {"secrets", secrets},
           {"owner", rules.owner},
           {"image", rules.image.name},
+          {"filesystem", rules.is_writable ? "writable" : "read_only"},
+          {"users", Json::array({rules.has_any_user ? "*" : "sandbox"})},
+          {"images", rules.images},
+          {"debuggers", rules.allows_debuggers},
+          {"snapshots", snapshots_json(rules.snapshots)},
           {"image_packages", policy.listing.image_wheels},
           {"preload", rules.preload},
           {"callers",
@@ -117,20 +160,7 @@ Json explain(const Plan& plan) {
   const Job& job = plan.job;
   Json json = plan.contract(plan.starts_fresh());
   json["image"] = rules.image.name;
-  json["user"] = {{"name", "sandbox"}, {"uid", 1000}};
-  Json& files =
-      json["files"] = {{"given", Json::array()},
-                       {"writable", {"/workspace", "/tmp", "/var/tmp", "/dev/shm", "/home/sandbox"}},
-                       {"read_only", Json::array({"/"})}};
-  std::size_t listed_bytes = 0;
-  for (auto file = job.files.begin(); file != job.files.end() && listed_bytes < 16 * kKiB; ++file) {
-    files["given"].push_back("/workspace/" + file->first);
-    listed_bytes += file->first.size() + 64;
-  }
-  if (const std::size_t more = job.files.size() - files["given"].size(); more > 0) {
-    files["given"].push_back("... and " + std::to_string(more) + " more");
-  }
-  for (const std::string& dataset : job.datasets) files["read_only"].push_back("/data/" + dataset);
+  explain_files(json, plan);
   json["destinations"] = destinations_of(plan);
   json["secrets"] = job.secrets;
   json["allow"] = allow_json(rules.allow);
@@ -157,6 +187,9 @@ std::string approval_subject(const std::string& id, const Caller& caller, const 
             {"outputs", job.outputs},
             {"labels", job.labels}};
   if (!job.is_command) json["code"] = shown(job.files.at("main.py").content, room);
+  // A snapshot's variables are its caller's choice, and decide what runs as much as the job's own do.
+  if (plan.environment) json["settings"] = plan.environment->settings().to_json();
+  if (job.saved_settings) json["save_settings"] = job.saved_settings->to_json();
   if (job.grading) add_grading_code(json, *job.grading, room);
   if (!job.uploads_input) json["stdin"] = shown(job.input, room);
   Json& files = json["files"] = Json::array();

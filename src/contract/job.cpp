@@ -97,6 +97,28 @@ Checked<std::map<std::string, std::string>> parse_labels(const Field& field) {
   return labels;
 }
 
+Checked<> parse_root(const Field& root, Job& job) {
+  constexpr std::size_t kMaxName = 512;
+  constexpr std::size_t kMaxFolder = 1024;
+  for (const auto& [name, value] : {std::pair{"image", &job.image}, {"from", &job.from}}) {
+    if (root[name]) *value = TRY(root[name].text(kMaxName));
+    if (root[name] && value->empty()) return root[name].wrong("must not be empty");
+  }
+  if (root["image"] && root["from"])
+    return root["from"].wrong("cannot go together with image: a snapshot has its own");
+  if (root["user"]) job.user = TRY(parse_user(root["user"]));
+  if (root["cwd"]) {
+    TRY(root["cwd"].text(kMaxFolder));
+    job.folder = TRY(root["cwd"].absolute_path());
+  }
+  if (root["save_as"]) job.save_as = TRY(parse_snapshot_name(root["save_as"]));
+  if (const Field settings = root["save_settings"]) {
+    if (!root["save_as"]) return settings.wrong("goes only with save_as");
+    job.saved_settings = std::make_shared<ImageSettings>(TRY(ImageSettings::parse(settings)));
+  }
+  return {};
+}
+
 // What the allocator takes for a block: a header, and rounding up.
 std::size_t block_bytes(std::size_t size) {
   return size == 0 ? 0 : (size + sizeof(std::size_t) + 15) / 16 * 16;
@@ -131,6 +153,12 @@ std::size_t heap_bytes(const std::map<std::string, Value>& entries) {
   std::size_t bytes = entries.size() * block_bytes(kLinkBytes + sizeof(std::string) + sizeof(Value));
   for (const auto& [key, value] : entries) bytes += heap_bytes(key) + heap_bytes(value);
   return bytes;
+}
+
+std::size_t heap_bytes(const std::shared_ptr<const ImageSettings>& settings) {
+  if (!settings) return 0;
+  return heap_bytes(settings->variables) + heap_bytes(settings->folder) + heap_bytes(settings->command) +
+         heap_bytes(settings->entrypoint) + heap_bytes(settings->shell);
 }
 
 std::size_t heap_bytes(const std::shared_ptr<const Grading>& grading) {
@@ -192,11 +220,19 @@ Checked<Variables> parse_variables(const Field& field) {
   return variables;
 }
 
+Checked<std::string> parse_snapshot_name(const Field& field) {
+  std::string name = TRY(field.text());
+  if (!is_plain_name(name)) return field.wrong(std::string("must be ") + kPlainName);
+  if (name.starts_with("snapshot_")) return field.wrong(R"(cannot start with "snapshot_", as ids do)");
+  return name;
+}
+
 Checked<Job> parse_job(const Json& json, Job::Role role) {
   const Field root(json, "the job");
-  TRY(root.has_only({"code", "args", "argv", "stdin", "files", "outputs", "env", "policy", "limits",
-                     "datasets", "packages", "network", "secrets", "labels", "classification", "deadline",
-                     "nonce", "cases", "grading"}));
+  TRY(root.has_only({"code",           "args",     "argv",     "stdin",        "files",   "outputs", "env",
+                     "policy",         "limits",   "datasets", "packages",     "network", "secrets", "labels",
+                     "classification", "deadline", "nonce",    "cases",        "grading", "image",   "from",
+                     "user",           "cwd",      "save_as",  "save_settings"}));
   Job job{.role = role};
   job.files = TRY(parse_files(root["files"]));
   TRY(parse_program(root, job));
@@ -213,6 +249,7 @@ Checked<Job> parse_job(const Json& json, Job::Role role) {
   job.network = TRY(parse_destinations(root["network"]));
   job.secrets = TRY(root["secrets"].texts(kMaxLabels, kMaxLabel));
   job.labels = TRY(parse_labels(root["labels"]));
+  TRY(parse_root(root, job));
   job.classification = TRY(parse_classification(root["classification"]));
   if (root["deadline"]) job.deadline = TRY(root["deadline"].moment());
   if (root["nonce"]) job.nonce = TRY(root["nonce"].text(kMaxNonce));
@@ -228,7 +265,8 @@ std::size_t Job::size_bytes() const {
   constexpr std::size_t kWaitingBytes = 4 * kKiB;
   const auto sum = [](const auto&... parts) { return (heap_bytes(parts) + ...); };
   return kWaitingBytes + sum(arguments, files, input, grading, outputs, variables, policy, datasets, secrets,
-                             packages, network, labels, code_sha256, nonce, signed_by);
+                             packages, network, labels, code_sha256, nonce, signed_by, image, from, user,
+                             folder, save_as, saved_settings);
 }
 
 }  // namespace sandboxd

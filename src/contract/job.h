@@ -35,6 +35,9 @@ struct Job {
   std::vector<Requirement> packages;
   Destinations network;
   std::map<std::string, std::string> labels;
+  std::string image, from, user, folder;  // each may be empty
+  std::string save_as;
+  std::shared_ptr<const ImageSettings> saved_settings;
   std::string code_sha256;
   Classification classification = Classification::internal;
   std::optional<Moment> deadline;
@@ -43,6 +46,9 @@ struct Job {
 
   [[nodiscard]] bool is_session() const { return role == Role::session; }
   [[nodiscard]] bool is_test() const { return role == Role::test_program || role == Role::test_calls; }
+  [[nodiscard]] bool is_code(const std::string& path) const {
+    return !is_command && !is_session() && path == "main.py";
+  }
   [[nodiscard]] bool uploads_files() const;
   // What it takes to hold the job while it waits.
   [[nodiscard]] std::size_t size_bytes() const;
@@ -55,5 +61,6 @@ Checked<> parse_argv(const Field& field, Job& job);
 Checked<> parse_input(const Field& field, Job& job);
 Checked<std::string> parse_content(const Field& field);
 Checked<Variables> parse_variables(const Field& field);
+Checked<std::string> parse_snapshot_name(const Field& field);
 
 }  // namespace sandboxd

@@ -28,6 +28,7 @@ void add_ending(Json& json, const Outcome& outcome) {
   json["exit_code"] = outcome.exit_code ? Json(*outcome.exit_code) : Json();
   json["signal"] = outcome.signal ? Json(signal_name(*outcome.signal)) : Json();
   if (outcome.exec_errno) json["exec_errno"] = *outcome.exec_errno;
+  if (!outcome.snapshot.empty()) json["snapshot"] = outcome.snapshot;
 }
 
 void add_obstacles(Json& json, const Outcome& outcome) {

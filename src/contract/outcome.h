@@ -126,6 +126,7 @@ struct Outcome {
   std::vector<Artifact> artifacts;
   std::vector<Skipped> skipped;
   Usage usage;
+  std::string snapshot;  // the id under which its files were saved
 
   // Of a job with cases. Those past the end of the list were skipped.
   std::vector<CaseResult> cases;

@@ -27,28 +27,6 @@ Names keys_of(const Map& map) {
   return {keys.begin(), keys.end()};
 }
 
-Checked<std::shared_ptr<const ActivePolicy>> find_policy(const std::string& name, const Caller& caller,
-                                                         const Catalog& catalog) {
-  if (const auto problem = catalog.problems.find(name); problem != catalog.problems.end()) {
-    return std::unexpected(problem->second);
-  }
-  const auto found = catalog.policies.find(name);
-  if (found == catalog.policies.end()) {
-    Names names = keys_of(catalog.policies);
-    std::ranges::copy(keys_of(catalog.problems), std::back_inserter(names));
-    return refuse(Cause::no_such_policy,
-                  "there is no policy " + in_quotes(name) + "; " + suggestion(name, names), "/policy");
-  }
-  const std::optional<CallerList>& callers = found->second->rules.callers;
-  if (callers && !callers->has(caller)) {
-    return refuse(
-        Cause::caller_not_allowed,
-        named(*found->second) + " does not list uid " + std::to_string(caller.uid) + " among its callers",
-        "/policy");
-  }
-  return found->second;
-}
-
 Checked<> check_ceiling(const Limits& asked, Limit limit, const ActivePolicy& policy,
                         const std::string& field) {
   if (asked.of(limit) <= policy.rules.ceilings.of(limit)) return {};
@@ -198,6 +176,15 @@ Checked<> grant_grading(const Plan& plan, const Budget& budget) {
                 "/grading/checker");
 }
 
+void add_environment(Json& contract, const Plan& plan) {
+  const Environment& environment = *plan.environment;
+  const std::string user = plan.user();
+  contract.update(
+      {{"filesystem", "writable"}, {"user", user.empty() ? "sandbox" : user}, {"cwd", environment.folder}});
+  if (environment.from) contract["from"] = environment.from->id;
+  if (!plan.job.save_as.empty()) contract["save_as"] = plan.job.save_as;
+}
+
 Json grading_contract(const Plan& plan) {
   const Grading& grading = *plan.job.grading;
   const auto or_null = [](const std::string& digest) { return digest.empty() ? Json() : Json(digest); };
@@ -211,11 +198,34 @@ Json grading_contract(const Plan& plan) {
 
 }  // namespace
 
-Checked<Plan> resolve(Job job, const Caller& caller, const Catalog& catalog) {
+Checked<std::shared_ptr<const ActivePolicy>> find_policy(const std::string& name, const Caller& caller,
+                                                         const Catalog& catalog) {
+  if (const auto problem = catalog.problems.find(name); problem != catalog.problems.end()) {
+    return std::unexpected(problem->second);
+  }
+  const auto found = catalog.policies.find(name);
+  if (found == catalog.policies.end()) {
+    Names names = keys_of(catalog.policies);
+    std::ranges::copy(keys_of(catalog.problems), std::back_inserter(names));
+    return refuse(Cause::no_such_policy,
+                  "there is no policy " + in_quotes(name) + "; " + suggestion(name, names), "/policy");
+  }
+  const std::optional<CallerList>& callers = found->second->rules.callers;
+  if (callers && !callers->has(caller)) {
+    return refuse(
+        Cause::caller_not_allowed,
+        named(*found->second) + " does not list uid " + std::to_string(caller.uid) + " among its callers",
+        "/policy");
+  }
+  return found->second;
+}
+
+Checked<Plan> resolve(Job job, const Caller& caller, const Catalog& catalog,
+                      const SnapshotFinder& find_snapshot) {
   auto policy = TRY(find_policy(job.policy, caller, catalog));
   // First, so that a refusal tells an unsigned job nothing else about the policy.
   const Keyring::Signer* signer = TRY(grant_signature(job, *policy, *catalog.keys));
-  Plan plan = TRY(resolve_under(std::move(job), std::move(policy), catalog.config.budget));
+  Plan plan = TRY(resolve_under(std::move(job), std::move(policy), catalog.config.budget, find_snapshot));
   if (signer != nullptr) {
     plan.signer = signer->name;
     plan.signer_key = signer->key.id();
@@ -224,10 +234,16 @@ Checked<Plan> resolve(Job job, const Caller& caller, const Catalog& catalog) {
   return plan;
 }
 
-Checked<Plan> resolve_under(Job job, std::shared_ptr<const ActivePolicy> policy, const Budget& budget) {
+Checked<Plan> resolve_under(Job job, std::shared_ptr<const ActivePolicy> policy, const Budget& budget,
+                            const SnapshotFinder& find_snapshot) {
   Plan plan{.policy = std::move(policy), .classification = job.classification};
   plan.limits = TRY(grant_limits(job.limits, *plan.policy, budget));
   plan.needs_new_interpreter = TRY(grant_variables(job.variables, *plan.policy));
+  plan.environment = TRY(grant_environment(job, *plan.policy, find_snapshot));
+  if (plan.environment && plan.limits.whole(Limit::processes) < 2) {
+    return refuse(Cause::invalid_field, "/limits/processes must be at least 2 on a writable filesystem",
+                  "/limits/processes");
+  }
   TRY(grant_datasets(job.datasets, *plan.policy));
   TRY(grant_packages(job.packages, *plan.policy));
   TRY(grant_network(job.network, *plan.policy));
@@ -247,6 +263,7 @@ Checked<Plan> resolve_call(Job call, const Plan& session) {
                   named(policy) + " lets a session start no process: its allow.subprocess is false", "/argv");
   }
   TRY(grant_variables(call.variables, policy));
+  call.user = TRY(grant_user(call.user, policy));
   Limits limits = session.limits;
   if (call.limits[Limit::wall_s]) {
     TRY(check_ceiling(call.limits, Limit::wall_s, policy, "/wall_s"));
@@ -260,14 +277,16 @@ Checked<Plan> resolve_call(Job call, const Plan& session) {
               .policy = session.policy,
               .limits = limits,
               .layer = session.layer,
-              .classification = session.classification};
+              .classification = session.classification,
+              .environment = session.environment};
 }
 
 Plan plan_of_test(const Plan& graded, Job::Role role) {
   return {.job = {.role = role, .arguments = graded.job.arguments},
           .policy = graded.policy,
           .limits = graded.limits,
-          .max_input_file_bytes = graded.max_input_file_bytes};
+          .max_input_file_bytes = graded.max_input_file_bytes,
+          .environment = graded.environment};
 }
 
 Plan plan_of_checker(const Plan& graded) {
@@ -276,6 +295,7 @@ Plan plan_of_checker(const Plan& graded) {
             .limits = graded.policy->rules.limits,
             .layer = graded.layer,
             .classification = graded.classification};
+  plan.environment = grant_environment(plan.job, *plan.policy, {}).value_or(nullptr);
   plan.job.files["main.py"] = {JobFile::Kind::plain, graded.job.grading->checker.value_or("")};
   return plan;
 }
@@ -298,13 +318,15 @@ std::uint64_t Plan::memory_mib() const {
 Json Plan::contract(bool fresh) const {
   Json json{{"policy", policy->listing.name},
             {"policy_sha256", policy->sha256},
-            {"image_digest", policy->listing.image_digest},
-            {"python", policy->listing.python},
+            {"image_digest", image_digest()},
+            {"python", environment ? environment->image->python : policy->listing.python},
             {"code_sha256", job.code_sha256},
             {"start", fresh ? "fresh" : "warm"},
             {"limits", limits.to_json()},
             {"datasets", job.datasets},
             {"classification", name_of(classification)}};
+  if (environment) add_environment(json, *this);
+  if (policy->rules.allows_debuggers) json["debuggers"] = true;
   if (!signer.empty()) json["signer"] = {{"name", signer}, {"key", signer_key}};
   if (job.deadline) json["deadline"] = timestamp(*job.deadline);
   if (layer || !job.packages.empty()) json["packages"] = layer ? layer->packages : texts_of(job.packages);

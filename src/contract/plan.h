@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "contract/catalog.h"
+#include "contract/environment.h"
 
 namespace sandboxd {
 
@@ -25,11 +26,20 @@ struct Plan {
   std::vector<std::string> to_approve;  // before it starts
   bool holds_outputs = false;           // until they are approved
   std::uint64_t max_input_file_bytes = 0;
-  const TestCase* test = nullptr;  // whose stdin a test_program has
+  const TestCase* test = nullptr;                  // whose stdin a test_program has
+  std::shared_ptr<const Environment> environment;  // on a writable filesystem
 
   [[nodiscard]] bool is_regulated() const { return classification == Classification::regulated; }
   [[nodiscard]] bool starts_fresh() const {
     return job.is_command || needs_new_interpreter || policy->rules.starts_fresh;
+  }
+  [[nodiscard]] const std::string& image_digest() const {
+    return environment ? environment->image->digest : policy->listing.image_digest;
+  }
+  // Empty where the cell has only one.
+  [[nodiscard]] std::string user() const {
+    if (!environment || environment->user.empty()) return {};
+    return job.user.empty() ? environment->user : job.user;
   }
   [[nodiscard]] bool has_gate() const { return !job.network.empty() || !job.secrets.empty(); }
   [[nodiscard]] std::string_view input() const { return test != nullptr ? test->input : job.input; }
@@ -43,14 +53,20 @@ struct Plan {
   [[nodiscard]] Json contract(bool fresh) const;
 };
 
+// One that lets `caller` use it.
+Checked<std::shared_ptr<const ActivePolicy>> find_policy(const std::string& name, const Caller& caller,
+                                                         const Catalog& catalog);
+
 // The only places that grant anything.
-Checked<Plan> resolve(Job job, const Caller& caller, const Catalog& catalog);
-Checked<Plan> resolve_under(Job job, std::shared_ptr<const ActivePolicy> policy, const Budget& budget);
+Checked<Plan> resolve(Job job, const Caller& caller, const Catalog& catalog,
+                      const SnapshotFinder& find_snapshot = {});
+Checked<Plan> resolve_under(Job job, std::shared_ptr<const ActivePolicy> policy, const Budget& budget,
+                            const SnapshotFinder& find_snapshot = {});
 // A call has its session's limits, but for wall_s.
 Checked<Plan> resolve_call(Job call, const Plan& session);
 // Of one process in the cell of a job with cases, so far with only the job's own arguments.
 Plan plan_of_test(const Plan& graded, Job::Role role);
-// A checker has its policy's usual limits and the job's packages, and nothing else of the job.
+// A checker has its policy's image and usual limits, the job's packages, and nothing else of the job.
 Plan plan_of_checker(const Plan& graded);
 
 }  // namespace sandboxd

@@ -73,10 +73,66 @@ Checked<Policy::Allow> parse_allow(const Field& field) {
   return allow;
 }
 
+Checked<Policy::Snapshots> parse_snapshots(const Field& field) {
+  TRY(field.has_only({"max_mib", "retain_s", "from_policies"}));
+  Policy::Snapshots rules;
+  rules.max_mib = TRY(field["max_mib"].whole(1, 1e9, 16'384));
+  rules.retention = std::chrono::duration<double>(TRY(field["retain_s"].number(0.001, 1e9, 86'400)));
+  rules.from_policies = TRY(field["from_policies"].texts());
+  return rules;
+}
+
+// A writable cell has no template, and its programs are the job's to replace.
+Checked<> check_suits_writable(const Field& root, const Policy& policy) {
+  constexpr double kMaxDiskMib = 4 * kMiB;
+  for (const char* name : {"preload", "warm_up", "packages"}) {
+    if (root[name])
+      return root[name].wrong("does not go with a writable filesystem, which is the job's to fill");
+  }
+  if (root["start"] && !policy.starts_fresh)
+    return root["start"].wrong("cannot be warm on a writable filesystem");
+  if (!policy.allow.subprocess || !policy.allow.native_code ||
+      policy.allow.programs != std::vector<std::string>{"*"}) {
+    return root["allow"].wrong("can take only sockets away on a writable filesystem");
+  }
+  if (policy.ceilings.of(Limit::disk_mib) > kMaxDiskMib) {
+    return root["max_limits"]["disk_mib"].wrong("can be at most 4194304 on a writable filesystem");
+  }
+  return {};
+}
+
+Checked<> parse_filesystem(const Field& root, Policy& policy) {
+  policy.is_writable = TRY(root["filesystem"].one_of({"read_only", "writable"}, "read_only")) == "writable";
+  const std::vector<std::string> users =
+      root["users"] ? TRY(root["users"].texts()) : std::vector<std::string>{"sandbox"};
+  if (users.size() != 1 || (users.front() != "*" && users.front() != "sandbox")) {
+    return root["users"].wrong(R"(must be ["sandbox"] or ["*"])");
+  }
+  policy.has_any_user = users.front() == "*";
+  policy.images = TRY(root["images"].texts());
+  if (root["snapshots"]) policy.snapshots = TRY(parse_snapshots(root["snapshots"]));
+  policy.allows_debuggers = TRY(root["debuggers"].flag(false));
+  if (policy.allows_debuggers && !policy.allow.native_code) {
+    return root["debuggers"].wrong(
+        "cannot go with an allow.native_code of false, since a debugger writes code");
+  }
+  if (policy.is_writable) {
+    TRY(check_suits_writable(root, policy));
+    policy.starts_fresh = true;
+    return {};
+  }
+  for (const auto& [name, is_given] : {std::pair{"users", policy.has_any_user},
+                                       {"images", !policy.images.empty()},
+                                       {"snapshots", policy.snapshots.has_value()}}) {
+    if (is_given) return root[name].wrong(R"(needs "filesystem": "writable")");
+  }
+  return {};
+}
+
 Checked<> parse_environment(const Field& field, Policy& policy) {
   TRY(field.has_only({"set", "allow"}));
   policy.variables = TRY(parse_variables(field["set"]));
-  policy.variables.merge(usual_variables());
+  if (!policy.is_writable) policy.variables.merge(usual_variables());
   policy.allowed_variables = field["allow"] ? TRY(field["allow"].texts()) : std::vector<std::string>{"*"};
   return {};
 }
@@ -161,7 +217,12 @@ Checked<Policy> parse_policy(std::string_view text, const Budget& budget) {
                      "retain_s",
                      "max_classification",
                      "require_signature",
-                     "approve"}));
+                     "approve",
+                     "filesystem",
+                     "users",
+                     "images",
+                     "debuggers",
+                     "snapshots"}));
   Policy policy;
   if (root["owner"]) policy.owner = TRY(root["owner"].text());
   const auto image = ImageReference::parse(TRY(root["image"].text()));
@@ -175,6 +236,7 @@ Checked<Policy> parse_policy(std::string_view text, const Budget& budget) {
   if (root["callers"]) policy.callers = TRY(CallerList::parse(root["callers"]));
   TRY(parse_limits(root, policy));
   policy.allow = TRY(parse_allow(root["allow"]));
+  TRY(parse_filesystem(root, policy));
   TRY(parse_environment(root["env"], policy));
   TRY(parse_datasets(root["datasets"], policy));
   policy.packages = TRY(PackageRules::parse(root["packages"]));

@@ -30,8 +30,17 @@ struct Policy {
     Classification classification{};
   };
 
+  struct Snapshots {
+    std::uint64_t max_mib = 0;  // for each caller
+    std::chrono::duration<double> retention{};
+    std::vector<std::string> from_policies;  // globs, besides its own name
+  };
+
   std::string owner;
   ImageReference image;
+  bool is_writable = false, has_any_user = false, allows_debuggers = false;
+  std::vector<std::string> images;  // globs of further names
+  std::optional<Snapshots> snapshots;
   bool starts_fresh = false;
   std::vector<std::string> preload;
   std::string warm_up;                // Python source

@@ -31,6 +31,13 @@ Refusal file_refusal(std::string_view operation, std::string path, int error_num
   return {Cause::file_error, std::move(message), std::move(field), error_number, std::move(path)};
 }
 
+Refusal unknown_user(const std::string& user) {
+  return {Cause::no_such_user,
+          "there is no user " + in_quotes(user) +
+              " in the cell's /etc/passwd and /etc/group, with ids below 65536",
+          "/user"};
+}
+
 std::unexpected<Refusal> refuse(Cause cause, std::string message, std::string field) {
   return std::unexpected(Refusal{cause, std::move(message), std::move(field)});
 }

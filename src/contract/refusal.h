@@ -28,6 +28,8 @@ using Checked = Result<T, Refusal>;
 std::unexpected<Refusal> refuse(Cause cause, std::string message, std::string field = {});
 // `operation` is a verb, such as "read".
 Refusal file_refusal(std::string_view operation, std::string path, int error_number, std::string field);
+Refusal unknown_user(const std::string& user);
+
 // The `data` of its JSON-RPC error.
 Json error_data(const Refusal& refusal);
 

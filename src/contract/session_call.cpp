@@ -55,13 +55,14 @@ Checked<SessionWork> parse_exec(SessionCall::Kind kind, const Field& params) {
   TRY(parse_argv(params["argv"], call.job));
   TRY(parse_input(params["stdin"], call.job));
   call.job.variables = TRY(parse_variables(params["env"]));
+  if (params["user"]) call.job.user = TRY(parse_user(params["user"]));
   call.folder = params["cwd"] ? TRY(parse_cell_path(params["cwd"])) : ".";
   TRY(params["pty"].has_only({"rows", "cols"}));
   if (params["pty"]) call.terminal = TRY(TerminalSize::parse(params["pty"]));
   return call;
 }
 
-Checked<SessionWork> parse_write(const Field& params) {
+Checked<FileCall> parse_write(const Field& params) {
   using RunBits = wire::FileOrder::RunBits;
   FileCall call{.order = {FileKind::write}, .path = TRY(parse_cell_path(params["path"]))};
   const bool is_folder = TRY(params["directory"].flag(false));
@@ -87,7 +88,7 @@ Checked<SessionWork> parse_write(const Field& params) {
   return call;
 }
 
-Checked<SessionWork> parse_read(const Field& params) {
+Checked<FileCall> parse_read(const Field& params) {
   FileCall call{.order = {FileKind::read}, .path = TRY(parse_cell_path(params["path"]))};
   call.order.offset = TRY(params["offset"].whole(0, kMaxOffset, 0));
   call.order.size = std::min(TRY(params["length"].whole(0, kMaxOffset, kMaxPieceBytes)), kMaxPieceBytes);
@@ -95,9 +96,18 @@ Checked<SessionWork> parse_read(const Field& params) {
   return call;
 }
 
-Checked<SessionWork> parse_listing(const Field& params) {
+Checked<FileCall> parse_listing(const Field& params) {
   return FileCall{.order = {FileKind::list},
                   .path = params["path"] ? TRY(params["path"].text(PATH_MAX - 1)) : "."};
+}
+
+Checked<SessionWork> with_user(Checked<FileCall> call, const Field& params) {
+  if (call && params["user"]) call->user = TRY(parse_user(params["user"]));
+  return TRY(std::move(call));
+}
+
+Checked<SessionWork> parse_connection(const Field& params) {
+  return ConnectCall{static_cast<std::uint16_t>(TRY(params["port"].whole(1, UINT16_MAX)))};
 }
 
 Checked<SessionWork> parse_reply(const Field& params) {
@@ -130,9 +140,10 @@ std::optional<Checked<SessionWork>> parse_session_work(std::string_view method, 
   if (method == "session.run") return parse_run(params);
   if (method == "session.exec") return parse_exec(SessionCall::Kind::exec, params);
   if (method == "process.start") return parse_exec(SessionCall::Kind::process, params);
-  if (method == "session.write") return parse_write(params);
-  if (method == "session.read") return parse_read(params);
-  if (method == "session.files") return parse_listing(params);
+  if (method == "session.write") return with_user(parse_write(params), params);
+  if (method == "session.read") return with_user(parse_read(params), params);
+  if (method == "session.files") return with_user(parse_listing(params), params);
+  if (method == "session.connect") return parse_connection(params);
   if (method == "session.reply") return parse_reply(params);
   return std::nullopt;
 }

@@ -34,6 +34,7 @@ struct FileCall {
   wire::FileOrder order;
   std::string path, content;
   bool is_raw = false;  // how a read is answered
+  std::string user;     // unless it is the session's
 
   [[nodiscard]] bool is_write() const { return order.kind >= wire::FileOrder::Kind::write; }
 };
@@ -44,7 +45,12 @@ struct ToolReply {
   std::string text;  // {"value": ...} or {"error": "..."}
 };
 
-using SessionWork = std::variant<SessionCall, FileCall, ToolReply>;
+// session.connect.
+struct ConnectCall {
+  std::uint16_t port = 0;
+};
+
+using SessionWork = std::variant<SessionCall, FileCall, ToolReply, ConnectCall>;
 
 // Gives nothing for any other method. The content of a write that is raw is left empty.
 std::optional<Checked<SessionWork>> parse_session_work(std::string_view method, const Field& params);

@@ -81,6 +81,13 @@ std::string fixed_bounds_reached(const Outcome& outcome, bool has_room) {
 
 // For the status `error`.
 std::string failure(const Plan& plan, const Outcome& outcome) {
+  if (outcome.ending.cause == Cause::python_missing) {
+    const std::string& found = outcome.ending.detail;
+    return "needs CPython 3.10 or later as python3 on its PATH to run code, and found " +
+           (found.empty() ? "none" : printable(found)) + "; install one, or run a command instead";
+  }
+  if (outcome.ending.refusal && plan.environment)
+    return "could not start: " + outcome.ending.refusal->message;
   if (plan.job.is_session()) {
     return "could not start its interpreter: " + printable(outcome.ending.detail);
   }

@@ -1,7 +1,7 @@
 # This runs as root, so it links no parser and no cryptography: src/loader has those.
 sandboxd_library(launcher
-  SOURCES api_socket.cpp cell.cpp configuration.cpp datasets.cpp launcher.cpp proxy.cpp realm.cpp realm_root.cpp
-          revision.cpp scope.cpp service.cpp state_folder.cpp uid_range.cpp
+  SOURCES api_socket.cpp cell.cpp configuration.cpp datasets.cpp launcher.cpp mounter.cpp proxy.cpp realm.cpp
+          realm_root.cpp revision.cpp scope.cpp service.cpp state_folder.cpp uid_range.cpp
   USES confine loop PkgConfig::SYSTEMD)
 
 sandboxd_program(sandboxd FOLDER ${SANDBOXD_BIN} SOURCES main.cpp USES launcher CLI11::CLI11)

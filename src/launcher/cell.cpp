@@ -6,6 +6,7 @@
 #include "base/sys/files.h"
 #include "confine/inspect.h"
 #include "launcher/datasets.h"
+#include "wire/mounter.h"
 #include "wire/realm.h"
 
 namespace sandboxd {
@@ -22,6 +23,33 @@ void LaunchedCell::make(const std::shared_ptr<Realm>& realm, const wire::Request
   if (!ordered) give_up(ordered.error(), lacks_dataset_ ? NoticeKind::no_dataset : NoticeKind::cell_failed);
 }
 
+void LaunchedCell::make_writable(const std::shared_ptr<Realm>& realm, const wire::Request& request,
+                                 const std::string& text, const MounterFiles& files,
+                                 const Revision& revision) {
+  const std::string root = text.substr(0, text.find('\0'));
+  const std::string datasets = text.substr(std::min(root.size() + 1, text.size()));
+  const auto on_mounted = [this, weak = std::weak_ptr(realm), request,
+                           datasets](Result<std::vector<Fd>> fds) {
+    if (!fds || fds->size() != wire::MounterReport::kFds)
+      return give_up(fds ? Error{"no root"} : fds.error());
+    if (is_dying_) return;
+    root_ = std::move((*fds)[wire::MounterReport::root]);
+    disk_file_ = std::move((*fds)[wire::MounterReport::disk_file]);
+    make(weak.lock(), request, datasets);
+  };
+  Result<> started = revision.check_limits(request.limits, request.disk_mib);
+  const std::vector<std::string> shape{std::to_string(request.disk_mib),
+                                       datasets.empty() ? "no_datasets" : "datasets"};
+  if (started) started = mounter_.emplace(loop_).start(files, revision, root, shape, on_mounted);
+  if (!started) give_up(started.error());
+}
+
+// On the host, of its first process.
+uid_t LaunchedCell::job_uid(const Realm& realm) const {
+  if (!mounter_) return realm.first_uid() + wire::job_uid(slot_.value_or(0));
+  return first_uid() + (realm.revision().has_root() ? 0 : wire::kSandboxUid);
+}
+
 Result<> LaunchedCell::order(Realm& realm, const wire::Request& request, const std::string& datasets) {
   TRY(realm.revision().check_limits(request.limits, request.disk_mib));
   const std::uint64_t slot = slot_.emplace(TRY(realm.take_slot()));
@@ -32,12 +60,13 @@ Result<> LaunchedCell::order(Realm& realm, const wire::Request& request, const s
   std::vector<Fd> fds = TRY(cgroups_.open_entrances(name_));
   stopwatch.finish(wire::Step::cgroup);
   const wire::CellOrder order{
-      request.cell, slot, request.disk_mib, (request.limits.millicpus + 999) / 1000, fds.size(), stopwatch};
+      request.cell, slot, request.disk_mib, (request.limits.millicpus + 999) / 1000, fds.size(),
+      stopwatch,    {},   first_uid()};
   fds.insert(fds.begin(), std::move(reports.theirs));
+  if (root_) fds.push_back(std::move(root_));
   for (const std::string& name : split(datasets, '\0')) {
     if (fds.size() == Packet::kMaxFds) return fail("a cell cannot have so many datasets");
-    auto mount =
-        mount_dataset(TRY(realm.revision().find_dataset(name)), realm.first_uid() + wire::job_uid(slot));
+    auto mount = mount_dataset(TRY(realm.revision().find_dataset(name)), job_uid(realm));
     if (!mount) {
       lacks_dataset_ = mount.error().code == ENOENT;
       return std::unexpected(mount.error());
@@ -89,9 +118,10 @@ Result<> LaunchedCell::order_restart(std::uint64_t job) {
   for (Fd& entrance : TRY(cgroups_.open_entrances(name_))) fds.push_back(std::move(entrance));
   streams_ =
       fd_list(std::move(input.write), std::move(output.read), std::move(errors.read), std::move(runner.ours));
-  realm->order_cell(
-      Packet::of(wire::CellOrder{.cell = job, .slot = *slot_, .kind = wire::CellOrder::Kind::restart}, {},
-                 std::move(fds)));
+  realm->order_cell(Packet::of(
+      wire::CellOrder{
+          .cell = job, .slot = *slot_, .kind = wire::CellOrder::Kind::restart, .first_uid = first_uid()},
+      {}, std::move(fds)));
   await_reports(std::move(reports.ours));
   return {};
 }
@@ -130,8 +160,8 @@ Result<> LaunchedCell::check_and_hand_over(Packet job_ready, wire::Stopwatch sto
   stopwatch.resume();
   const auto realm = realm_.lock();
   if (!realm || is_dying_) return fail("the cell is no longer wanted");
-  const ExpectedJob expected{realm->first_uid() + wire::job_uid(slot_.value_or(0)), init_.pid,
-                             realm->maker_pid()};
+  const ExpectedJob expected{job_uid(*realm), init_.pid, realm->maker_pid(),
+                             realm->revision().has_root() ? wire::kRootsCapabilities : 0};
   job_ = TRY(open_pidfd(job_ready.sender));
   const std::string membership =
       TRY(during("check the cell from outside", inspect_job(job_ready.sender, expected)));
@@ -140,6 +170,7 @@ Result<> LaunchedCell::check_and_hand_over(Packet job_ready, wire::Stopwatch sto
   TRY(write_setting("/proc/" + std::to_string(job_ready.sender) + "/oom_score_adj", "1000"));
   streams_.insert(streams_.begin() + wire::CellFd::refusals, std::move(job_ready.fds.front()));
   if (!is_restarting_) streams_.push_back(TRY(cgroups_.open_killer(name_)));
+  if (disk_file_) streams_.push_back(std::move(disk_file_));
   reports_.reset();
   stopwatch.finish(wire::Step::inspect);
   notify_(std::exchange(is_restarting_, false) ? NoticeKind::restarted : NoticeKind::cell_ready,
@@ -161,7 +192,8 @@ void LaunchedCell::interrupt() const {
   notify_(NoticeKind::interrupted, {}, {});
 }
 
-void LaunchedCell::destroy() {
+void LaunchedCell::destroy(const std::string& snapshot) {
+  if (!is_dying_) snapshot_ = snapshot;
   // A cell that is being made goes on to its next report, so that init is known and can be ended.
   if (!std::exchange(is_dying_, true) && !reports_) end_processes();
 }
@@ -179,6 +211,7 @@ void LaunchedCell::give_up(const Error& error, NoticeKind kind) {
 
 // With init goes every process of its pid namespace, and it is the last to end.
 void LaunchedCell::end_processes() {
+  if (init_exit_) return;
   if (!init_.pidfd) return retry_.after({}, [this] { remove_cgroup(); });
   signal_process(init_.pidfd, SIGKILL);
   init_exit_ = Watch(loop_, std::move(init_.pidfd));
@@ -191,7 +224,12 @@ void LaunchedCell::remove_cgroup() {
     return retry_.after(std::chrono::milliseconds(5), [this] { remove_cgroup(); });
   }
   if (const auto realm = realm_.lock(); realm && slot_) realm->free_slot(*slot_);
-  std::exchange(notify_, nullptr)(NoticeKind::cell_gone, {}, {});
+  const auto tell = [this](const std::string& problem) {
+    std::exchange(notify_, nullptr)(NoticeKind::cell_gone, problem, {});
+  };
+  root_.reset();
+  disk_file_.reset();
+  mounter_ ? mounter_->release(snapshot_, tell) : tell({});
 }
 
 }  // namespace sandboxd

@@ -21,11 +21,14 @@ class LaunchedCell {
 
   // `realm` is null if the supervisor named one that is gone.
   void make(const std::shared_ptr<Realm>& realm, const wire::Request& request, const std::string& datasets);
+  // The same once a mounter has made its root. `text` is that of the request.
+  void make_writable(const std::shared_ptr<Realm>& realm, const wire::Request& request,
+                     const std::string& text, const MounterFiles& files, const Revision& revision);
   void set_limits(const wire::CgroupLimits& limits);
   void attach_layer(const Fd& cache, const std::string& key);
   void restart_job(std::uint64_t job);
   void interrupt() const;
-  void destroy();
+  void destroy(const std::string& snapshot);
 
  private:
   Result<> order(Realm& realm, const wire::Request& request, const std::string& datasets);
@@ -37,6 +40,8 @@ class LaunchedCell {
   void give_up(const Error& error, wire::Notice::Kind kind = wire::Notice::Kind::cell_failed);
   void end_processes();
   void remove_cgroup();
+  [[nodiscard]] uid_t first_uid() const { return mounter_ ? mounter_->first_uid() : 0; }
+  [[nodiscard]] uid_t job_uid(const Realm& realm) const;
 
   EventLoop& loop_;
   const CgroupTree& cgroups_;
@@ -48,6 +53,9 @@ class LaunchedCell {
   std::vector<Fd> streams_;
   Process init_;
   Fd landlock_, job_;  // the rules and the first process's pidfd, which only a session needs again
+  std::optional<Mounter> mounter_;
+  Fd root_, disk_file_;  // from the mounter, until they are passed on
+  std::string snapshot_;
   Watch init_exit_;
   Timer retry_;
   bool is_dying_ = false, lacks_dataset_ = false, is_restarting_ = false;

@@ -12,12 +12,13 @@ namespace sandboxd {
 using NoticeKind = wire::Notice::Kind;
 
 Launcher::Launcher(EventLoop& loop, const Options& options, Configuration& configuration,
-                   const CgroupTrees& cgroups, Fd layers, Fd supervisor, Fd signals)
+                   const CgroupTrees& cgroups, Fd layers, MounterFiles mounter, Fd supervisor, Fd signals)
     : loop_(loop),
       options_(options),
       configuration_(configuration),
       cgroups_(cgroups),
       layers_(std::move(layers)),
+      mounter_(std::move(mounter)),
       proxy_(loop, options, configuration),
       supervisor_(
           loop, std::move(supervisor), [this](Packet packet) { log::if_failed(serve(std::move(packet))); },
@@ -65,7 +66,7 @@ Result<> Launcher::serve(Packet packet) {
       if (cell != cells_.end()) cell->second->set_limits(request.limits);
       return {};
     case Kind::destroy_cell:
-      if (cell != cells_.end()) cell->second->destroy();
+      if (cell != cells_.end()) cell->second->destroy(packet.bytes);
       return {};
     case Kind::restart_job:
       if (cell != cells_.end()) cell->second->restart_job(request.job);
@@ -97,7 +98,7 @@ void Launcher::open_realm(const wire::Request& request) {
         tell({kind, id}, text, std::move(fds));
         if (kind == NoticeKind::realm_gone) realms_.erase(id);
       });
-  if (const auto started = realm->start(options_); !started) {
+  if (const auto started = realm->start(options_, mounter_); !started) {
     return tell({NoticeKind::realm_gone, id}, started.error().message);
   }
   realms_[id] = std::move(realm);
@@ -112,7 +113,13 @@ void Launcher::make_cell(const wire::Request& request, const std::string& datase
         tell({kind, id}, text, std::move(fds));
         if (kind == NoticeKind::cell_gone) cells_.erase(id);
       });
-  cells_[id]->make(realm == realms_.end() ? nullptr : realm->second, request, datasets);
+  if (realm == realms_.end() || !realm->second->revision().is_writable()) {
+    return cells_[id]->make(realm == realms_.end() ? nullptr : realm->second, request, datasets);
+  }
+  // Its list of images may have changed since the realm began.
+  const auto revision = configuration_.find(realm->second->revision().limits.revision);
+  cells_[id]->make_writable(realm->second, request, datasets, mounter_,
+                            revision ? *revision : realm->second->revision());
 }
 
 void Launcher::tell(wire::Notice notice, std::string_view text, std::vector<Fd> fds) {

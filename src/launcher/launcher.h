@@ -12,7 +12,7 @@ namespace sandboxd {
 class Launcher {
  public:
   Launcher(EventLoop& loop, const Options& options, Configuration& configuration, const CgroupTrees& cgroups,
-           Fd layers, Fd supervisor, Fd signals);
+           Fd layers, MounterFiles mounter, Fd supervisor, Fd signals);
 
   // Until the supervisor has gone, which gets these two first. There may be no watch.
   void run(Fd image_watch, Fd catalog);
@@ -31,6 +31,7 @@ class Launcher {
   Configuration& configuration_;
   const CgroupTrees& cgroups_;
   Fd layers_;
+  MounterFiles mounter_;
   Proxy proxy_;
   Channel supervisor_;
   Watch signals_;

@@ -76,13 +76,12 @@ Fd watch_images(const Options& options) {
 // With the fds of wire/launcher.h.
 Result<Process> start_supervisor(const Options& options, Fd launcher, Fd api, const Fd& state,
                                  const CgroupTrees& cgroups) {
-  const Fd audit = TRY(open_folder("audit", state.get()));
-  const Fd store = TRY(open_folder("store", state.get()));
-  const Fd layers = TRY(open_folder("layers", state.get()));
-  const Fd control = TRY(open_folder("control", state.get()));
   const Fd program = TRY(options.open_program("supervisor"));
-  std::vector fds{launcher.get(), api.get(),    audit.get(),  store.get(),
-                  state.get(),    layers.get(), control.get()};
+  std::vector<Fd> folders;
+  std::vector fds{launcher.get(), api.get()};
+  for (const char* name : {"audit", "store", "", "layers", "control", "snapshots"}) {
+    fds.push_back(*name == 0 ? state.get() : folders.emplace_back(TRY(open_folder(name, state.get()))).get());
+  }
   const std::vector<Fd> of_jobs = TRY(cgroups.jobs->open_folders());
   const std::vector<Fd> of_sessions = TRY(cgroups.sessions->open_folders());
   for (const Fd& folder : of_jobs) fds.push_back(folder.get());
@@ -128,8 +127,9 @@ Result<> run_daemon(Options options) {
       TRY(start_supervisor(options, std::move(link.theirs), std::move(api), state, cgroups));
 
   EventLoop loop;
+  MounterFiles mounter{TRY(options.open_program("mounter")), TRY(open_folder("snapshots", state.get()))};
   Launcher launcher(loop, options, configuration, cgroups, TRY(open_folder("layers", state.get())),
-                    std::move(link.ours), std::move(signals));
+                    std::move(mounter), std::move(link.ours), std::move(signals));
   Watch child_signals(loop, TRY(open_signal_fd({SIGCHLD})));
   Timer grace(loop);
   watch_children(child_signals, grace);

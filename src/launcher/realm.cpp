@@ -8,7 +8,6 @@
 #include "base/sys/files.h"
 #include "confine/capabilities.h"
 #include "confine/inspect.h"
-#include "confine/mounts.h"
 #include "launcher/realm_root.h"
 #include "wire/report.h"
 
@@ -22,10 +21,10 @@ struct MakerPlan {
   uid_t first_uid = 0;
 };
 
-Result<MakerPlan> plan_maker(const Revision& revision, const Options& options) {
+Result<MakerPlan> plan_maker(const Revision& revision, const Options& options, const MounterFiles& mounter) {
   MakerPlan plan;
   plan.program = TRY(open_at(AT_FDCWD, options.part("init"), O_PATH));
-  plan.image_mount = TRY(copy_mount(TRY(open_folder("root", revision.image.get())).get(), kReadOnlyMount));
+  if (!revision.is_writable()) plan.image_mount = TRY(mount_image(mounter, revision.image));
   plan.runtime = TRY(read_runtime_files(options.part("runner")));
   plan.runtime["filter.bpf"] = revision.filter;
   plan.runtime["warm_up.py"] = revision.warm_up;
@@ -66,9 +65,9 @@ Realm::~Realm() {
   std::ignore = wait_for(maker_);
 }
 
-Result<> Realm::start(const Options& options) {
+Result<> Realm::start(const Options& options, const MounterFiles& mounter) {
   uids_ = TRY(UidRange::take());
-  MakerPlan plan = TRY(plan_maker(*revision_, options));
+  MakerPlan plan = TRY(plan_maker(*revision_, options, mounter));
   plan.first_uid = uids_.first;
   SocketPair reports = TRY(make_identifying_pair());
   SocketPair exits = TRY(make_socket_pair(SOCK_SEQPACKET));
@@ -118,7 +117,11 @@ Result<> Realm::on_report(Packet packet) {
 }
 
 Result<> Realm::map_uids() {
-  const std::string map = "0 " + std::to_string(uids_.first) + " " + std::to_string(wire::kRealmUids);
+  std::string map = "0 " + std::to_string(uids_.first) + " " + std::to_string(wire::kRealmUids);
+  if (revision_->is_writable()) {
+    const std::string first = std::to_string(wire::kFirstCellUid);
+    map += "\n" + first + " " + first + " " + std::to_string(wire::kCellUidRanges * wire::kCellUids);
+  }
   for (const char* file : {"/uid_map", "/gid_map"}) {
     TRY(write_setting("/proc/" + std::to_string(maker_.pid) + file, map));
   }

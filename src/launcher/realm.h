@@ -6,6 +6,7 @@
 
 #include "base/loop/channel.h"
 #include "base/sys/process.h"
+#include "launcher/mounter.h"
 #include "launcher/options.h"
 #include "launcher/revision.h"
 #include "launcher/uid_range.h"
@@ -27,7 +28,7 @@ class Realm {
   Realm& operator=(const Realm&) = delete;
   ~Realm();
 
-  Result<> start(const Options& options);
+  Result<> start(const Options& options, const MounterFiles& mounter);
   // Ends every process in it.
   void kill(const std::string& cause);
 

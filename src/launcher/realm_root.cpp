@@ -64,12 +64,12 @@ Result<> enter_realm_root(const Fd& image_mount, const RuntimeFiles& runtime, ui
   for (const auto& [name, content] : runtime) {
     const std::filesystem::path path = here(wire::kRuntimeFolder) + "/" + name;
     TRY(make_folders(path.parent_path()));
-    TRY(write_file(path, content, path == here(wire::kKeeperProgram) ? 0755 : 0644));
+    TRY(write_file(path, content, path.has_extension() ? 0644 : 0755));
   }
   const std::string bytecode = here(wire::kBytecodeFolder);  // all that the realm can write here
   TRY(make_folders(bytecode));
   TRY(check(::chown(bytecode.c_str(), realm_root, realm_root), "chown", bytecode));
-  TRY(attach_mount(image_mount, here(wire::kImageFolder)));
+  if (image_mount) TRY(attach_mount(image_mount, here(wire::kImageFolder)));
   TRY(make_devices());
   // The kernel lets a user namespace mount a /proc only where one is mounted already.
   TRY(mount_new("proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, ""));

@@ -30,7 +30,8 @@ Result<Revision> Revision::from_report(const wire::RevisionLimits& limits, const
                   .arguments = split(texts[Index::arguments], '\0'),
                   .environment = split(texts[Index::variables], '\0'),
                   .datasets = paths_by_name(texts[Index::datasets]),
-                  .secrets = paths_by_name(texts[Index::secrets])};
+                  .secrets = paths_by_name(texts[Index::secrets]),
+                  .images = paths_by_name(texts[Index::images])};
 }
 
 Result<> Revision::check_limits(const wire::CgroupLimits& asked, std::uint64_t disk_mib) const {
@@ -50,6 +51,13 @@ Result<DatasetPart> Revision::find_dataset(const std::string& asked) const {
   const auto found = parts.empty() ? datasets.end() : datasets.find(parts.front());
   if (found == datasets.end()) return fail("the policy has no dataset \"" + asked + '"');
   return DatasetPart{found->first, found->second, {parts.begin() + 1, parts.end()}};
+}
+
+// The policy's own image has no path in the list.
+Result<Fd> Revision::open_image(const std::string& digest) const {
+  const auto found = images.find(digest);
+  if (found == images.end()) return fail("its image has been removed, or its policy no longer allows it");
+  return found->second.empty() ? duplicate(image.get()) : hold_folder(found->second);
 }
 
 Result<> Revision::check_layer(const std::string& key) const {

@@ -24,6 +24,7 @@ struct Revision {
   std::string policy_text;                               // for the proxy; the launcher does not read it
   std::vector<std::string> arguments, environment;       // of the cell maker
   std::map<std::string, std::string> datasets, secrets;  // the host's path for each name
+  std::map<std::string, std::string> images;             // for each digest that a writable cell may have
 
   static Result<Revision> from_report(const wire::RevisionLimits& limits, const Packet& report);
 
@@ -31,6 +32,9 @@ struct Revision {
   // `asked` is "name" or "name/part".
   Result<DatasetPart> find_dataset(const std::string& asked) const;
   Result<> check_layer(const std::string& key) const;
+  Result<Fd> open_image(const std::string& digest) const;
+  [[nodiscard]] bool is_writable() const { return limits.users != wire::Users::of_read_only; }
+  [[nodiscard]] bool has_root() const { return limits.users == wire::Users::any; }
 };
 
 }  // namespace sandboxd

@@ -32,9 +32,11 @@ Result<Process> start_service(const Service& service) {
     TRY(check(::setsid(), "setsid"));
     TRY(check(::chdir("/"), "enter", "/"));
     TRY(keep_only_fds(fds));
-    TRY(take_identity(service.account.user, service.account.group));
-    TRY(drop_capabilities());
-    TRY(check(::prctl(PR_SET_PDEATHSIG, SIGKILL), "ask to end with the launcher"));
+    if (service.account.user != 0) {
+      TRY(take_identity(service.account.user, service.account.group));
+      TRY(drop_capabilities());
+      TRY(check(::prctl(PR_SET_PDEATHSIG, SIGKILL), "ask to end with the launcher"));
+    }
     return std::unexpected(execute_file(static_cast<int>(fds.size()) - 1, argv, {}));
   };
   return start_process(service.namespaces, [&] {

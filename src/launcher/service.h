@@ -12,7 +12,7 @@ struct Account {
   gid_t group = 0;
 };
 
-// One of the daemon's own programs: the supervisor, the proxy or the loader.
+// One of the daemon's own programs: the supervisor, the proxy, the loader or a mounter.
 struct Service {
   std::string name;
   const Fd& program;  // open, since its user may not be able to reach the path
@@ -22,7 +22,8 @@ struct Service {
   std::uint64_t namespaces = 0;  // CLONE_NEW* flags
 };
 
-// It has no capabilities and no environment, and ends with the launcher. It confines itself further.
+// It has no environment. All but a mounter have no capabilities, end with the launcher, and confine
+// themselves.
 Result<Process> start_service(const Service& service);
 // All but the supervisor, which is the service manager's business. Killing one would end its sessions.
 void continue_stopped_children();

@@ -8,6 +8,7 @@
 #include "base/loop/log.h"
 #include "base/sys/files.h"
 #include "launcher/uid_range.h"
+#include "wire/mounter.h"
 
 namespace sandboxd {
 namespace {
@@ -23,7 +24,7 @@ Result<> hand_over(int parent, const std::string& name, Account account) {
     for (const std::string& child : TRY(list_folder(entry.get()))) {
       TRY(hand_over(entry.get(), child, account));
     }
-  } else if (!S_ISREG(status.st_mode) || status.st_nlink > 1) {
+  } else if (!S_ISREG(status.st_mode) || status.st_nlink > 1 || name.ends_with(wire::kDiskSuffix)) {
     return {};
   }
   TRY(check(::fchownat(entry.get(), "", account.user, account.group, AT_EMPTY_PATH), "chown", name));
@@ -48,7 +49,7 @@ Result<Fd> open_state_folder(const std::string& path) {
     }
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
   }
-  for (const char* name : {"audit", "store", "layers", "control"}) {
+  for (const char* name : {"audit", "store", "layers", "control", "snapshots"}) {
     TRY(make_folders(path + "/" + name, 0700));
     TRY(during(path, hand_over(folder.get(), name, supervisor_account())));
   }

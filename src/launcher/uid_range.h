@@ -12,6 +12,8 @@ struct UidRange {
   Fd lock;
 
   static Result<UidRange> take();
+  // wire::kCellUids of them, for the users of one writable cell.
+  static Result<UidRange> take_for_cell();
 };
 
 // For the supervisor, on a host that has no user named sandboxd.

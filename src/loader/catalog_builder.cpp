@@ -2,10 +2,12 @@
 
 #include <filesystem>
 
+#include "base/codec/crypto.h"
 #include "base/codec/json.h"
 #include "base/codec/text.h"
 #include "base/sys/files.h"
 #include "confine/trusted.h"
+#include "contract/globs.h"
 #include "image/store.h"
 #include "loader/launcher_link.h"
 #include "loader/revision_report.h"
@@ -43,6 +45,13 @@ Result<std::string> read_policy(const std::string& path) {
   text = to_text(whole);
   TRY(parse_policy_file(text, file));
   return text;
+}
+
+ImageListing listing_of(const Image& image) {
+  const Manifest& manifest = image.manifest;
+  ImageListing listing{manifest.digest, manifest.reference, manifest.python, image.names, manifest.settings};
+  if (!manifest.path.empty()) listing.settings.variables.emplace("PATH", manifest.path);
+  return listing;
 }
 
 }  // namespace
@@ -111,6 +120,30 @@ Result<> CatalogBuilder::replace_files() {
   return {};
 }
 
+std::vector<Image> CatalogBuilder::images_of(const Policy& rules, const Image& own) {
+  std::vector<Image> images{own};
+  if (rules.images.empty()) return images;
+  if (!all_images_) {
+    all_images_ = ImageStore(paths_.image_folder, open_by_launcher).list().value_or(std::vector<Image>());
+    std::erase_if(*all_images_, [](const Image& image) {
+      const Result<Fd> folder = open_by_launcher(image.folder);
+      return !folder || !check_trusted(folder->get(), image.folder);
+    });
+    // An image with no files is any folder that has no layers.
+    all_images_->push_back(
+        {paths_.prefix + "/share/sandboxd", {.digest = "sha256:" + sha256("")}, {"scratch"}});
+  }
+  const auto is_listed = [&](const std::string& name) { return matches_any(rules.images, name); };
+  for (const Image& image : *all_images_) {
+    // Snapshots may stand on one whose name has moved on.
+    const std::string& old_name = image.manifest.name;
+    const bool is_allowed =
+        image.names.empty() ? is_listed(old_name) : std::ranges::any_of(image.names, is_listed);
+    if (is_allowed && image.manifest.digest != own.manifest.digest) images.push_back(image);
+  }
+  return images;
+}
+
 Checked<PolicyListing> CatalogBuilder::activate(const std::string& name, const std::string& text) {
   const Policy rules = TRY(parse_policy(text));
   const auto image = ImageStore(paths_.image_folder, open_by_launcher).find(rules.image);
@@ -126,9 +159,15 @@ Checked<PolicyListing> CatalogBuilder::activate(const std::string& name, const s
                             known->second.image_created == now.image_created;
   now.revision = is_unchanged ? known->second.revision : ++last_revision_;
 
+  std::vector<ImageListing> images;
+  std::map<std::string, std::string> image_folders;
+  for (const Image& each : rules.is_writable ? images_of(rules, *image) : std::vector<Image>()) {
+    image_folders[each.manifest.digest] = images.empty() ? "" : each.folder;
+    images.push_back(listing_of(each));
+  }
   const auto check_and_report = [&]() -> Result<> {
     TRY(check_trusted(TRY(open_by_launcher(image->folder)).get(), image->folder));
-    return report_revision(now.revision, text, rules, *image);
+    return report_revision(now.revision, text, rules, *image, image_folders);
   };
   if (const auto reported = check_and_report(); !reported) {
     return refuse(Cause::policy_broken, reported.error().message);
@@ -136,6 +175,7 @@ Checked<PolicyListing> CatalogBuilder::activate(const std::string& name, const s
   in_force_[name] = now;
 
   PolicyListing listing{name, text, "", now.revision, manifest.digest, manifest.python, manifest.size_bytes};
+  listing.images = std::move(images);
   for (const Package& package : manifest.packages) {
     if (package.kind == "wheel") listing.image_wheels.push_back(package.name + "==" + package.version);
   }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "contract/catalog.h"
+#include "image/store.h"
 
 namespace sandboxd::loader {
 
@@ -39,6 +40,8 @@ class CatalogBuilder {
   Checked<PolicyListing> activate_or_keep(const std::string& name, const PolicyFile& file,
                                           std::vector<std::string>& problems);
   Checked<PolicyListing> activate(const std::string& name, const std::string& text);
+  // Those that a writable policy allows, with its own first.
+  std::vector<Image> images_of(const Policy& rules, const Image& own);
   [[nodiscard]] std::string state() const;
 
   Paths paths_;
@@ -47,6 +50,7 @@ class CatalogBuilder {
   std::map<std::string, PolicyFile> policy_files_;
   std::map<std::string, InForce> in_force_;
   std::uint64_t last_revision_ = 0;
+  std::optional<std::vector<Image>> all_images_;  // once a policy has needed them
 };
 
 }  // namespace sandboxd::loader

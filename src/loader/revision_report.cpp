@@ -22,14 +22,22 @@ Layers layers_of(const Policy& rules) {
 }
 
 // Most policies have the same.
-Result<std::string> filter_of(const Policy::Allow& allow) {
+Result<std::string> filter_of(const Policy& rules) {
+  const Policy::Allow& allow = rules.allow;
   static std::map<SyscallGrants, std::string> compiled;
-  const SyscallGrants grants{allow.subprocess, allow.sockets, allow.native_code};
+  const SyscallGrants grants{allow.subprocess, allow.sockets, allow.native_code, rules.allows_debuggers};
   if (!compiled.contains(grants)) compiled[grants] = TRY(compile_filter(grants));
   return compiled[grants];
 }
 
+wire::Users users_of(const Policy& rules) {
+  if (!rules.is_writable) return wire::Users::of_read_only;
+  return rules.has_any_user ? wire::Users::any : wire::Users::sandbox;
+}
+
 std::string maker_arguments(const Policy& rules, const Manifest& image) {
+  if (rules.is_writable)
+    return std::string("sandboxd-init") + '\0' + (rules.has_any_user ? "any_user" : "sandbox");
   std::vector<std::string> arguments{"sandboxd-init", rules.allow.native_code ? "native" : "no-native"};
   arguments.insert(arguments.end(), rules.allow.programs.begin(), rules.allow.programs.end());
   arguments.insert(arguments.end(), {"--", image.interpreter, std::string(wire::kRuntimeFolder) + "/boot.py",
@@ -50,22 +58,27 @@ std::string assignments(const Map& map, Projection value_of = {}) {
 }  // namespace
 
 Result<> report_revision(std::uint64_t revision, const std::string& text, const Policy& rules,
-                         const Image& image) {
+                         const Image& image, const std::map<std::string, std::string>& image_folders) {
+  if (!rules.is_writable && image.manifest.interpreter.empty()) {
+    return fail(
+        R"(its image has no CPython 3.10 or later that runs in a read-only cell; use another, or "filesystem": "writable")");
+  }
   const Limits& ceilings = rules.ceilings;
   const wire::RevisionLimits limits{revision,
                                     {ceilings.whole(Limit::memory_mib), ceilings.whole(Limit::processes),
                                      ceilings.whole(Limit::cpus) * 1000},
                                     ceilings.whole(Limit::disk_mib),
-                                    layers_of(rules)};
-  Variables variables = rules.variables;
-  if (!image.manifest.path.empty() && variables["PATH"] == kUsualPath) {
+                                    layers_of(rules),
+                                    users_of(rules)};
+  Variables variables = rules.is_writable ? Variables() : rules.variables;
+  if (!rules.is_writable && !image.manifest.path.empty() && variables["PATH"] == kUsualPath) {
     variables["PATH"] = image.manifest.path;
   }
-  const std::string filter = TRY(filter_of(rules.allow));
-  return report(
-      {wire::LoaderReport::Kind::revision, limits}, image.folder,
-      {text, filter, rules.warm_up, maker_arguments(rules, image.manifest), assignments(variables),
-       assignments(rules.datasets, &Policy::Dataset::path), assignments(rules.secrets, &SecretRules::file)});
+  const std::string filter = TRY(filter_of(rules));
+  return report({wire::LoaderReport::Kind::revision, limits}, image.folder,
+                {text, filter, rules.warm_up, maker_arguments(rules, image.manifest), assignments(variables),
+                 assignments(rules.datasets, &Policy::Dataset::path),
+                 assignments(rules.secrets, &SecretRules::file), assignments(image_folders)});
 }
 
 }  // namespace sandboxd::loader

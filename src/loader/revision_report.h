@@ -7,8 +7,9 @@
 
 namespace sandboxd::loader {
 
-// Compiles a policy into what the launcher needs to make its realms, and sends that.
+// Compiles a policy into what the launcher needs to make its realms, and sends that. `image_folders` has
+// those that its writable cells may have, by digest.
 Result<> report_revision(std::uint64_t revision, const std::string& text, const Policy& rules,
-                         const Image& image);
+                         const Image& image, const std::map<std::string, std::string>& image_folders);
 
 }  // namespace sandboxd::loader

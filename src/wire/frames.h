@@ -52,6 +52,14 @@ enum class Frame : std::uint32_t {
   expression = 80,
   call_returned = 81,  // the wall and CPU time in ns, in decimal, with a NUL between
 
+  // In a writable cell. The first is also a part of a command, and the second goes to init before `collect`.
+  user = 82,            // USER or USER:GROUP
+  working_folder = 83,  // where paths start, and the job runs
+  prepare_folder = 84,  // makes that, before any file is placed
+  // In place of `started`: errno in decimal, the job's field, and a path, with NULs between.
+  cannot_start = 85,
+  lacks_python = 86,  // after `started`; the version that there is, if any
+
   // To a session's interpreter.
   keeper = 14,  // after `started`; with the keeper's socket, where the session has one
   call = 15,    // with the pipes for its stdout and stderr; `code` follows
@@ -81,6 +89,7 @@ enum class Frame : std::uint32_t {
   collect = 41,            // the limit on all artifacts, in decimal
   start_file_server = 42,  // a packet of one byte follows, with the file server's socket
   listen = 43,             // the same, with a socket on which to send the proxy a gate's listener
+  give_sockets = 45,       // the same, with a socket on which to send a TCP socket for IPv4, and one for IPv6
   set_linger = 44,         // the same, with a socket on which a LingerOrder waits
 
   // From init.

@@ -17,9 +17,10 @@ inline constexpr int kStoreFolderFd = 6;
 inline constexpr int kStateLockFd = 7;  // only held, so that no second daemon writes the log
 inline constexpr int kLayerFolderFd = 8;
 inline constexpr int kControlFolderFd = 9;
+inline constexpr int kSnapshotFolderFd = 10;
 // Each is the first of four folders, which hold the cells' cgroups: in the v2 hierarchy, and in those with
 // the controllers of memory, processes and CPU.
-inline constexpr int kJobCgroupsFd = 10, kSessionCgroupsFd = 14;
+inline constexpr int kJobCgroupsFd = 11, kSessionCgroupsFd = 15;
 
 inline std::string cgroup_name(std::uint64_t cell) { return "cell-" + std::to_string(cell); }
 
@@ -38,9 +39,10 @@ struct Request {
     alive,         // the event loop still turns
     open_realm,    // realm, revision
     close_realm,   // realm; the text says why
-    make_cell,     // realm, cell, limits, disk_mib; the text lists datasets, each ended by a NUL
+    make_cell,     // realm, cell, limits, disk_mib; the text lists datasets, each ended by a NUL.
+                   // For a writable cell, an image's digest and the ids of its snapshots come first, as one
     set_limits,    // cell, limits
-    destroy_cell,  // cell
+    destroy_cell,  // cell; the text is empty, or the id of the snapshot that its files become
     restart_job,   // cell, job: a session's cell, which is empty, gets a new first process
     interrupt,     // cell: SIGINT for a session's first process
     attach_layer,  // cell; the text is the layer's key
@@ -77,7 +79,7 @@ struct Notice {
     restarted,    // as cell_ready, with the fds up to `refusals`
     interrupted,
     not_restarted,  // the cell lives on
-    cell_gone,
+    cell_gone,      // the text says why it was not saved
   };
   Kind kind{};
   std::uint64_t id = 0;  // the realm or cell
@@ -93,11 +95,12 @@ struct CellFd {
     input,
     output,
     errors,
-    runner,    // frames to and from the process that will run the job
-    refusals,  // the seccomp listener
-    init,      // frames to and from init
-    disk,      // the cell's tmpfs, for fstatfs
-    killer,    // its cgroup.kill
+    runner,     // frames to and from the process that will run the job
+    refusals,   // the seccomp listener
+    init,       // frames to and from init
+    disk,       // the cell's root, for fstatfs
+    killer,     // its cgroup.kill
+    disk_file,  // of a writable cell, for fstat
     kCount,
   };
 };

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "wire/launcher.h"
+#include "wire/realm.h"
 
 // Packets from the loader, which parses the operator's files, to the launcher, which opens them for it.
 namespace sandboxd::wire {
@@ -19,6 +20,7 @@ struct RevisionLimits {
   CgroupLimits ceilings;
   std::uint64_t max_disk_mib = 0;
   Layers layers{};  // how its packages may be mounted
+  Users users{};
 };
 
 struct LoaderReport {
@@ -32,9 +34,9 @@ struct LoaderReport {
     done,      // the fds of DoneFd, and egress.ca_file for the text
     failed,    // nothing can be served; the text says why
   };
-  // The lists have a NUL after each item. Those of the last two are NAME=PATH.
-  enum RevisionFd : std::uint8_t { policy, filter, warm_up, arguments, variables, datasets, secrets };
-  static constexpr std::size_t kRevisionFds = secrets + 1;
+  // The lists have a NUL after each item. Those of the last three are NAME=PATH.
+  enum RevisionFd : std::uint8_t { policy, filter, warm_up, arguments, variables, datasets, secrets, images };
+  static constexpr std::size_t kRevisionFds = images + 1;
   enum DoneFd : std::uint8_t { catalog, state, config, kDoneFds };
 
   Kind kind{};

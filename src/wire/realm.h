@@ -14,6 +14,15 @@ inline constexpr std::uint32_t kCellSlots = (kRealmUids / 2) - 1;
 constexpr std::uint32_t job_uid(std::uint64_t slot) { return static_cast<std::uint32_t>((2 * slot) + 2); }
 constexpr std::uint32_t init_uid(std::uint64_t slot) { return job_uid(slot) + 1; }
 
+// A writable cell also has a range of host uids for its users. These ranges lie above all realms' and below
+// 2^31, and a realm maps them to themselves.
+inline constexpr std::uint32_t kCellUids = 65'536, kFirstCellUid = 0x7401'0000, kCellUidRanges = 3000;
+inline constexpr std::uint32_t kSandboxUid = 1000;
+
+enum class Users : std::uint64_t { of_read_only, sandbox, any };
+// Of root in a cell: CHOWN, DAC_OVERRIDE, FOWNER, FSETID, KILL, SETGID, SETUID, NET_BIND_SERVICE, SETFCAP.
+inline constexpr std::uint32_t kRootsCapabilities = 0x8000'04fb;
+
 // How many files and folders each MiB of a cell's disk allows.
 inline constexpr std::uint64_t kFilesPerMib = 256;
 
@@ -25,6 +34,7 @@ inline constexpr const char* kLayerFolder = "/.sandboxd/packages";
 inline constexpr const char* kKeeperProgram = "/.sandboxd/keeper";
 inline constexpr const char* kBytecodeFolder = "/.sandboxd/sandboxd_runner/__pycache__";
 inline constexpr const char* kFilterFile = "/.sandboxd/filter.bpf";
+inline constexpr const char* kAuthoritiesInWritableCell = "/dev/shm/.sandboxd-ca.pem";  // in no snapshot
 
 // The fds of the cell maker and of the template, after the standard three.
 inline constexpr int kRealmFd = 3;           // to the launcher
@@ -63,7 +73,7 @@ struct UidsMapped {
   std::uint32_t first = 0;
 };
 
-// Launcher to cell maker. Its fds: the cell's socket, the cgroup files, then a mount for each dataset.
+// Launcher to cell maker. Its fds: the cell's socket, the cgroup files, any writable root, then the datasets.
 // Its text: the datasets' names, each ended by a NUL. For a restart, its fds are those of a ForkOrder. For
 // a layer, they are a socket for the report, init's pidfd, and the mount.
 struct CellOrder {
@@ -75,6 +85,7 @@ struct CellOrder {
   std::uint64_t cgroup_files = 0;
   Stopwatch stopwatch;
   Kind kind{};
+  std::uint64_t first_uid = 0;  // of a writable cell's users
 };
 
 // Init, or for a restart the cell maker, to template.
@@ -85,6 +96,7 @@ struct ForkOrder {
   std::uint64_t slot = 0;
   Stopwatch stopwatch;
   std::uint64_t is_restart = 0;
+  std::uint64_t first_uid = 0;
 };
 
 // Template to supervisor.

@@ -15,7 +15,7 @@ struct KeeperOrder {
     interrupt,    // `group`'s leader, and those of its members newer than `newest_pid`; sent back when done
     kill_group,
   };
-  // `parts` is a file of frames: each `variable` and `argument`, and the working `folder`.
+  // `parts` is a file of frames: each `variable` and `argument`, any `user`, and the working `folder`.
   enum Fd : std::uint8_t { control, parts, input, output, errors, runner };
   Kind kind{};
   std::int32_t group = 0, newest_pid = 0;
@@ -25,8 +25,9 @@ struct KeeperOrder {
 // A packet on a command's control socket, from its reaper.
 struct CommandReport {
   enum class Kind : std::uint32_t {
-    accepted,     // before anything of the command runs
-    started,      // with a terminal's master, if it has one
+    accepted,  // before anything of the command runs
+    started,   // with a terminal's master, if it has one
+    no_user,
     no_folder,    // errno
     not_started,  // errno; the start of the program's file follows, if what that names is missing
     exited,       // the wait status
@@ -42,14 +43,15 @@ struct CommandSignal {
   std::int32_t signal = 0;
 };
 
-// To the file server, on a stream. The path follows, then `size` bytes of content or of a link's target.
+// To the file server, on a stream. The path, a NUL and any user follow, then `size` bytes of content or of a
+// link's target.
 struct FileOrder {
   enum class Kind : std::uint16_t { read, list, write, make_folder, make_link, discard };
   enum class RunBits : std::uint8_t { keep, set, clear };
   Kind kind{};
   RunBits run_bits{};
-  bool is_last = false;  // of its draft's pieces
-  std::uint32_t path_size = 0;
+  bool is_last = false;         // of its draft's pieces
+  std::uint32_t path_size = 0;  // with the user
   std::uint64_t offset = 0;
   std::uint64_t size = 0;  // for `read`, the most that is wanted; nothing follows
   // If not 0, this and the path name a file that gets its name with its last piece, or is discarded.

@@ -91,7 +91,9 @@ class Core {
   Switches switches;
   Metrics metrics;
   Approvals approvals{loop, *audit, admission, catalog};
-  Jobs jobs{{loop, *audit, admission, host, metrics}, replay_guard};
+  Snapshots snapshots{loop, folder.open("snapshots")};
+  DiskBudget disks{loop, snapshots};
+  Jobs jobs{{loop, *audit, admission, host, metrics, snapshots, disks}, replay_guard};
   Packages packages{jobs, layers, catalog};
   Intake intake{jobs, catalog, switches, replay_guard, store, packages, approvals};
   SessionApi session_api{catalog, switches, intake, jobs, store};

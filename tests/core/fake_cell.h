@@ -53,6 +53,9 @@ class FakeCell final : public Cell {
   std::unique_ptr<CellProcess> start(const ProcessOrder& order, CellProcess::Listener& listener) override;
   void transfer(const FileCall& call, std::function<void(Result<std::string>)> done) override;
   void collect(CollectOrder order, std::function<void(Result<>)> done) override;
+  void save(const std::string& /*snapshot*/, std::function<void(Result<>)> done) override {
+    done(fail("it has no files"));
+  }
   void kill() override;
   CellCounters counters() override { return used; }
   [[nodiscard]] std::chrono::microseconds cpu_time() const override { return used.cpu; }
@@ -61,6 +64,7 @@ class FakeCell final : public Cell {
   [[nodiscard]] std::chrono::microseconds throttled_time() const override { return {}; }
   [[nodiscard]] std::uint64_t peak_memory_bytes() const override { return peak_bytes; }
   [[nodiscard]] bool is_disk_full() const override { return false; }
+  [[nodiscard]] DiskUse disk_use() const override { return {}; }
   [[nodiscard]] bool has_background_work() const override { return false; }
   void enforce_memory_limit() override {}
   void set_yielding(bool /*is_yielding*/) override {}

@@ -33,6 +33,7 @@ void require_within_revision(Packet packet) {
     require(asked.memory_mib - 1 < 64 && asked.processes - 1 < 8 && asked.millicpus - 1 < 2000 &&
             request->disk_mib - 1 < 32);
   }
+  require(!kRevision.open_image(packet.bytes));
   if (kRevision.check_layer(packet.bytes)) {
     require(!packet.bytes.contains('/') && !packet.bytes.contains('.'));
   }
@@ -53,7 +54,7 @@ void require_sound_answers(const std::vector<Packet>& packets) {
   EventLoop loop;
   Configuration configuration(kOptions, {});
   const CgroupTrees no_cgroups{std::make_unique<CgroupTree>(), std::make_unique<CgroupTree>()};
-  Launcher launcher(loop, kOptions, configuration, no_cgroups, {}, std::move(link.theirs),
+  Launcher launcher(loop, kOptions, configuration, no_cgroups, {}, {}, std::move(link.theirs),
                     std::move(no_signals.read));
 
   std::map<std::uint64_t, bool> is_failing;

@@ -11,10 +11,12 @@
 #include "confine/capabilities.h"
 #include "confine/loopback.h"
 #include "confine/seccomp.h"
+#include "confine/users.h"
 #include "inside/init/collector.h"
 #include "inside/init/file_server.h"
 #include "inside/init/linger.h"
 #include "inside/init/own_sockets.h"
+#include "inside/init/writable_cell.h"
 #include "wire/frames.h"
 #include "wire/gate.h"
 #include "wire/report.h"
@@ -26,29 +28,37 @@ namespace {
 // cgroup.
 constexpr int kSupervisorFd = 0;
 constexpr int kLandlockFd = 1;
+constexpr int kFilesNamespaceFd = 2;  // only in a writable cell
 
 Result<RootShape> shape_of(const wire::CellOrder& order, Packet& attachments) {
   RootShape shape{
       .disk_mib = order.disk_mib, .cpu_count = order.cpu_count, .owner = wire::job_uid(order.slot)};
   const std::vector<std::string> names = split(attachments.bytes, '\0');
   std::size_t next = 1 + order.cgroup_files;
-  if (attachments.fds.size() != next + names.size()) return fail("a cell's order came without its fds");
+  const std::size_t roots = order.first_uid != 0 ? 1 : 0;
+  if (attachments.fds.size() != next + roots + names.size())
+    return fail("a cell's order came without its fds");
+  if (roots == 1) shape.writable_root = std::move(attachments.fds[next++]);
   for (const std::string& name : names) shape.datasets.emplace_back(name, std::move(attachments.fds[next++]));
   attachments.fds.resize(1 + order.cgroup_files);
   return shape;
 }
 
 // Init has a uid of its own, so that the job cannot signal or trace it, but opens files as the job would.
-Result<> take_own_identity(std::uint64_t slot) {
-  TRY(take_identity(wire::init_uid(slot), wire::init_uid(slot)));
-  ::setfsgid(wire::job_uid(slot));
-  ::setfsuid(wire::job_uid(slot));
-  return keep_only_reach_into_job();
+// Gives the namespace in which it does that in a writable cell.
+Result<Fd> take_own_identity(const wire::CellOrder& order) {
+  TRY(take_identity(wire::init_uid(order.slot), wire::init_uid(order.slot)));
+  Fd files = order.first_uid != 0 ? TRY(make_namespace_of_users(order.first_uid)) : Fd();
+  ::setfsgid(wire::job_uid(order.slot));
+  ::setfsuid(wire::job_uid(order.slot));
+  TRY(keep_only_reach_into_job());
+  return files;
 }
 
 // Before any of the job's files is looked at. Either step puts the job's sockets out of set_linger()'s reach.
-Result<> give_up_authority() {
-  TRY(drop_capabilities());
+Result<> give_up_authority(wire::Users users) {
+  TRY(users == wire::Users::of_read_only ? drop_capabilities()
+                                         : enter_with_file_access(TRY(duplicate(kFilesNamespaceFd)), users));
   return apply_landlock(TRY(duplicate(kLandlockFd)));
 }
 
@@ -56,9 +66,10 @@ Result<> give_up_authority() {
 // that init keeps.
 Result<std::vector<Fd>> connect_job(const CellRecipe& recipe, wire::CellOrder order, std::vector<Fd> fds,
                                     Fd landlock) {
-  Pipe input = TRY(make_pipe());
-  Pipe output = TRY(make_pipe());
-  Pipe errors = TRY(make_pipe());
+  const auto make_stream = order.first_uid != 0 ? make_shared_pipe : make_pipe;
+  Pipe input = TRY(make_stream());
+  Pipe output = TRY(make_stream());
+  Pipe errors = TRY(make_stream());
   SocketPair runner = TRY(make_socket_pair(SOCK_STREAM));
   SocketPair own = TRY(make_socket_pair(SOCK_STREAM));
   Fd disk = TRY(open_at(AT_FDCWD, "/", O_PATH));
@@ -80,8 +91,8 @@ Result<std::vector<Fd>> connect_job(const CellRecipe& recipe, wire::CellOrder or
     kept.push_back(std::move(entrance));
   }
   order.stopwatch.finish(wire::Step::streams);
-  TRY(send_packet(recipe.forks, Packet::of(wire::ForkOrder{order.cell, order.slot, order.stopwatch}, {},
-                                           std::move(for_job))));
+  const wire::ForkOrder fork{order.cell, order.slot, order.stopwatch, 0, order.first_uid};
+  TRY(send_packet(recipe.forks, Packet::of(fork, {}, std::move(for_job))));
   return kept;
 }
 
@@ -90,22 +101,27 @@ Result<std::vector<Fd>> set_up(const CellRecipe& recipe, wire::CellOrder order, 
   TRY(recipe.root.enter(TRY(shape_of(order, attachments))));
   order.stopwatch.finish(wire::Step::mounts);
   TRY(bring_up_loopback());
+  if (order.first_uid != 0) TRY(open_low_ports());
   order.stopwatch.finish(wire::Step::loopback);
   Fd landlock = TRY(make_landlock_ruleset(recipe.root.grants()));
-  TRY(take_own_identity(order.slot));
+  Fd files = TRY(take_own_identity(order));
   order.stopwatch.finish(wire::Step::landlock_rules);
-  return connect_job(recipe, order, std::move(attachments.fds), std::move(landlock));
+  std::vector<Fd> kept = TRY(connect_job(recipe, order, std::move(attachments.fds), std::move(landlock)));
+  if (files) kept.insert(kept.begin() + kFilesNamespaceFd, std::move(files));
+  return kept;
 }
 
 // The file server is in the job's cgroup, so that what it writes counts as the session's memory.
-Result<> start_file_server(int socket, int last_entrance, std::string_view filter) {
+Result<> start_file_server(int socket, int last_entrance, const CellRecipe& recipe) {
   const Packet order = TRY(receive_packet(socket));
   const auto become_file_server = [&]() -> Result<> {
-    TRY(give_up_authority());
-    for (int entrance = kLandlockFd + 1; entrance <= last_entrance; ++entrance) TRY(write_all(entrance, "0"));
+    TRY(give_up_authority(recipe.users));
+    const int first_entrance =
+        (recipe.users == wire::Users::of_read_only ? kLandlockFd : kFilesNamespaceFd) + 1;
+    for (int entrance = first_entrance; entrance <= last_entrance; ++entrance) TRY(write_all(entrance, "0"));
     TRY(keep_only_fds({order.fds.front().get()}));
-    TRY(apply_filter(filter));
-    return serve_files(0);
+    TRY(apply_filter(recipe.filter));
+    return serve_files(0, recipe.users);
   };
   // If there is no file server, the supervisor sees its socket close.
   if (!order.fds.empty()) std::ignore = start_process(0, [&] { return become_file_server() ? 0 : 1; });
@@ -143,8 +159,9 @@ Result<> serve_linger(int socket) {
 }
 
 // No file that the job made is looked at before the filter is on. Most cells never get that far.
-Result<> serve_supervisor(int socket, int last_entrance, std::string_view filter) {
+Result<> serve_supervisor(int socket, int last_entrance, const CellRecipe& recipe) {
   std::vector<std::string> globs;
+  std::string folder = "/workspace";
   Fd proxy;
   while (true) {
     give_own_sockets(proxy, socket);
@@ -152,20 +169,24 @@ Result<> serve_supervisor(int socket, int last_entrance, std::string_view filter
     std::string payload = TRY(read_exactly(socket, header.size));
     if (header.kind == wire::Frame::glob) {
       globs.push_back(std::move(payload));
+    } else if (header.kind == wire::Frame::working_folder) {
+      folder = payload + "/.";  // it may be a link
+    } else if (header.kind == wire::Frame::give_sockets) {
+      TRY(give_socket_of_each_family(socket));
     } else if (header.kind == wire::Frame::listen) {
       TRY(send_listener(socket, proxy));
     } else if (header.kind == wire::Frame::start_file_server) {
-      TRY(start_file_server(socket, last_entrance, filter));
+      TRY(start_file_server(socket, last_entrance, recipe));
     } else if (header.kind == wire::Frame::set_linger) {
       TRY(serve_linger(socket));
     } else {
-      TRY(give_up_authority());
       ::kill(-1, SIGKILL);  // a file server that was not yet in the cgroup when that was emptied
+      TRY(give_up_authority(recipe.users));
       proxy.reset();
       TRY(keep_only_fds({socket}));
       TRY(restrain_collecting());
-      TRY(apply_filter(filter));
-      TRY(collect_outputs(socket, "/workspace", globs, leading_number(payload).value_or(0)));
+      TRY(apply_filter(recipe.filter));
+      TRY(collect_outputs(socket, folder, globs, leading_number(payload).value_or(0)));
     }
   }
 }
@@ -181,7 +202,7 @@ int run_cell_init(const CellRecipe& recipe, const wire::CellOrder& order, Packet
   std::ranges::transform(*kept, std::back_inserter(numbers), &Fd::get);
   // Lets go of the realm's sockets. The cell ends when the supervisor closes the first of these.
   if (!keep_only_fds(numbers)) return 1;
-  return serve_supervisor(kSupervisorFd, static_cast<int>(numbers.size()) - 1, recipe.filter) ? 0 : 1;
+  return serve_supervisor(kSupervisorFd, static_cast<int>(numbers.size()) - 1, recipe) ? 0 : 1;
 }
 
 }  // namespace sandboxd

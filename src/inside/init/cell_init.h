@@ -13,6 +13,7 @@ struct CellRecipe {
   CellRoot root;
   std::string filter;
   int forks = -1;  // the socket to the template
+  wire::Users users{};
 };
 
 // The life of a cell's pid 1, from its new namespaces on. Gives its exit code.

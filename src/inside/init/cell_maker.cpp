@@ -17,6 +17,7 @@
 #include "base/sys/process.h"
 #include "confine/mounts.h"
 #include "inside/init/cell_init.h"
+#include "inside/init/writable_cell.h"
 #include "wire/maker.h"
 #include "wire/report.h"
 
@@ -28,9 +29,11 @@ constexpr std::uint64_t kCellNamespaces =
 constexpr std::uint64_t kTemplateDiskMib = 64;
 
 // The template sees the files that a job does, so that what it has imported is where a job expects it.
-Result<> become_template(const CellRoot& root, const std::vector<std::string>& command, const Fd& forks) {
-  TRY(root.enter({.disk_mib = kTemplateDiskMib, .cpu_count = 1, .has_own_processes = false}));
+Result<> become_template(const CellRecipe& recipe, const std::vector<std::string>& command, const Fd& forks) {
   TRY(keep_only_fds({0, 1, 2, wire::kRealmFd, wire::kExitsFd, forks.get()}));
+  if (recipe.users != wire::Users::of_read_only)
+    return fork_keeper_for_each_cell(recipe.filter, recipe.users);
+  TRY(recipe.root.enter({.disk_mib = kTemplateDiskMib, .cpu_count = 1, .has_own_processes = false}));
   return std::unexpected(execute(command));
 }
 
@@ -74,7 +77,7 @@ Result<> start_cell(const CellRecipe& recipe, Packet packet) {
   if (packet.fds.empty()) return {};  // the launcher sees the cell's socket close
   if (order.kind == wire::CellOrder::Kind::attach_layer) return attach_layer(packet.fds);
   if (order.kind == wire::CellOrder::Kind::restart) {
-    const wire::ForkOrder fork{order.cell, order.slot, order.stopwatch, 1};
+    const wire::ForkOrder fork{order.cell, order.slot, order.stopwatch, 1, order.first_uid};
     return order_fork(recipe.forks, Packet::of(fork, {}, std::move(packet.fds)));
   }
   const int reports = packet.fds.front().get();
@@ -152,22 +155,34 @@ Result<> serve_orders(const CellRecipe& recipe, const Process& interpreter) {
   }
 }
 
-Result<> serve(const std::vector<std::string>& arguments) {
+// Sets `command` to the template's, where there is one.
+Result<CellRecipe> recipe_from(const std::vector<std::string>& arguments, std::vector<std::string>& command) {
+  if (arguments.size() == 1) {
+    TRY(cap_kernel_objects_of_cells());
+    return CellRecipe{.root = CellRoot::writable(),
+                      .users = arguments.front() == "any_user" ? wire::Users::any : wire::Users::sandbox};
+  }
   const auto separator = std::ranges::find(arguments, "--");
   if (separator == arguments.begin() || arguments.end() - separator < 2) {
     return fail("only sandboxd starts this program");
   }
-  const std::vector<std::string> command(separator + 1, arguments.end());
+  command.assign(separator + 1, arguments.end());
   const RootSwitches switches{.native_code = arguments.front() == "native",
                               .programs = {arguments.begin() + 1, separator},
                               .interpreter = command.front()};
+  return CellRecipe{TRY(CellRoot::plan(switches))};
+}
+
+Result<> serve(const std::vector<std::string>& arguments) {
+  std::vector<std::string> command;
+  CellRecipe recipe = TRY(recipe_from(arguments, command));
   TRY(name_realm());
   TRY(check(::lockf(wire::kLifeLockFd, F_TLOCK, 0), "lock the file that shows the realm to be alive"));
   SocketPair forks = TRY(make_socket_pair(SOCK_SEQPACKET));
-  const CellRecipe recipe{TRY(CellRoot::plan(switches)), TRY(read_file(wire::kFilterFile)), forks.ours.get()};
-
+  recipe.filter = TRY(read_file(wire::kFilterFile));
+  recipe.forks = forks.ours.get();
   const Process interpreter = TRY(start_process(CLONE_NEWNS, [&] {
-    return wire::report_failure(wire::kRealmFd, become_template(recipe.root, command, forks.theirs).error());
+    return wire::report_failure(wire::kRealmFd, become_template(recipe, command, forks.theirs).error());
   }));
   forks.theirs.reset();
   // Only the template, which has its own copy of this mount, can write the runner's bytecode.

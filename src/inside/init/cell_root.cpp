@@ -36,11 +36,25 @@ Result<> give_to(uid_t owner, const std::string& path) {
   return {};
 }
 
-Result<> mount_devices() {
-  const Fd shared_memory = TRY(copy_mount(TRY(open_folder("dev/shm")).get(), 0));
+Result<> list_cpus(std::uint64_t count) {
+  return write_file("sys/devices/system/cpu/online",
+                    count == 1 ? "0\n" : "0-" + std::to_string(count - 1) + "\n");
+}
+
+// The mounter has made each of these mount points anew, so no link or file of the image or of a snapshot is
+// met.
+Result<> attach_writable(const RootShape& shape) {
+  constexpr std::uint64_t kMaxSharedMemoryMib = 4096;
+  constexpr const char* kSmall = "mode=0755,size=4k,nr_inodes=8192";
+  TRY(attach_mount(shape.writable_root, wire::kStagingFolder));
+  TRY(check(::chdir(wire::kStagingFolder), "enter", wire::kStagingFolder));
+  if (!shape.datasets.empty()) TRY(mount_new("tmpfs", "data", MS_NOSUID | MS_NODEV | MS_NOEXEC, kSmall));
+  TRY(mount_new("tmpfs", "sys", MS_NOSUID | MS_NODEV | MS_NOEXEC, kSmall));
+  TRY(make_folders("sys/devices/system/cpu"));
   TRY(bind_mount("/dev", "dev"));
-  TRY(attach_mount(shared_memory, "dev/shm"));
-  return mount_new("devpts", "dev/pts", MS_NOSUID | MS_NOEXEC, "newinstance,ptmxmode=0666,mode=0600,max=32");
+  const std::uint64_t mib = std::min(shape.disk_mib, kMaxSharedMemoryMib);
+  return mount_new("tmpfs", "dev/shm", MS_NOSUID | MS_NODEV,
+                   "size=" + std::to_string(mib) + "m,nr_inodes=" + std::to_string(mib * wire::kFilesPerMib));
 }
 
 Result<> mount_dataset(const std::string& name, const Fd& mount) {
@@ -70,6 +84,13 @@ Result<CellRoot> CellRoot::plan(const RootSwitches& switches) {
   if (exists(in_image("var"))) TRY(root.plan_image_folder("var/", {"tmp"}));
   if (exists(in_image(kHome))) TRY(root.plan_home(kHome));
   TRY(root.plan_grants(switches));
+  return root;
+}
+
+CellRoot CellRoot::writable() {
+  using Use = PathGrant::Use;
+  CellRoot root;
+  root.grants_ = {{"/", Use::change}, {"/", Use::run}, {"/dev", Use::read_and_write}};
   return root;
 }
 
@@ -139,7 +160,7 @@ Result<> CellRoot::make(const Entry& entry) {
   return bind_mount(in_image(entry.path), entry.path);
 }
 
-Result<> CellRoot::enter(const RootShape& shape) const {
+Result<> CellRoot::put_together(const RootShape& shape) const {
   const std::uint64_t own_files = 32 + image_entries_.size() + home_entries_.size();
   TRY(mount_new("tmpfs", wire::kStagingFolder, MS_NOSUID | MS_NODEV | (native_code_ ? 0 : MS_NOEXEC),
                 "mode=0755,size=" + std::to_string((shape.disk_mib * kMiB) + own_bytes_) +
@@ -156,16 +177,21 @@ Result<> CellRoot::enter(const RootShape& shape) const {
     TRY(make(entry));
     TRY(give_to(shape.owner, entry.path));
   }
-  TRY(write_file("sys/devices/system/cpu/online",
-                 shape.cpu_count == 1 ? "0\n" : "0-" + std::to_string(shape.cpu_count - 1) + "\n"));
+  TRY(make_folders(std::string(".") + wire::kRuntimeFolder));
+  const Fd shared_memory = TRY(copy_mount(TRY(open_folder("dev/shm")).get(), 0));
+  TRY(bind_mount("/dev", "dev"));
+  return attach_mount(shared_memory, "dev/shm");
+}
 
-  const std::string runtime = std::string(".") + wire::kRuntimeFolder;
-  TRY(make_folders(runtime));
-  TRY(bind_mount(wire::kRuntimeFolder, runtime));
-  TRY(mount_devices());
-  TRY(shape.has_own_processes
-          ? mount_new("proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, "hidepid=invisible")
-          : bind_mount("/proc", "proc"));
+Result<> CellRoot::enter(const RootShape& shape) const {
+  TRY(shape.writable_root ? attach_writable(shape) : put_together(shape));
+  TRY(list_cpus(shape.cpu_count));
+  TRY(bind_mount(wire::kRuntimeFolder, std::string(".") + wire::kRuntimeFolder));
+  TRY(mount_new("devpts", "dev/pts", MS_NOSUID | MS_NOEXEC, "newinstance,ptmxmode=0666,mode=0600,max=32"));
+  // Hiding would also keep root from seeing the processes of the cell's other users.
+  const char* hiding = shape.writable_root ? "" : "hidepid=invisible";
+  TRY(shape.has_own_processes ? mount_new("proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, hiding)
+                              : bind_mount("/proc", "proc"));
   for (const auto& [name, mount] : shape.datasets) TRY(mount_dataset(name, mount));
   return cover_root();
 }

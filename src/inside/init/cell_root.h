@@ -24,14 +24,17 @@ struct RootShape {
   uid_t owner = 0;
   bool has_own_processes = true;  // the caller is pid 1 of a new namespace
   std::vector<std::pair<std::string, Fd>> datasets;
+  Fd writable_root;
 };
 
-// A cell's root is its own tmpfs with the image's folders bound in. All writable folders are then one mount,
-// with one budget, and a file can be renamed from one to another.
+// A read-only cell's root is its own tmpfs with the image's folders bound in. All writable folders are then
+// one mount, with one budget, and a file can be renamed from one to another.
 class CellRoot {
  public:
   // Reads the realm's image once, so that making a cell only walks lists.
   static Result<CellRoot> plan(const RootSwitches& switches);
+  // For cells that come with a root of their own.
+  static CellRoot writable();
 
   // Puts a root together in the caller's new mount namespace, and enters it.
   Result<> enter(const RootShape& shape) const;
@@ -49,6 +52,7 @@ class CellRoot {
   Result<> plan_home(const std::string& folder);
   Result<> plan_grants(const RootSwitches& switches);
   static Result<> make(const Entry& entry);
+  Result<> put_together(const RootShape& shape) const;
 
   bool native_code_ = true;
   std::vector<Entry> image_entries_, home_entries_;

@@ -11,6 +11,7 @@
 #include "base/draft/draft_file.h"
 #include "base/sys/files.h"
 #include "base/sys/packet.h"
+#include "confine/users.h"
 #include "wire/frames.h"
 #include "wire/session.h"
 
@@ -23,7 +24,12 @@ using Drafts = std::map<std::pair<std::uint64_t, std::string>, DraftFile>;  // b
 
 constexpr std::uint64_t kWriteChunk = 256 * kKiB;
 
-bool is_in_workspace(const Path& path) { return (path.native() + "/").starts_with("/workspace/"); }
+// A writable cell has no such fence: its links lead all over, as on any system.
+bool fences_workspace = true;
+
+bool is_in_workspace(const Path& path) {
+  return fences_workspace && (path.native() + "/").starts_with("/workspace/");
+}
 
 // A caller who names a file in the workspace gets a file in the workspace, whatever links the job has made.
 Result<Path> without_links(const Path& given) {
@@ -135,8 +141,9 @@ Result<std::string> fill(const Fd& file, int socket, FileOrder& order) {
 Result<DraftFile> start_draft(const Destination& destination) {
   DraftFile draft = TRY(DraftFile::create(destination.folder, destination.name, 0644));
   if (destination.file) {
-    TRY(check(::fchmod(draft.file().get(), TRY(status_of_regular(destination.file)).st_mode & 0777U),
-              "chmod"));
+    const struct stat replaced = TRY(status_of_regular(destination.file));
+    std::ignore = ::fchown(draft.file().get(), replaced.st_uid, replaced.st_gid);  // only root can
+    TRY(check(::fchmod(draft.file().get(), replaced.st_mode & 0777U), "chmod"));
   }
   return draft;
 }
@@ -181,7 +188,20 @@ Result<std::string> write_to_draft(Drafts& drafts, int socket, const Path& path,
   return size;
 }
 
-Result<std::string> carry_out(Drafts& drafts, int socket, const Path& path, FileOrder& order) {
+// Root reads the list of users, which the last order's user may not be able to.
+Result<> act_as(const std::string& user) {
+  TRY(CellUser{}.open_files_as());
+  return TRY(CellUser::find(user)).open_files_as();
+}
+
+Result<std::string> carry_out(Drafts& drafts, int socket, std::string_view path_and_user, FileOrder& order) {
+  const Path path = Path("/workspace") / wire::take_field(path_and_user);
+  if (!path_and_user.empty()) {
+    if (auto acting = act_as(std::string(path_and_user)); !acting) {
+      if (order.kind == FileOrder::Kind::make_link) TRY(read_exactly(socket, order.size));
+      return std::unexpected(acting.error());
+    }
+  }
   switch (order.kind) {
     case FileOrder::Kind::read: return read_piece(path, order);
     case FileOrder::Kind::list: return list_entries(path);
@@ -197,13 +217,14 @@ Result<std::string> carry_out(Drafts& drafts, int socket, const Path& path, File
 
 }  // namespace
 
-Result<> serve_files(int socket) {
+Result<> serve_files(int socket, wire::Users users) {
+  fences_workspace = users == wire::Users::of_read_only;
   Drafts drafts;
   while (true) {
     Packet header{TRY(read_exactly(socket, sizeof(FileOrder)))};
     auto order = TRY(header.take_header<FileOrder>());
-    const Path path = Path("/workspace") / TRY(read_exactly(socket, order.path_size));
-    const Result<std::string> done = carry_out(drafts, socket, path, order);
+    const std::string path_and_user = TRY(read_exactly(socket, order.path_size));
+    const Result<std::string> done = carry_out(drafts, socket, path_and_user, order);
     while (order.kind == FileOrder::Kind::write && order.size > 0) {
       order.size -= TRY(read_exactly(socket, std::min(order.size, kWriteChunk))).size();
     }

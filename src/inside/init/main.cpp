@@ -2,5 +2,7 @@
 
 // Started by the launcher as pid 1 of a realm:
 //   init native|no-native [PROGRAM...] -- INTERPRETER [ARGUMENT...]
-// with the template's environment. The pid 1 of each cell is a fork of this process.
+//   init sandbox|any_user
+// The first is for read-only cells, and has the template's environment.
+// The pid 1 of each cell is a fork of this process.
 int main(int argc, char** argv) { return sandboxd::run_cell_maker({argv + 1, argv + argc}); }

@@ -11,7 +11,9 @@
 
 #include "base/sys/files.h"
 #include "base/sys/process.h"
+#include "confine/users.h"
 #include "inside/keeper/program_head.h"
+#include "inside/keeper/programs.h"
 #include "wire/frames.h"
 #include "wire/realm.h"
 #include "wire/steps.h"
@@ -61,12 +63,20 @@ class Reaper {
         const std::size_t equals = text.find('=');
         TRY(check(::setenv(text.substr(0, equals).c_str(), text.substr(equals + 1).c_str(), 1), "setenv"));
       }
+      if (part->kind == wire::Frame::user) TRY(become(text));
       if (part->kind == wire::Frame::folder && ::chdir(text.c_str()) != 0) {
         failure_ = CommandReport::Kind::no_folder;
         return fail_errno("enter", text);
       }
     }
     return {};
+  }
+
+  // The reaper too, so that it owns the terminal. Only root's descendants can change their user.
+  Result<> become(const std::string& user) {
+    const auto found = CellUser::find(user);
+    if (!found) failure_ = CommandReport::Kind::no_user;
+    return TRY(found).become();
   }
 
   Result<> open_terminal() {
@@ -110,10 +120,8 @@ class Reaper {
     if (order_.kind == KeeperOrder::Kind::interpreter) {
       TRY(check(::dup2(fds_[KeeperOrder::runner].get(), wire::kRunnerFd), "dup2"));
     }
-    reset_signals();
-    const std::string& program = arguments_.front();
-    if (program.contains('/') && is_env_with_crlf(head_of_program(program))) return fail("exec", ENOENT);
-    return std::unexpected(execute(arguments_));
+    return std::unexpected(arguments_.front().empty() ? execute_python(arguments_)
+                                                      : execute_command(arguments_));
   }
 
   // Gives the command's wait status.

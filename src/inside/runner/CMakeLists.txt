@@ -1,10 +1,8 @@
 # Loaded into the image's interpreter, so it is tied to neither the host's libc nor one CPython version.
-add_library(runner MODULE native/case_loop.cpp native/case_setup.cpp native/channel.cpp native/confinement.cpp
-                          native/module.cpp native/template_loop.cpp)
-sandboxd_link(runner PRIVATE wire)
+add_library(runner MODULE native/case_setup.cpp native/channel.cpp native/module.cpp)
+sandboxd_link(runner PRIVATE forking)
 target_include_directories(runner SYSTEM PRIVATE ${PYTHON_INCLUDE_DIRS})
-target_compile_options(runner PRIVATE -U_FORTIFY_SOURCE -U_GLIBCXX_ASSERTIONS -fno-stack-protector -fno-exceptions -fno-rtti
-                                      -fvisibility=hidden)
+target_compile_options(runner PRIVATE ${SANDBOXD_FREESTANDING})
 target_link_options(runner PRIVATE -nostdlib)
 set_target_properties(runner PROPERTIES PREFIX "" OUTPUT_NAME native SUFFIX .abi3.so
                                         LIBRARY_OUTPUT_DIRECTORY ${SANDBOXD_LIBEXEC}/runner/sandboxd_runner)

@@ -3,6 +3,15 @@
 import gc
 import sys
 
+# A writable cell runs whatever Python it has. So every version must be able to compile this file.
+if sys.version_info < (3, 10):  # noqa: UP036
+    import os
+    import struct
+
+    version = sys.version.split()[0].encode()
+    os.write(255, struct.pack("II", 86, len(version)) + version)  # lacks_python, in src/wire/frames.h
+    sys.exit(127)
+
 # All that the imports make stays, so a collection would find nothing.
 was_collecting = gc.isenabled()
 gc.disable()

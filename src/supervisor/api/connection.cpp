@@ -31,6 +31,8 @@ class Connection::SocketCall final : public Call {
   [[nodiscard]] bool is_abandoned() const override;
   [[nodiscard]] std::size_t unsent_bytes() const override;
   void when_drained(std::function<void()> callback) override;
+  [[nodiscard]] bool is_alone() const override;
+  std::pair<Fd, std::string> take_over(const Json& result) override;
 
   std::function<void()> on_abandoned;
 
@@ -143,8 +145,11 @@ void Connection::close_if_done() {
 }
 
 void Connection::close() {
-  if (!socket_) return;
-  socket_.close();
+  if (socket_) release();
+}
+
+Fd Connection::release() {
+  Fd socket = socket_.release();
   unsent_ = {};
   loop_.post([self = shared_from_this()] {
     std::vector<std::function<void()>> callbacks;
@@ -154,6 +159,7 @@ void Connection::close() {
     for (const auto& callback : callbacks) callback();
     self->on_closed_(*self);
   });
+  return socket;
 }
 
 Connection::SocketCall::SocketCall(const std::shared_ptr<Connection>& connection, std::optional<Json> id)
@@ -213,6 +219,17 @@ bool Connection::SocketCall::is_abandoned() const {
 std::size_t Connection::SocketCall::unsent_bytes() const {
   const auto connection = connection_.lock();
   return connection ? connection->unsent_bytes() : 0;
+}
+
+bool Connection::SocketCall::is_alone() const {
+  const auto connection = connection_.lock();
+  return id_ && !is_abandoned() && connection->calls_.size() == 1 && connection->unsent_.size() == 0;
+}
+
+std::pair<Fd, std::string> Connection::SocketCall::take_over(const Json& result) {
+  on_abandoned = nullptr;
+  return {connection_.lock()->release(),
+          rpc::result_opening(id_.value_or(Json())) + to_text(result) + rpc::kResultClosing};
 }
 
 void Connection::SocketCall::when_drained(std::function<void()> callback) {

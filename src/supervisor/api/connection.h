@@ -38,6 +38,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void serve(rpc::Request request);
   void flush();
   void close_if_done();
+  Fd release();
 
   EventLoop& loop_;
   Watch socket_;

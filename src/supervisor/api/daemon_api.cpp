@@ -51,8 +51,9 @@ Checked<> DaemonApi::give_info(const Asked& asked) const {
   for (const auto& [name, problem] : catalog_.problems) {
     policies.push_back({{"name", name}, {"problem", problem.message}, {"cause", name_of(problem.cause)}});
   }
-  const Json budget{{"cpus", json_number(catalog_.config.budget.cpus)},
-                    {"memory_mib", catalog_.config.budget.memory_mib}};
+  Json budget{{"cpus", json_number(catalog_.config.budget.cpus)},
+              {"memory_mib", catalog_.config.budget.memory_mib}};
+  if (const auto disk_mib = catalog_.config.budget.disk_mib) budget["disk_mib"] = *disk_mib;
   const Checked<> ready = check_ready();
   Json info{{"version", SANDBOXD_VERSION},
             {"problem", ready ? Json() : Json(ready.error().message)},
@@ -84,6 +85,7 @@ Checked<> DaemonApi::give_stats(const Asked& asked) const {
   stats["pools"] = context.pools.stats();
   stats["store"] = {{"jobs", store_.jobs().size()}, {"bytes", store_.bytes()}};
   stats["packages"] = layers_.stats();
+  stats["disk"] = {{"bytes", context.disks.used_bytes()}, {"snapshot_bytes", context.snapshots.bytes()}};
   const auto families = [&] { return context.metrics.families(stats, catalog_, asked.call->caller()); };
   if (TRY(asked.params["prometheus"].flag(false))) {
     stats = {{"text", prometheus_text(families())}};

@@ -58,6 +58,7 @@ Checked<std::string> OperatorApi::digest_of(const Field& image) const {
     if (reference && policy->rules.image.name == reference->name) {
       digests.insert(policy->listing.image_digest);
     }
+    if (const auto listed = find_image(*policy, TRY(image.text()))) digests.insert((*listed)->digest);
   }
   if (digests.size() == 1) return *digests.begin();
   return image.wrong(
@@ -114,7 +115,7 @@ Checked<> OperatorApi::block(const Asked& asked) {
   const std::string digest = TRY(digest_of(asked.params["image"]));
   switches_.blocked_images.insert(digest);
   record(asked, {{"image", digest}});
-  const auto has_image = [&](const Task& task) { return task.plan().policy->listing.image_digest == digest; };
+  const auto has_image = [&](const Task& task) { return task.plan().image_digest() == digest; };
   apply_switches(
       asked.call,
       {{"jobs", jobs_.stop_each(has_image, Ending::cancelled(Cause::image_blocked,
@@ -155,7 +156,7 @@ Checked<> OperatorApi::kill(const Asked& asked) {
     const PolicyListing& policy = task.plan().policy->listing;
     return (agrees("user", task.caller().user) || agrees("user", std::to_string(task.caller().uid))) &&
            agrees("policy", policy.name.substr(0, policy.name.find(kInstallerSuffix))) &&
-           agrees("image", policy.image_digest) &&
+           agrees("image", task.plan().image_digest()) &&
            (agrees("key", task.plan().signer) || agrees("key", task.plan().signer_key));
   };
   record(asked, {{"match", wanted}});

@@ -27,15 +27,16 @@ std::vector<Method> SessionApi::methods() {
       {"session.list", by(&SessionApi::list)},
       {"session.run", work, {"id", "code", "wall_s", "stream", "tools"}},
       {"session.reply", work, {"id", "call", "value", "error"}},
-      {"session.exec", work, {"id", "argv", "stdin", "cwd", "env", "wall_s", "stream"}},
+      {"session.exec", work, {"id", "argv", "stdin", "cwd", "env", "user", "wall_s", "stream"}},
       {"session.write",
        work,
-       {"id", "path", "content", "offset", "draft", "eof", "executable", "symlink", "directory"}},
-      {"session.read", work, {"id", "path", "offset", "length", "raw"}},
-      {"session.files", work, {"id", "path"}},
+       {"id", "path", "content", "offset", "draft", "eof", "executable", "symlink", "directory", "user"}},
+      {"session.read", work, {"id", "path", "offset", "length", "raw", "user"}},
+      {"session.files", work, {"id", "path", "user"}},
+      {"session.connect", work, {"id", "port"}},
       {"session.interrupt", by(&SessionApi::interrupt), {"id"}},
       {"session.close", by(&SessionApi::close), {"id"}},
-      {"process.start", work, {"id", "argv", "cwd", "env", "pty"}},
+      {"process.start", work, {"id", "argv", "cwd", "env", "user", "pty"}},
       {"process.write", by(&SessionApi::write_to_process), {"process", "content", "eof"}},
       {"process.resize", by(&SessionApi::resize_process), {"process", "rows", "cols"}},
       {"process.signal", by(&SessionApi::signal_process), {"process", "signal"}},
@@ -87,7 +88,7 @@ Checked<> SessionApi::take_work(const Asked& asked) {
   if (!asked.request.work) return asked.params.must_be("an object");
   SessionWork work = TRY(std::move(*asked.request.work));
   const SessionTask* task = TRY(find(asked.call->caller(), id, Right::work, "/id"));
-  if (!std::holds_alternative<ToolReply>(work)) TRY(switches_.check(*task->plan().policy));
+  if (!std::holds_alternative<ToolReply>(work)) TRY(switches_.check(task->plan()));
   if (auto* file = std::get_if<FileCall>(&work); file != nullptr && asked.request.raw_size) {
     file->content = std::move(asked.request.raw);
   }

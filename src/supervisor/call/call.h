@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/codec/json_fwd.h"
+#include "base/sys/fd.h"
 #include "contract/caller.h"
 
 namespace sandboxd {
@@ -39,6 +40,11 @@ class Call {
   [[nodiscard]] virtual std::size_t unsent_bytes() const = 0;
   // Runs `callback` once the client has taken all that was sent.
   virtual void when_drained(std::function<void()> callback) = 0;
+
+  // Whether its connection has nothing else under way or unsent.
+  [[nodiscard]] virtual bool is_alone() const { return false; }
+  // Then this ends the connection, but gives its socket and what is to be sent there first.
+  virtual std::pair<Fd, std::string> take_over(const Json& /*result*/) { return {}; }
 };
 
 using Calls = std::vector<std::shared_ptr<Call>>;

@@ -21,6 +21,11 @@ inline bool has_reached(std::uint64_t peak_bytes, std::uint64_t limit_mib) {
   return (peak_bytes >> 20U) + 4 >= limit_mib;
 }
 
+struct DiskUse {
+  std::uint64_t bytes = 0;
+  std::uint64_t unwritten_bytes = 0;  // the part that has not yet reached the host's disk
+};
+
 struct CollectOrder {
   std::vector<std::string> globs;
   std::uint64_t limit_bytes = 0;
@@ -56,6 +61,9 @@ class Cell {
   virtual void transfer(const FileCall& call, std::function<void(Result<std::string>)> done) = 0;
   // Once the first process has ended. The cell must stay until it is done.
   virtual void collect(CollectOrder order, std::function<void(Result<>)> done) = 0;
+  // The last thing that a writable cell does, once its first process has ended. Its files then are this
+  // snapshot's.
+  virtual void save(const std::string& snapshot, std::function<void(Result<>)> done) = 0;
   // Ends every process, or breaks off a collection.
   virtual void kill() = 0;
 
@@ -71,6 +79,7 @@ class Cell {
   [[nodiscard]] virtual std::uint64_t memory_bytes() const = 0;
   [[nodiscard]] virtual std::uint64_t peak_memory_bytes() const = 0;
   [[nodiscard]] virtual bool is_disk_full() const = 0;
+  [[nodiscard]] virtual DiskUse disk_use() const = 0;
   // Whether a session has threads or processes besides its own helpers.
   [[nodiscard]] virtual bool has_background_work() const = 0;
   // To be called often while it runs. Kills for memory where the kernel would let it pass its limit.

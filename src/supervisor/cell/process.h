@@ -18,6 +18,9 @@ struct ProcessOrder {
     code,     // in a session's interpreter, with the plan's input as its source
     command,  // in a session
     test,     // one at a time, in a job with cases; whatever it leaves running ends with it
+    // To a server in a session. It is ready once it is connected, and ends when the server has no more to
+    // say.
+    connection,
   };
 
   Kind kind{};
@@ -28,6 +31,8 @@ struct ProcessOrder {
 
   std::string folder;                    // of a command
   std::optional<TerminalSize> terminal;  // the same
+
+  std::uint16_t port = 0;  // of a connection
 };
 
 // It has none of these if it was stopped before it began, or went with its cell.

@@ -18,13 +18,29 @@ inline std::string variable_frames(const Variables& variables) {
   return frames;
 }
 
+// What a writable cell has from its image and policy. A read-only one has inherited that.
+inline std::string default_frames(const Plan& plan) {
+  if (!plan.environment) return {};
+  const Environment& environment = *plan.environment;
+  return variable_frames(environment.variables) + wire::frame(wire::Frame::user, environment.user) +
+         wire::frame(wire::Frame::working_folder, environment.folder);
+}
+
+// The parts of a session's command, or of an interpreter, that say as whom it runs and where.
+inline std::string user_and_folder_frames(const Plan& plan, const std::string& folder) {
+  if (!plan.environment)
+    return wire::frame(wire::Frame::folder, folder.starts_with('/') ? folder : "/workspace/" + folder);
+  return (plan.user().empty() ? "" : wire::frame(wire::Frame::user, plan.user())) +
+         wire::frame(wire::Frame::folder, plan.environment->absolute(folder));
+}
+
 inline std::string environment_frames(const Plan& plan) {
   // A case's output counts only if it ends well, so it can be buffered.
   std::string frames = plan.job.grading ? variable_frames({{"PYTHONUNBUFFERED", ""}}) : "";
   frames += variable_frames(plan.job.variables);
   if (plan.layer) frames += wire::frame(wire::Frame::packages);
   const std::uint64_t stack_mib = plan.limits.whole(Limit::stack_mib);
-  if (stack_mib != Limits::defaults().whole(Limit::stack_mib)) {
+  if (plan.environment || stack_mib != Limits::defaults().whole(Limit::stack_mib)) {
     frames += wire::frame(wire::Frame::stack, std::to_string(stack_mib));
   }
   return frames;

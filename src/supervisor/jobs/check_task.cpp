@@ -69,6 +69,8 @@ Json advice_in(const Outcome& outcome) {
 Checked<Plan> CheckTask::plan_for(const Plan& checked, const Budget& budget) {
   Job adviser = adviser_for(checked);
   adviser.limits[Limit::memory_mib] = checked.limits[Limit::memory_mib];
+  // Never a snapshot, whose files would run without the job's approval.
+  if (checked.environment) adviser.image = checked.image_digest();
   return resolve_under(std::move(adviser), checked.policy, budget);
 }
 

@@ -12,11 +12,17 @@
 
 namespace sandboxd {
 
+Checked<Plan> Intake::resolve_for(const Caller& caller, Job job) const {
+  return resolve(std::move(job), caller, catalog_, [&](const std::string& wanted) {
+    return jobs_.context().snapshots.use(caller.uid, wanted);
+  });
+}
+
 Checked<Plan> Intake::grant(Checked<Job> job, const Caller& caller) const {
-  Plan plan = TRY(resolve(TRY(std::move(job)), caller, catalog_));
+  Plan plan = TRY(resolve_for(caller, TRY(std::move(job))));
   TRY(check_deadline(plan, moment_now()));
   if (!plan.signer.empty()) TRY(replay_guard_.check(plan));
-  TRY(switches_.check(*plan.policy));
+  TRY(switches_.check(plan));
   return plan;
 }
 
@@ -54,9 +60,13 @@ void Intake::resume_unfinished() {
 // It gets what the policies grant now. Its nonce is its own, and a pause only keeps it in the queue.
 Checked<> Intake::resume(const Unfinished& left) {
   ReadBack read = TRY(read_back(left, store_, *catalog_.keys));
-  Plan plan = TRY(resolve(std::move(read.job), left.submission.caller, catalog_));
+  // Names keep the meaning that they had when it was accepted.
+  const Field accepted(left.submission.contract, "its contract");
+  if (!read.job.from.empty()) read.job.from = TRY(accepted["from"].text());
+  if (!read.job.image.empty()) read.job.image = TRY(accepted["image_digest"].text());
+  Plan plan = TRY(resolve_for(left.submission.caller, std::move(read.job)));
   TRY(check_deadline(plan, moment_now()));
-  TRY(switches_.check_not_blocked(*plan.policy));
+  TRY(switches_.check_not_blocked(plan));
   if (plan.is_regulated() && left.submission.key_id.empty()) {
     return refuse(Cause::classification, "the job counts as regulated, but was stored without a key");
   }

@@ -31,6 +31,7 @@ class Intake {
   void check_job(const std::shared_ptr<Call>& call, Checked<Job> job, bool explains);
 
  private:
+  Checked<Plan> resolve_for(const Caller& caller, Job job) const;
   Checked<Plan> grant(Checked<Job> job, const Caller& caller) const;
   Checked<> resume(const Unfinished& left);
   void accept(const std::shared_ptr<Call>& call, Checked<Job> job,

@@ -46,6 +46,14 @@ const char* Task::waiting_for() const {
   return state_ == State::queued ? context_.admission.waiting_for(demand_) : nullptr;
 }
 
+Checked<> Task::check_room() const {
+  if (plan_.environment) {
+    TRY(context_.disks.check_room());
+    TRY(context_.snapshots.check_room(caller_.uid, plan_));
+  }
+  return context_.admission.check_room(demand_);
+}
+
 AuditEvent Task::accepted_event() const {
   const Job& job = plan_.job;
   Json limits = Json::object();
@@ -98,7 +106,12 @@ void Task::start_work(Grant grant) {
   }
 }
 
-Work::Order Task::work_order() { return {caller_.uid, &plan_, pool_}; }
+Work::Order Task::work_order() {
+  const auto keep_snapshot = [this](const std::string& id, Snapshots::Done done) {
+    context_.snapshots.add(caller_, plan_, id, std::move(done));
+  };
+  return {caller_.uid, &plan_, pool_, {}, &context_.disks, keep_snapshot};
+}
 
 Work::Events Task::work_events() {
   const auto on_started = [this](bool is_fresh) {

@@ -18,6 +18,8 @@ struct TaskContext {
   Admission& admission;
   CellPools& pools;
   Metrics& metrics;
+  Snapshots& snapshots;
+  DiskBudget& disks;
 };
 
 // One piece of accepted work, from its audit event until its result has gone out. Its four kinds differ in
@@ -51,7 +53,7 @@ class Task : public std::enable_shared_from_this<Task> {
   [[nodiscard]] const char* waiting_for() const;
 
   // Whether there is room for it, before it is accepted.
-  virtual Checked<> check_room() const { return context_.admission.check_room(demand_); }
+  virtual Checked<> check_room() const;
   [[nodiscard]] AuditEvent accepted_event() const;
   // It has been accepted. `forget` lets go of it once its result has gone out.
   void begin(std::function<void()> forget);

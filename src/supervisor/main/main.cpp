@@ -22,9 +22,10 @@ int main(int argc, char** argv) {
   ::mallopt(M_MMAP_THRESHOLD, 32 * kMiB);
   ::mallopt(M_TRIM_THRESHOLD, 128 * kMiB);
   const Result<> confined =
-      during("confine the supervisor", confine_supervisor({wire::kAuditFolderFd, wire::kStoreFolderFd,
-                                                           wire::kLayerFolderFd, wire::kControlFolderFd},
-                                                          CgroupFolders::all()));
+      during("confine the supervisor",
+             confine_supervisor({wire::kAuditFolderFd, wire::kStoreFolderFd, wire::kLayerFolderFd,
+                                 wire::kControlFolderFd, wire::kSnapshotFolderFd},
+                                CgroupFolders::all()));
   if (!confined) {
     log::error(confined.error().message);
     return 1;

@@ -8,6 +8,7 @@
 #include "supervisor/api/job_api.h"
 #include "supervisor/api/operator_api.h"
 #include "supervisor/api/server.h"
+#include "supervisor/api/snapshot_api.h"
 #include "supervisor/main/image_watch.h"
 #include "supervisor/main/revision_watch.h"
 #include "supervisor/native/pools.h"
@@ -50,6 +51,8 @@ class Supervisor {
 
   Store store_;
   Layers layers_;
+  Snapshots snapshots_{loop_, Fd(wire::kSnapshotFolderFd)};
+  DiskBudget disks_{loop_, snapshots_};
   Fd control_folder_;
   ReplayGuard replay_guard_;
   Switches switches_;
@@ -65,6 +68,7 @@ class Supervisor {
   OperatorApi operator_api_;
   DaemonApi daemon_api_;
   AuditFeed audit_feed_;
+  SnapshotApi snapshot_api_{catalog_, snapshots_, *audit_};
   Api api_;
   Server server_;
   Timer drain_timer_, trim_timer_;

@@ -27,8 +27,22 @@ Ending broken_policy(const std::string& why) {
 
 }  // namespace
 
-CellShape CellShape::of(const Limits& limits, std::vector<std::string> datasets) {
-  return {limits.whole(Limit::disk_mib), limits.whole(Limit::cpus), std::move(datasets)};
+CellShape CellShape::of(const Plan& plan) {
+  CellShape shape{plan.limits.whole(Limit::disk_mib), plan.limits.whole(Limit::cpus), plan.job.datasets};
+  if (!plan.environment) return shape;
+  shape.root = plan.image_digest();
+  if (const auto& from = plan.environment->from) {
+    for (const std::string& id : from->lineage()) shape.root += " " + id;
+  }
+  return shape;
+}
+
+CellShape CellShape::usual_under(const ActivePolicy& policy) {
+  const Limits& limits = policy.rules.limits;
+  return {limits.whole(Limit::disk_mib),
+          limits.whole(Limit::cpus),
+          {},
+          policy.rules.is_writable ? policy.listing.image_digest : ""};
 }
 
 wire::CgroupLimits cgroup_limits(const Limits& limits, bool is_session) {
@@ -66,7 +80,27 @@ CellHandle::~CellHandle() {
                                steps = steps_, since = Clock::now()](wire::Notice::Kind kind, const Packet&) {
     if (kind == wire::Notice::Kind::cell_gone) steps->add("destroy", Clock::now() - since);
   });
+  let_go_of_disk();
   link_.send({.kind = RequestKind::destroy_cell, .cell = id_});
+}
+
+// Whoever holds a writable root last waits for it to be unmounted, which must be its mounter. A socket may
+// hold files that the job has sent.
+void CellHandle::let_go_of_disk() {
+  streams_.runner.close();
+  disk_.reset();
+  disk_file_.reset();
+}
+
+void CellHandle::save(const std::string& snapshot, std::function<void(Result<>)> done) {
+  if (is_gone_) return pause_.after({}, [done = std::move(done)] { done(fail("its cell has been lost")); });
+  state_ = State::lost;
+  link_.replace_listener(id_, [done = std::move(done)](wire::Notice::Kind kind, const Packet& packet) {
+    if (kind == wire::Notice::Kind::cell_gone)
+      done(packet.bytes.empty() ? Result<>{} : fail(printable(packet.bytes)));
+  });
+  let_go_of_disk();
+  link_.send({.kind = RequestKind::destroy_cell, .cell = id_}, snapshot);
 }
 
 void CellHandle::follow_template() {
@@ -80,7 +114,7 @@ void CellHandle::follow_template() {
 
   state_ = State::making;
   is_ordered_ = true;
-  std::string datasets;
+  std::string datasets = is_writable() ? shape_.root + '\0' : "";
   for (const std::string& name : shape_.datasets) datasets += name + '\0';
   link_.send({.kind = RequestKind::make_cell,
               .realm = template_->id(),
@@ -95,6 +129,7 @@ void CellHandle::on_notice(wire::Notice::Kind kind, Packet packet) {
   if ((kind == Kind::cell_ready || kind == Kind::restarted) && state_ == State::making) {
     return adopt(std::move(packet));
   }
+  is_gone_ = kind == Kind::cell_gone;
   const std::string why = printable(packet.bytes);
   if (kind == Kind::not_restarted && state_ == State::making) {
     state_ = State::ready;
@@ -112,7 +147,8 @@ void CellHandle::adopt(Packet cell_ready) {
   using Index = wire::CellFd;
   std::vector<Fd>& fds = cell_ready.fds;
   const auto facts = cell_ready.take_header<wire::ReadyCell>();
-  const std::size_t expected_fds = is_restarted() ? Index::init : Index::kCount;
+  const std::size_t fds_of_new = is_writable() ? Index::kCount : Index::disk_file;
+  const std::size_t expected_fds = is_restarted() ? std::size_t{Index::init} : fds_of_new;
   if (!facts || fds.size() != expected_fds) {
     return lose(Ending::fault(Cause::setup_failed, "the supervisor has too many open files"));
   }
@@ -122,6 +158,7 @@ void CellHandle::adopt(Packet cell_ready) {
     init_ = std::move(fds[Index::init]);
     disk_ = std::move(fds[Index::disk]);
     killer_ = std::move(fds[Index::killer]);
+    if (is_writable()) disk_file_ = std::move(fds[Index::disk_file]);
     meter_.open();
     steps_->add(facts->stopwatch);
   }

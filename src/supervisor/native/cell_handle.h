@@ -18,8 +18,10 @@ namespace sandboxd {
 struct CellShape {
   std::uint64_t disk_mib = 0, cpu_count = 0;
   std::vector<std::string> datasets;
+  std::string root;  // of a writable cell: its image's digest and its snapshots' ids
 
-  static CellShape of(const Limits& limits, std::vector<std::string> datasets = {});
+  static CellShape of(const Plan& plan);
+  static CellShape usual_under(const ActivePolicy& policy);
   bool operator==(const CellShape&) const = default;
 };
 
@@ -63,6 +65,8 @@ class CellHandle {
   void attach_layer(const Layer& layer);
   // The cell must be empty. If the new process dies before it is ready, that is told as its exit.
   void restart_first_process();
+  // As Cell::save(). No event follows.
+  void save(const std::string& snapshot, std::function<void(Result<>)> done);
   // For a cell whose first process is not its last.
   void refuse_held_exits() { may_hold_exit_ = false; }
   void interrupt_first_process() { link_.send({.kind = wire::Request::Kind::interrupt, .cell = id_}); }
@@ -84,6 +88,8 @@ class CellHandle {
   [[nodiscard]] std::chrono::microseconds wait_before_job() const { return wait_before_job_; }
   [[nodiscard]] int init_socket() const { return init_.get(); }
   [[nodiscard]] int disk() const { return disk_.get(); }
+  [[nodiscard]] int disk_file() const { return disk_file_.get(); }
+  [[nodiscard]] bool is_writable() const { return !shape_.root.empty(); }
   // Whether nothing of the job can run again.
   [[nodiscard]] bool is_still() const { return is_exit_held_ || meter_.processes() == 0; }
   [[nodiscard]] bool has_lost_init() const;
@@ -103,6 +109,7 @@ class CellHandle {
   [[nodiscard]] bool is_restarted() const { return job_id_ != id_; }
   [[nodiscard]] bool ends_job(const WaitingCall& call) const;
   void become_ready();
+  void let_go_of_disk();
   void lose(const Ending& ending);
 
   EventLoop& loop_;
@@ -114,13 +121,14 @@ class CellHandle {
   std::uint64_t id_, job_id_ = id_;  // the template knows the cell by the second
   State state_ = State::unordered;
   bool is_ordered_ = false, is_exit_held_ = false, has_rehearsed_ = false, has_layer_ = false;
+  bool is_gone_ = false;
   bool may_hold_exit_ = limits_.is_session == 0;
   std::int64_t job_pid_ = 0;
   std::optional<wire::JobExit> early_exit_;
   Clock::time_point warming_since_;
 
   Streams streams_;
-  Fd init_, disk_, killer_;
+  Fd init_, disk_, disk_file_, killer_;
   CgroupMeter meter_{CgroupFolders::of(limits_.is_session != 0), wire::cgroup_name(id_)};
   std::chrono::microseconds cpu_before_job_{}, wait_before_job_{};
   Watch refusals_, init_answer_;

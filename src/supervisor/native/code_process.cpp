@@ -84,7 +84,8 @@ void CodeProcess::on_interpreter_end(const ProcessEnd& end, bool was_ready) {
     state_ = State::waiting;
     return start_over();
   }
-  helpers.note_lost_interpreter();
+  const bool could_not_start = end.failure && end.failure->status == Status::error;
+  if (!could_not_start) helpers.note_lost_interpreter();
   // From the event loop if it was waiting, since starting it may be what found that none can be had.
   state_ == State::waiting ? end_soon(end) : this->end(end);
 }

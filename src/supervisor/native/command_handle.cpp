@@ -16,7 +16,16 @@ ProcessEnd failed_end(std::string why) {
   return {.failure = Ending::fault(Cause::setup_failed, std::move(why))};
 }
 
+Ending python_missing(std::string found) { return {Status::error, Cause::python_missing, std::move(found)}; }
+
 Ending init_was_killed() { return Ending::fault(Cause::cell_lost, "the cell's init was ended from outside"); }
+
+ProcessEnd CommandEnd::explained(const std::string& user, const std::string& folder) const {
+  if (folder_errno == 0 && !lacks_user) return how;
+  Ending failure{Status::error, lacks_user ? Cause::no_such_user : Cause::exec_failed};
+  failure.refusal = lacks_user ? unknown_user(user) : file_refusal("enter", folder, folder_errno, "/cwd");
+  return {.exit_code = 126, .failure = std::move(failure)};
+}
 
 // A reaper that is killed takes its command with it.
 CommandHandle::CommandHandle(EventLoop& loop, Fd socket, Events events)
@@ -35,6 +44,7 @@ void CommandHandle::on_report(Packet packet) {
   if (!report) return end({failed_end(report.error().message)});
   switch (report->kind) {
     case Kind::accepted: is_accepted_ = true; break;
+    case Kind::no_user: return end({.lacks_user = true});
     case Kind::no_folder: return end({.folder_errno = report->value});
     case Kind::not_started:
       // The exit codes are a shell's.

@@ -26,8 +26,7 @@ void CommandProcess::on_helpers_changed() {
 Result<> CommandProcess::order() {
   using Kind = wire::KeeperOrder::Kind;
   const std::string parts =
-      variable_frames(plan_.job.variables) + argument_frames(plan_) +
-      wire::frame(wire::Frame::folder, folder_.starts_with('/') ? folder_ : "/workspace/" + folder_);
+      variable_frames(plan_.job.variables) + argument_frames(plan_) + user_and_folder_frames(plan_, folder_);
   wire::KeeperOrder order{Kind::command};
   std::vector<Fd> streams;
   Pipe input;
@@ -59,7 +58,7 @@ void CommandProcess::on_executed(Fd terminal) {
   listener().on_ready();
 }
 
-void CommandProcess::on_command_end(CommandEnd end) {
+void CommandProcess::on_command_end(const CommandEnd& end) {
   // Nothing of its input has been read, but an upload could not be sent again.
   if (end.is_order_lost && !is_stopped_ && !plan_.job.uploads_input && !std::exchange(has_retried_, true)) {
     handle_.reset();
@@ -67,12 +66,7 @@ void CommandProcess::on_command_end(CommandEnd end) {
     cell().helpers().clear();
     return on_helpers_changed();  // the cell may have been cleared already
   }
-  if (end.folder_errno != 0) {
-    Ending no_folder{Status::error, Cause::exec_failed};
-    no_folder.refusal = file_refusal("enter", folder_, end.folder_errno, "/cwd");
-    end.how = {.exit_code = 126, .failure = std::move(no_folder)};
-  }
-  this->end(std::move(end.how));
+  this->end(end.explained(plan_.user(), folder_));
 }
 
 void CommandProcess::on_interpreter_end(const ProcessEnd& end, bool was_ready) {

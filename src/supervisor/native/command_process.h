@@ -23,7 +23,7 @@ class CommandProcess final : public NativeProcess {
  private:
   Result<> order();
   void on_executed(Fd terminal);
-  void on_command_end(CommandEnd end);
+  void on_command_end(const CommandEnd& end);
   void kill();
 
   const Plan& plan_;

@@ -32,9 +32,13 @@ Result<> FileServerLink::send() {
   }
   is_sent_ = true;
   wire::FileOrder order = call_->order;
-  order.path_size = static_cast<std::uint32_t>(call_->path.size());
+  std::string path = call_->path;
+  if (const auto& environment = plan_.environment) {
+    path = environment->absolute(path) + '\0' + (call_->user.empty() ? environment->user : call_->user);
+  }
+  order.path_size = static_cast<std::uint32_t>(path.size());
   if (call_->is_write()) order.size = call_->content.size();
-  stream_->send(Packet::of(order, call_->path).bytes);
+  stream_->send(Packet::of(order, path).bytes);
   stream_->lend(call_->content);
   stream_->listen({[](wire::Frame) { return kMaxPieceBytes + kKiB; },
                    std::bind_front(&FileServerLink::on_frame, this), [this] { on_closed(); }});
@@ -44,7 +48,7 @@ Result<> FileServerLink::send() {
 // The kernel would kill the interpreter to make room, and with only files left, nothing could start again.
 bool FileServerLink::would_fill_memory() const {
   struct statfs disk {};
-  if (call_->content.empty() || ::fstatfs(cell_.disk(), &disk) != 0) return false;
+  if (call_->content.empty() || cell_.is_writable() || ::fstatfs(cell_.disk(), &disk) != 0) return false;
   const auto block = static_cast<std::uint64_t>(disk.f_bsize);
   const std::uint64_t used = (disk.f_blocks - disk.f_bfree) * block;
   const std::uint64_t added = std::min(call_->content.size(), disk.f_bfree * block);

@@ -17,8 +17,8 @@ class FileServerLink {
   using Done = std::function<void(Result<std::string>)>;
 
   // While `must_wait` gives true, any process that is started would be killed.
-  FileServerLink(EventLoop& loop, const CellHandle& cell, std::function<bool()> must_wait)
-      : cell_(cell), must_wait_(std::move(must_wait)), loop_(loop), retry_timer_(loop) {}
+  FileServerLink(EventLoop& loop, const CellHandle& cell, const Plan& plan, std::function<bool()> must_wait)
+      : cell_(cell), plan_(plan), must_wait_(std::move(must_wait)), loop_(loop), retry_timer_(loop) {}
 
   // As Cell::transfer().
   void transfer(const FileCall& call, Done done);
@@ -33,6 +33,7 @@ class FileServerLink {
   void finish(Result<std::string> answer);
 
   const CellHandle& cell_;
+  const Plan& plan_;
   std::function<bool()> must_wait_;
   EventLoop& loop_;
   std::unique_ptr<FrameStream> stream_;

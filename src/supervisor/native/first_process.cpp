@@ -4,8 +4,20 @@
 #include "supervisor/native/native_cell.h"
 
 namespace sandboxd {
+namespace {
 
-FirstProcess::FirstProcess(NativeCell& cell, const Plan& plan, Listener& listener, std::string gate_frames)
+Ending refusal_to_start(std::string_view payload) {
+  const auto error_number = static_cast<int>(leading_number(wire::take_field(payload)).value_or(0));
+  const std::string field(wire::take_field(payload));
+  const std::string subject(payload);
+  const Refusal refusal =
+      field == "/user" ? unknown_user(subject) : file_refusal("make", subject, error_number, field);
+  return Ending::refused(Status::error, refusal, refusal.message);
+}
+
+}  // namespace
+
+FirstProcess::FirstProcess(NativeCell& cell, const Plan& plan, Listener& listener, std::string first_frames)
     : NativeProcess(cell, listener),
       plan_(plan),
       unread_(cell.handle().take_streams()),
@@ -13,14 +25,14 @@ FirstProcess::FirstProcess(NativeCell& cell, const Plan& plan, Listener& listene
       reports_(plan, listener),
       leave_timer_(cell.loop()) {
   write_to(std::move(unread_.input));
-  gate_frames_.add(std::move(gate_frames));
+  first_frames_.add(std::move(first_frames));
 }
 
 Outflow::Progress FirstProcess::write(Inlet inlet, Outflow& bytes) {
   if (inlet == Inlet::input) return NativeProcess::write(inlet, bytes);
   if (!runner_) return Outflow::Progress::broken;
   const auto go_on = [this] { listener().on_writable(Inlet::setup); };
-  Outflow::Progress progress = runner_->write(gate_frames_, go_on);
+  Outflow::Progress progress = runner_->write(first_frames_, go_on);
   if (progress == Outflow::Progress::drained) progress = runner_->write(bytes, go_on);
   if (unread_.output) begin_reading();  // only now, so that the runner is waking up meanwhile
   return progress;
@@ -52,6 +64,7 @@ void FirstProcess::on_frame(wire::Frame kind, std::optional<std::string> payload
   using wire::Frame;
   if (state_ == State::placing_files) {
     if (kind == Frame::setup_failed && payload) end_.failure = Ending::fault(Cause::setup_failed, *payload);
+    if (kind == Frame::cannot_start && payload) end_.failure = refusal_to_start(*payload);
     if (kind == Frame::started && payload) on_started(*payload);
     return;
   }
@@ -85,7 +98,7 @@ void FirstProcess::note_exit(const ProcessEnd& status) {
 }
 
 void FirstProcess::on_helpers_changed() {
-  if (state_ != State::running || !cell().helpers().has_idle_interpreter()) return;
+  if (state_ != State::running || !cell().helpers().takes_requests()) return;
   state_ = State::serving;
   listener().on_ready();
 }

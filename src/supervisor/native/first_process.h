@@ -15,8 +15,8 @@ namespace sandboxd {
 // this ends only with the cell.
 class FirstProcess final : public NativeProcess {
  public:
-  // `gate_frames` go to the runner ahead of all others.
-  FirstProcess(NativeCell& cell, const Plan& plan, Listener& listener, std::string gate_frames);
+  // `first_frames` go to the runner ahead of all others.
+  FirstProcess(NativeCell& cell, const Plan& plan, Listener& listener, std::string first_frames);
 
   Outflow::Progress write(Inlet inlet, Outflow& bytes) override;
   void stop() override;
@@ -44,7 +44,7 @@ class FirstProcess final : public NativeProcess {
   Clock::time_point ordered_at_ = Clock::now();
   CellHandle::Streams unread_;           // until the first frames have gone
   std::unique_ptr<FrameStream> runner_;  // null once it is taken over
-  Outflow gate_frames_;
+  Outflow first_frames_;
   RunnerReports reports_;
   ProcessEnd end_;
   Timer leave_timer_;

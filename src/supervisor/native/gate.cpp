@@ -9,6 +9,7 @@
 #include "supervisor/cell/setup_frames.h"
 #include "wire/gate.h"
 #include "wire/init.h"
+#include "wire/realm.h"
 
 namespace sandboxd {
 namespace {
@@ -46,8 +47,10 @@ Result<std::unique_ptr<Gate>> Gate::order(EventLoop& loop, LauncherLink& link, c
   TRY(wire::give_init_socket(init, wire::Frame::listen, std::move(listener.theirs)));
   link.send({.kind = wire::Request::Kind::open_gate, .revision = plan.policy->listing.revision}, {},
             fd_list(std::move(reports.theirs), std::move(listener.ours), std::move(text)));
-  return std::make_unique<Gate>(loop, link.proxy(), std::move(reports.ours), std::move(variables),
-                                std::move(events));
+  auto gate = std::make_unique<Gate>(loop, link.proxy(), std::move(reports.ours), std::move(variables),
+                                     std::move(events));
+  if (plan.environment) gate->authorities_path_ = wire::kAuthoritiesInWritableCell;
+  return gate;
 }
 
 Gate::Gate(EventLoop& loop, ProxyWatch& proxy, Fd reports, Variables variables, Events events)
@@ -95,7 +98,7 @@ Result<> Gate::take_authorities(const Packet& packet) {
   if (authorities_.empty()) return {};
   for (const char* name : {"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO",
                            "PIP_CERT", "NODE_EXTRA_CA_CERTS"}) {
-    variables_[name] = "/var/tmp/.sandboxd-ca.pem";
+    variables_[name] = authorities_path_;
   }
   return {};
 }

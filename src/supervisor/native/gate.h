@@ -41,6 +41,7 @@ class Gate {
   ProxyWatch& proxy_;
   Variables variables_;
   std::string authorities_;
+  const char* authorities_path_ = "/var/tmp/.sandboxd-ca.pem";
   Events events_;
   bool is_open_ = false, is_closing_ = false, is_closed_ = false;
   Channel reports_;

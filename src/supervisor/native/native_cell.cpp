@@ -1,6 +1,7 @@
 #include "supervisor/native/native_cell.h"
 
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/vfs.h>
 
 #include <algorithm>
@@ -11,6 +12,7 @@
 #include "supervisor/cell/setup_frames.h"
 #include "supervisor/native/code_process.h"
 #include "supervisor/native/command_process.h"
+#include "supervisor/native/connection_process.h"
 #include "supervisor/native/first_process.h"
 #include "supervisor/native/output_reader.h"
 #include "supervisor/native/test_process.h"
@@ -90,7 +92,8 @@ std::unique_ptr<CellProcess> NativeCell::start(const ProcessOrder& order, CellPr
     handle_->events.refused = [this](const std::string& name) {
       note_denial({Denial::Kind::syscall, name}, {});
     };
-    auto first = std::make_unique<FirstProcess>(*this, plan_, listener, gate_ ? gate_->setup_frames() : "");
+    auto first = std::make_unique<FirstProcess>(*this, plan_, listener,
+                                                default_frames(plan_) + (gate_ ? gate_->setup_frames() : ""));
     first_ = first.get();
     return first;
   }
@@ -99,6 +102,8 @@ std::unique_ptr<CellProcess> NativeCell::start(const ProcessOrder& order, CellPr
     process = std::make_unique<CodeProcess>(*this, order, listener);
   } else if (order.kind == ProcessOrder::Kind::test) {
     process = std::make_unique<TestProcess>(*this, *order.plan, listener);
+  } else if (order.kind == ProcessOrder::Kind::connection) {
+    process = std::make_unique<ConnectionProcess>(*this, order.port, listener);
   } else {
     process = std::make_unique<CommandProcess>(*this, order, listener);
   }
@@ -113,8 +118,8 @@ void NativeCell::forget(const NativeProcess& process) {
 }
 
 std::string NativeCell::restart_frames(bool is_afresh) const {
-  return (gate_ ? variable_frames(gate_->variables()) : "") + environment_frames(plan_) +
-         start_frame(plan_, is_afresh);
+  return default_frames(plan_) + (gate_ ? variable_frames(gate_->variables()) : "") +
+         environment_frames(plan_) + start_frame(plan_, is_afresh);
 }
 
 void NativeCell::start_helpers(std::unique_ptr<FrameStream> interpreter) {
@@ -122,8 +127,9 @@ void NativeCell::start_helpers(std::unique_ptr<FrameStream> interpreter) {
     for_each_process([&](NativeProcess& process) { process.on_interpreter_end(end, was_ready); });
   };
   helpers_ = std::make_unique<SessionHelpers>(
-      loop_, *handle_, background_, plan_.policy->rules.allow.subprocess,
-      restart_frames(plan_.needs_new_interpreter),
+      loop_, *handle_, background_,
+      SessionHelpers::Order{plan_.policy->rules.allow.subprocess, restart_frames(plan_.needs_new_interpreter),
+                            &plan_},
       SessionHelpers::Events{[this] { on_helpers_changed(); }, tell_end,
                              [this](Ending ending) { lose(std::move(ending)); }});
   helpers_->adopt_started(std::move(interpreter));
@@ -168,7 +174,7 @@ void NativeCell::transfer(const FileCall& call, std::function<void(Result<std::s
   if (!is_live()) return;
   if (!file_server_) {
     file_server_ =
-        std::make_unique<FileServerLink>(loop_, *handle_, [this] { return helpers_->is_clearing(); });
+        std::make_unique<FileServerLink>(loop_, *handle_, plan_, [this] { return helpers_->is_clearing(); });
   }
   file_server_->transfer(call, std::move(done));
 }
@@ -231,9 +237,18 @@ void NativeCell::empty(Clock::time_point give_up_at) {
 void NativeCell::collect(CollectOrder order, std::function<void(Result<>)> done) {
   state_ = State::collecting;
   std::ignore = handle_->kill();  // a held exit need not keep its memory meanwhile
-  loop_.offload_apart(
-      [init = handle_->init_socket(), order = std::move(order)] { return read_outputs(init, order); },
-      std::move(done));
+  const std::string folder = plan_.environment ? plan_.environment->folder : "";
+  loop_.offload_apart([init = handle_->init_socket(), folder,
+                       order = std::move(order)] { return read_outputs(init, folder, order); },
+                      std::move(done));
+}
+
+void NativeCell::save(const std::string& snapshot, std::function<void(Result<>)> done) {
+  handle_->events = {};
+  // Their sockets may hold files of the cell, which keep it mounted.
+  helpers_.reset();
+  case_parent_.reset();
+  handle_->save(snapshot, std::move(done));
 }
 
 CellCounters NativeCell::counters() {
@@ -252,8 +267,21 @@ std::uint64_t NativeCell::peak_memory_bytes() const {
 }
 
 bool NativeCell::is_disk_full() const {
+  // ext4 refuses a write that would nearly fit, and gives back what it had reserved for it.
+  const std::uint64_t slack_blocks = handle_->is_writable() ? 64 : 0;
   struct statfs disk {};
-  return ::fstatfs(handle_->disk(), &disk) == 0 && (disk.f_bavail == 0 || disk.f_ffree == 0);
+  return ::fstatfs(handle_->disk(), &disk) == 0 && (disk.f_bavail <= slack_blocks || disk.f_ffree == 0);
+}
+
+// A disk's file keeps the blocks of deleted files, and lacks those that are still in memory.
+DiskUse NativeCell::disk_use() const {
+  struct statfs disk {};
+  struct stat file {};
+  if (::fstatfs(handle_->disk(), &disk) != 0) return {};
+  const std::uint64_t used = (disk.f_blocks - disk.f_bfree) * static_cast<std::uint64_t>(disk.f_bsize);
+  if (::fstat(handle_->disk_file(), &file) != 0) return {used};
+  const std::uint64_t written = static_cast<std::uint64_t>(file.st_blocks) * 512;
+  return {std::max(used, written), used - std::min(used, written)};
 }
 
 bool NativeCell::has_background_work() const {

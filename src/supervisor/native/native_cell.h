@@ -38,6 +38,7 @@ class NativeCell final : public Cell {
   std::unique_ptr<CellProcess> start(const ProcessOrder& order, CellProcess::Listener& listener) override;
   void transfer(const FileCall& call, std::function<void(Result<std::string>)> done) override;
   void collect(CollectOrder order, std::function<void(Result<>)> done) override;
+  void save(const std::string& snapshot, std::function<void(Result<>)> done) override;
   void kill() override;
 
   CellCounters counters() override;
@@ -51,6 +52,7 @@ class NativeCell final : public Cell {
   [[nodiscard]] std::uint64_t memory_bytes() const override { return handle_->meter().held_memory_bytes(); }
   [[nodiscard]] std::uint64_t peak_memory_bytes() const override;
   [[nodiscard]] bool is_disk_full() const override;
+  [[nodiscard]] DiskUse disk_use() const override;
   [[nodiscard]] bool has_background_work() const override;
   void enforce_memory_limit() override;
   void set_yielding(bool is_yielding) override { handle_->meter().set_yielding(is_yielding); }

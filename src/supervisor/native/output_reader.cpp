@@ -5,10 +5,10 @@
 
 namespace sandboxd {
 
-Result<> read_outputs(int init, const CollectOrder& order) {
+Result<> read_outputs(int init, const std::string& folder, const CollectOrder& order) {
   constexpr std::chrono::seconds kMaxSilence(60);
   TRY(set_timeouts(init, kMaxSilence));
-  std::string request;
+  std::string request = folder.empty() ? "" : wire::frame(wire::Frame::working_folder, folder);
   for (const std::string& glob : order.globs) request += wire::frame(wire::Frame::glob, glob);
   TRY(write_all(init, request + wire::frame(wire::Frame::collect, std::to_string(order.limit_bytes))));
 

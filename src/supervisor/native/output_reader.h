@@ -5,6 +5,6 @@
 namespace sandboxd {
 
 // Asks a cell's init for the job's outputs. It blocks, so it belongs on a worker thread.
-Result<> read_outputs(int init, const CollectOrder& order);
+Result<> read_outputs(int init, const std::string& folder, const CollectOrder& order);
 
 }  // namespace sandboxd

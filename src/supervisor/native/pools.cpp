@@ -10,7 +10,7 @@ namespace {
 
 // Jobs often come as a group, such as the samples for one prompt.
 constexpr std::size_t kMinSpares = 8, kMaxSpares = 64;
-// From a policy's first session on.
+// From a policy's first session on. Also for jobs where each cell has a disk.
 constexpr std::size_t kMinSessionSpares = 2;
 constexpr auto kTidyingDelay = std::chrono::milliseconds(1);
 // While jobs come faster than this, a rehearsal would only add to the work.
@@ -40,7 +40,9 @@ NativePool::NativePool(EventLoop& loop, LauncherLink& link, std::shared_ptr<cons
       quiet_(loop),
       tidying_(loop),
       rehearsal_limit_(loop) {
-  for_jobs_.wanted = for_jobs_.at_rest = std::min(kMinSpares, max_spares);
+  for_jobs_.wanted = for_jobs_.at_rest =
+      std::min(policy_->rules.is_writable ? kMinSessionSpares : kMinSpares, max_spares);
+  for_jobs_.shape = for_sessions_.shape = CellShape::usual_under(*policy_);
 }
 
 std::unique_ptr<CellHandle> NativePool::make(CellShape shape, wire::CgroupLimits limits) {
@@ -67,9 +69,13 @@ std::unique_ptr<Cell> NativePool::take(const Plan& plan) {
 
 std::unique_ptr<CellHandle> NativePool::take_handle(const Plan& plan) {
   const Limits& usual = policy_->rules.limits;
-  CellShape shape = CellShape::of(plan.limits, plan.job.datasets);
-  const bool is_usual = shape == CellShape::of(usual);
+  CellShape shape = CellShape::of(plan);
   Spares& spares = plan.job.is_session() ? for_sessions_ : for_jobs_;
+  // Rollouts come as a group on one image or snapshot, which is seldom the policy's own.
+  if (plan.environment && shape.datasets.empty() && std::exchange(spares.last_asked, shape) == shape) {
+    reshape(spares, shape);
+  }
+  const bool is_usual = shape == spares.shape;
   if (spares.is_for_sessions && is_usual && spares.at_rest == 0) {
     spares.wanted = spares.at_rest = std::min(kMinSessionSpares, max_spares_);
   }
@@ -105,6 +111,13 @@ std::unique_ptr<CellHandle> NativePool::take_handle(const Plan& plan) {
   return cell;
 }
 
+void NativePool::reshape(Spares& spares, const CellShape& shape) {
+  if (spares.shape == shape) return;
+  spares.shape = shape;
+  spares.cells.clear();
+  shrink_when_idle();
+}
+
 void NativePool::refill() {
   refill(for_jobs_);
   refill(for_sessions_);
@@ -115,7 +128,7 @@ void NativePool::refill(Spares& spares) {
   auto& cells = spares.cells;
   while (cells.size() < spares.wanted) {
     const auto spare =
-        cells.insert(cells.end(), make(CellShape::of(usual), cgroup_limits(usual, spares.is_for_sessions)));
+        cells.insert(cells.end(), make(spares.shape, cgroup_limits(usual, spares.is_for_sessions)));
     // Replaced at the next refill, so that a lasting fault does not spin.
     (*spare)->events = {.ready = [this, &spares, spare] { on_ready(spares, spare); },
                         .lost = [this, &spares, spare](const Ending& why) { discard(spares, spare, why); }};
@@ -145,7 +158,7 @@ void NativePool::discard(Spares& spares, Spare spare, const Ending& ending) {
 void NativePool::rehearse_when_quiet() {
   quiet_.after(last_take_ + kQuietTime - Clock::now(), [this] {
     if (Clock::now() < last_take_ + kQuietTime) return rehearse_when_quiet();
-    if (rehearsing_ != nullptr || !template_->allows_rehearsals()) return;
+    if (rehearsing_ != nullptr || policy_->rules.is_writable || !template_->allows_rehearsals()) return;
     for (Spares* spares : {&for_jobs_, &for_sessions_}) {
       auto& cells = spares->cells;
       if (cells.size() < spares->wanted || !std::ranges::all_of(cells, &CellHandle::is_ready)) continue;
@@ -189,6 +202,12 @@ void NativePool::shrink_when_idle() {
     if (Clock::now() < last_take_ + kIdleTime) return shrink_when_idle();
     for (Spares* spares : {&for_jobs_, &for_sessions_}) {
       spares->wanted = spares->at_rest;
+      // Spares would keep an image or snapshot that has been removed on the disk.
+      if (const CellShape usual = CellShape::usual_under(*policy_); spares->shape != usual) {
+        spares->cells.clear();
+        spares->shape = usual;
+        refill(*spares);
+      }
       while (spares->cells.size() > spares->wanted) {
         if (spares->cells.front().get() == rehearsing_) end_rehearsal();
         spares->cells.pop_front();

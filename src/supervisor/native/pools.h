@@ -30,6 +30,7 @@ class NativePool final : public CellPool, public std::enable_shared_from_this<Na
     bool is_for_sessions = false;
     std::size_t at_rest = 0, wanted = 0;
     std::list<std::unique_ptr<CellHandle>> cells;
+    CellShape shape, last_asked;
   };
   using Spare = std::list<std::unique_ptr<CellHandle>>::iterator;
 
@@ -37,6 +38,7 @@ class NativePool final : public CellPool, public std::enable_shared_from_this<Na
   std::unique_ptr<CellHandle> make(CellShape shape, wire::CgroupLimits limits);
   std::unique_ptr<CellHandle> take_handle(const Plan& plan);
   void tidy_soon();
+  void reshape(Spares& spares, const CellShape& shape);
   void on_ready(Spares& spares, Spare spare);
   void discard(Spares& spares, Spare spare, const Ending& ending);
   void rehearse_when_quiet();

@@ -1,6 +1,7 @@
 #include "supervisor/native/runner_reports.h"
 
 #include "base/sys/files.h"
+#include "supervisor/native/command_handle.h"
 
 namespace sandboxd {
 
@@ -9,6 +10,11 @@ bool RunnerReports::take(wire::Frame kind, std::optional<std::string> payload) {
   if (plan_.job.is_command && kind == wire::Frame::exec_failed) {
     exec_errno_ = static_cast<int>(leading_number(payload.value_or("")).value_or(0));
     if (payload) program_head_ = payload->substr(payload->find('\0') + 1);
+    return true;
+  }
+  if (plan_.environment && !plan_.job.is_command && kind == wire::Frame::lacks_python && payload &&
+      !failure_) {
+    failure_ = python_missing(payload->substr(0, 32));
     return true;
   }
   const bool is_display = kind == wire::Frame::display && payload != "";
@@ -20,6 +26,7 @@ bool RunnerReports::take(wire::Frame kind, std::optional<std::string> payload) {
 void RunnerReports::add_to(ProcessEnd& end) const {
   end.exec_errno = exec_errno_;
   end.program_head = program_head_;
+  if (failure_ && !end.failure && end.exit_code == 127) end.failure = failure_;
 }
 
 Clock::time_point start_time_in(std::string_view payload) {

@@ -24,6 +24,7 @@ class RunnerReports {
   std::size_t exception_frames_ = 0;
   std::optional<int> exec_errno_;
   std::string program_head_;
+  std::optional<Ending> failure_;
 };
 
 // Of the payload of `started`.

@@ -4,6 +4,7 @@
 
 #include "base/loop/log.h"
 #include "base/sys/files.h"
+#include "supervisor/cell/setup_frames.h"
 
 namespace sandboxd {
 namespace {
@@ -14,13 +15,12 @@ constexpr auto kMaxInterpreterStart = std::chrono::minutes(2);
 
 }  // namespace
 
-SessionHelpers::SessionHelpers(EventLoop& loop, CellHandle& cell, BackgroundOutput& background,
-                               bool wants_keeper, std::string restart_frames, Events events)
+SessionHelpers::SessionHelpers(EventLoop& loop, CellHandle& cell, BackgroundOutput& background, Order order,
+                               Events events)
     : loop_(loop),
       cell_(cell),
       background_(background),
-      wants_keeper_(wants_keeper),
-      restart_frames_(std::move(restart_frames)),
+      order_(std::move(order)),
       events_(std::move(events)),
       deadline_(loop),
       interrupt_deadline_(loop) {
@@ -40,7 +40,7 @@ void SessionHelpers::set_up_new_first_process() {
   background_.adopt(streams.output.release());
   background_.adopt(streams.errors.release());
   adopt_interpreter(std::make_unique<FrameStream>(std::move(streams.runner)));
-  interpreter()->send(restart_frames_);
+  interpreter()->send(order_.restart_frames);
 }
 
 void SessionHelpers::adopt_interpreter(std::unique_ptr<FrameStream> stream,
@@ -56,8 +56,18 @@ void SessionHelpers::on_interpreter_frame(wire::Frame kind, const std::optional<
     state_ = State::up;
     const Result<> handed_over = hand_over_keeper();
     log::if_failed(handed_over);
-    if (!handed_over) deadline_.after({}, [this] { clear(); });
+    if (!handed_over) return deadline_.after({}, [this] { clear(); });
+    // From the event loop, since its stream goes. Orders can wait in the keeper's socket meanwhile.
+    if (cell_.is_writable()) {
+      deadline_.after({}, [this] {
+        interpreter_.reset();
+        is_keeper_ready_ = true;
+        events_.changed();
+      });
+    }
   }
+  if (kind == wire::Frame::lacks_python && interpreter_)
+    interpreter_->failure = python_missing(payload.value_or(""));
   const std::uint64_t pid = leading_number(payload.value_or("")).value_or(0);
   if (kind != wire::Frame::waiting || state_ != State::up || pid < 2 || pid > INT32_MAX || !interpreter_) {
     return;
@@ -71,7 +81,7 @@ void SessionHelpers::on_interpreter_frame(wire::Frame kind, const std::optional<
 
 Result<> SessionHelpers::hand_over_keeper() {
   std::vector<Fd> fds;
-  if (wants_keeper_) {
+  if (order_.wants_keeper) {
     SocketPair sockets = TRY(make_socket_pair(SOCK_SEQPACKET));
     keeper_.emplace(
         loop_, std::move(sockets.ours), [this](const Packet&) { on_interrupt_done(); }, [this] { clear(); });
@@ -119,9 +129,9 @@ Result<> SessionHelpers::start_interpreter() {
   Fd errors = TRY(duplicate(output.write.get()));
   SocketPair runner = TRY(make_socket_pair(SOCK_STREAM));
   auto command = TRY(start_command(
-      {OrderKind::interpreter}, wire::frame(wire::Frame::folder, "/workspace"),
+      {OrderKind::interpreter}, user_and_folder_frames(*order_.plan, "."),
       fd_list(std::move(input.read), std::move(output.write), std::move(errors), std::move(runner.theirs)),
-      {.ended = [this](const CommandEnd& end) { end_interpreter(end); }}));
+      {.ended = [this](const CommandEnd& end) { on_later_interpreter_end(end); }}));
   background_.adopt(std::move(output.read));
   adopt_interpreter(std::make_unique<FrameStream>(Watch(loop_, std::move(runner.ours))), std::move(command));
   return {};
@@ -177,6 +187,14 @@ bool SessionHelpers::is_cell_lost() {
   const bool is_lost = cell_.has_lost_init();
   if (is_lost) events_.broken(init_was_killed());
   return is_lost;
+}
+
+void SessionHelpers::on_later_interpreter_end(const CommandEnd& end) {
+  CommandEnd told = end;
+  if (cell_.is_writable()) told.how = end.explained(order_.plan->user(), order_.plan->environment->folder);
+  if (interpreter_ && interpreter_->pid == 0) interpreter_->stream->catch_up();
+  if (interpreter_ && interpreter_->failure) told.how.failure = interpreter_->failure;
+  end_interpreter(told);
 }
 
 void SessionHelpers::end_interpreter(const CommandEnd& end) {

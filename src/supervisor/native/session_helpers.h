@@ -19,11 +19,18 @@ inline constexpr auto kHelperPatience = std::chrono::seconds(5);
 //
 // The cell's first process starts the keeper, where the policy allows processes, and is then the interpreter.
 // While the keeper lives, it starts any later interpreter, and commands go on. Without it, the cell is
-// cleared of processes and gets a new first one:
+// cleared of processes and gets a new first one. In a writable cell the first process is the keeper, and
+// there is no interpreter until code needs one.
 //
 //   up -> clearing -> down -> restarting -> up
 class SessionHelpers {
  public:
+  struct Order {
+    bool wants_keeper = false;
+    std::string restart_frames;  // they set up each new first process
+    const Plan* plan = nullptr;
+  };
+
   struct Events {
     std::function<void()> changed;
     // Its stream is still there.
@@ -31,9 +38,7 @@ class SessionHelpers {
     std::function<void(Ending ending)> broken;  // the cell is of no more use
   };
 
-  // `restart_frames` set up each new first process.
-  SessionHelpers(EventLoop& loop, CellHandle& cell, BackgroundOutput& background, bool wants_keeper,
-                 std::string restart_frames, Events events);
+  SessionHelpers(EventLoop& loop, CellHandle& cell, BackgroundOutput& background, Order order, Events events);
 
   // The cell's first process has just said `started` on this.
   void adopt_started(std::unique_ptr<FrameStream> stream);
@@ -42,6 +47,9 @@ class SessionHelpers {
   [[nodiscard]] bool is_clearing() const { return state_ == State::clearing; }
   [[nodiscard]] bool has_keeper() const { return keeper_ && is_keeper_ready_; }
   [[nodiscard]] bool has_idle_interpreter() const;
+  [[nodiscard]] bool takes_requests() const {
+    return cell_.is_writable() ? has_keeper() : has_idle_interpreter();
+  }
   // Whether the interpreter is being killed.
   [[nodiscard]] bool is_doomed() const;
   [[nodiscard]] std::uint64_t process_count() const;
@@ -74,6 +82,7 @@ class SessionHelpers {
     std::unique_ptr<CommandHandle> command;  // unless it is the cell's first process
     std::int32_t pid = 0;                    // once it is ready
     bool is_killed = false;
+    std::optional<Ending> failure;  // it has said that it cannot run the code
   };
 
   void set_up_new_first_process();
@@ -85,13 +94,13 @@ class SessionHelpers {
   void on_interrupt_done();
   bool is_cell_lost();
   void end_interpreter(const CommandEnd& end);
+  void on_later_interpreter_end(const CommandEnd& end);
   void await_emptiness(Clock::time_point give_up_at);
 
   EventLoop& loop_;
   CellHandle& cell_;
   BackgroundOutput& background_;
-  bool wants_keeper_;
-  std::string restart_frames_;
+  Order order_;
   Events events_;
 
   State state_ = State::restarting;

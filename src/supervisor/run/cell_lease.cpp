@@ -49,6 +49,7 @@ bool CellLease::claim_again() {
   if (state_ > State::running || retries_ == kPauses.size()) return false;
   // What was uploaded went with the cell.
   if (run_ && (run_->has_started() || run_->is_stopped() || order_.plan->job.uploads_files())) return false;
+  disk_share_.reset();
   gauge_.reset();
   run_.reset();
   cell_.reset();
@@ -74,6 +75,10 @@ void CellLease::run() {
                            .output = events_.output,
                            .ended = [this](Outcome outcome) { on_run_ended(std::move(outcome)); }});
   if (grant_.cpus) gauge_.emplace(loop_, *cell_, *grant_.cpus);
+  if (order_.plan->environment) {
+    disk_share_ = order_.disks->join(
+        {[this] { return cell_->disk_use(); }, [this](Ending why) { stop(std::move(why)); }});
+  }
 }
 
 Checked<> CellLease::write(UploadPiece piece) {
@@ -104,7 +109,7 @@ void CellLease::on_run_ended(Outcome outcome) {
   if (is_fault && outcome.ending.cause == Cause::cell_lost && claim_again()) return;
   outcome_ = std::move(outcome);
   if (outcome_.has_started) outcome_.usage.start += claim_time_;
-  if (order_.plan->job.outputs.empty() || !outcome_.has_started || is_fault) return end();
+  if (order_.plan->job.outputs.empty() || !outcome_.has_started || is_fault) return save();
   collect();
 }
 
@@ -129,7 +134,7 @@ void CellLease::keep(Collected collected) {
   outcome_.artifacts = std::move(collected.artifacts);
   std::ranges::move(collected.skipped, std::back_inserter(outcome_.skipped));
   if (collected.is_over_limit) outcome_.limits_hit.insert(Limit::artifacts_mib);
-  end();
+  save();
 }
 
 void CellLease::give_up_collecting(const std::shared_ptr<ArtifactReceiver>& receiver, const Error& error) {
@@ -137,7 +142,30 @@ void CellLease::give_up_collecting(const std::shared_ptr<ArtifactReceiver>& rece
   const Cause cause = error.code == EDQUOT ? Cause::store_full : Cause::collection_failed;
   outcome_.ending = if_not_collected_.value_or(Ending::fault(cause, "collect the outputs: " + error.message));
   loop_.offload(
-      order_.caller, [receiver] { receiver->discard(); }, [this] { end(); });
+      order_.caller, [receiver] { receiver->discard(); }, [this] { save(); });
+}
+
+void CellLease::save() {
+  const bool has_no_room = outcome_.ending.cause == Cause::host_out_of_disk;
+  if (order_.plan->job.save_as.empty() || !outcome_.has_started || has_no_room) return end();
+  state_ = State::saving;
+  timer_.cancel();
+  gauge_.reset();
+  if (grant_.cpus) grant_.cpus->use(0);
+  const std::string id = Snapshots::new_id(*order_.plan);
+  cell_->save(id, [this, id](const Result<>& saved) {
+    if (!saved) return on_saved(id, refuse(Cause::storage_failed, saved.error().message));
+    order_.keep_snapshot(id, [this, id](const Checked<>& kept) { on_saved(id, kept); });
+  });
+}
+
+void CellLease::on_saved(const std::string& id, const Checked<>& kept) {
+  if (kept) {
+    outcome_.snapshot = id;
+  } else if (outcome_.ending.status != Status::sandbox_error) {
+    outcome_.ending = Ending::fault(kept.error().cause, "its files were not saved: " + kept.error().message);
+  }
+  end();
 }
 
 void CellLease::end() {

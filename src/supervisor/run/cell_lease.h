@@ -11,11 +11,12 @@ namespace sandboxd {
 
 // One use of a never-used cell:
 //
-//   claiming -> running -> collecting -> ended
+//   claiming -> running -> collecting -> saving -> ended
 //
 // claiming    a cell is taken from the pool and prepared. One that is lost before anything ran is replaced
 // running     the Run of its first process, which is all that a job needs
 // collecting  the cell hands over the artifacts
+// saving      its files become a snapshot
 class CellLease final : public Work {
  public:
   // `on_killed` is optional. It gets the first cause when the cell's processes are ended for it.
@@ -37,7 +38,7 @@ class CellLease final : public Work {
   void hold_memory(Reservation memory) { grant_.memory = std::move(memory); }
 
  private:
-  enum class State : std::uint8_t { claiming, running, collecting, ended };
+  enum class State : std::uint8_t { claiming, running, collecting, saving, ended };
 
   void claim();
   bool claim_again();
@@ -47,6 +48,8 @@ class CellLease final : public Work {
   void collect();
   void keep(Collected collected);
   void give_up_collecting(const std::shared_ptr<ArtifactReceiver>& receiver, const Error& error);
+  void save();
+  void on_saved(const std::string& id, const Checked<>& kept);
   void end();
 
   EventLoop& loop_;
@@ -65,6 +68,7 @@ class CellLease final : public Work {
   std::unique_ptr<Cell> cell_;
   std::optional<Run> run_;
   std::optional<CpuGauge> gauge_;
+  Reservation disk_share_;
 };
 
 }  // namespace sandboxd

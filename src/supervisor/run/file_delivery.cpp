@@ -24,6 +24,7 @@ FileDelivery::FileDelivery(EventLoop& loop, uid_t caller, const Plan& plan, Cell
       events_(std::move(events)),
       next_file_(plan.job.files.begin()) {
   feed_.unsent().add(environment_frames(plan) + argument_frames(plan));
+  if (plan.environment) feed_.unsent().add(wire::frame(wire::Frame::prepare_folder));
   pack_files();
   send();
 }
@@ -35,7 +36,9 @@ void FileDelivery::pack_files() {
   Outflow& unsent = feed_.unsent();
   awaited_.reset();
   while (next_file_ != plan_.job.files.end()) {
-    const auto& [path, file] = *next_file_++;
+    const auto& [name, file] = *next_file_++;
+    // Code must not take the place of an image's own main.py.
+    const std::string path = plan_.environment && plan_.job.is_code(name) ? "/workspace/" + name : name;
     if (file.kind == Kind::folder) {
       unsent.add(wire::frame(Frame::folder, path));
     } else if (file.kind == Kind::link) {

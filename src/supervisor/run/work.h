@@ -6,6 +6,7 @@
 #include "supervisor/cell/cell.h"
 #include "supervisor/run/feed.h"
 #include "supervisor/store/artifacts.h"
+#include "supervisor/store/disk_budget.h"
 
 namespace sandboxd {
 
@@ -18,6 +19,9 @@ class Work {
     const Plan* plan = nullptr;  // it must outlive the work
     std::shared_ptr<CellPool> pool;
     std::function<ArtifactPlace()> artifact_place;  // needed only if the plan has outputs
+    // Only for a writable cell. The second keeps what the cell has saved under an id.
+    DiskBudget* disks = nullptr;
+    std::function<void(const std::string& id, Snapshots::Done done)> keep_snapshot;
   };
   struct Events {
     std::function<void(bool is_fresh)> started;

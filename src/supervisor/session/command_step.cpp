@@ -30,6 +30,7 @@ void CommandStep::advance() {
   const bool is_exec = lane() == Lane::exec;
   const auto names = std::views::keys(job.variables);
   Json facts{{"env", std::vector<std::string>(names.begin(), names.end())}};
+  if (!job.user.empty()) facts["user"] = job.user;
   if (is_exec) {
     facts["stdin_bytes"] = job.uploads_input ? Json() : Json(job.input.size());
   } else {

@@ -53,6 +53,8 @@ void FileStep::on_transferred(Result<std::string> payload) {
     const char* verb = kind == OrderedFile::list ? "list" : "read";
     drafts_.on_failed(details_);
     record({{"errno", payload.error().code}});
+    if (payload.error().code == ESRCH)
+      return call_->refuse(unknown_user(details_.user.empty() ? context_.plan.user() : details_.user));
     return call_->refuse(
         file_refusal(details_.is_write() ? "write" : verb, details_.path, payload.error().code, "/path"));
   }
@@ -80,6 +82,7 @@ void FileStep::on_transferred(Result<std::string> payload) {
 void FileStep::record(Json facts) {
   const char* type = details_.order.kind == OrderedFile::list ? "session.files" : "session.read";
   facts["path_sha256"] = sha256(details_.path);
+  if (!details_.user.empty()) facts["user"] = details_.user;
   context_.audit.record(event(details_.is_write() ? "session.write" : type, std::move(facts)));
   mark_done();
 }

@@ -5,6 +5,7 @@
 #include "base/codec/text.h"
 #include "base/sys/files.h"
 #include "supervisor/session/code_step.h"
+#include "supervisor/session/connection_step.h"
 #include "supervisor/session/file_step.h"
 
 namespace sandboxd {
@@ -12,7 +13,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::size_t kMaxSteps = 1024, kMaxCommands = 64, kMaxAnswersUnderWay = 4;
+constexpr std::size_t kMaxSteps = 1024, kMaxCommands = 64, kMaxConnections = 256, kMaxAnswersUnderWay = 4;
 // Between turns, a session is looked at less and less often.
 constexpr Clock::duration kFirstLook = 100ms, kMaxTimeBetweenLooks = 2s;
 
@@ -36,7 +37,8 @@ Session::Session(EventLoop& loop, AuditLog& audit, Admission& admission, const s
                .cell = [this]() -> Cell& { return lease_->cell(); },
                .changed = [this] { advance_soon(); },
                .count_answer = [this] { return count_answer(); },
-               .hold_bytes = [this](std::uint64_t bytes) { return admission_.hold_bytes(owner_, bytes); }},
+               .hold_bytes = [this](std::uint64_t bytes) { return admission_.hold_bytes(owner_, bytes); },
+               .note_use = [this] { note_request(); }},
       share_(
           loop, admission, demand, std::move(grant), [this] { return started_cell(); },
           [this] { advance_soon(); }),
@@ -120,10 +122,13 @@ void Session::end_steps(const Ending& ending) {
 }
 
 bool Session::is_busy() const {
-  return std::ranges::any_of(steps_, [](const auto& step) { return as_process(*step) == nullptr; });
+  return std::ranges::any_of(steps_, [](const auto& step) {
+    return as_process(*step) == nullptr && step->lane() != Step::Lane::connection;
+  });
 }
 
 Json Session::summary() const {
+  const Cell& cell = lease_->cell();
   Json processes = Json::array();
   for (const auto& step : steps_) {
     if (const CommandStep* process = as_process(*step)) processes.push_back(process->process_id());
@@ -131,7 +136,10 @@ Json Session::summary() const {
   return {{"state", is_busy() ? "busy" : "idle"},
           {"calls", calls_},
           {"idle_s", is_busy() ? 0 : (Clock::now() - last_active_) / 1s},
-          {"processes", processes}};
+          {"processes", processes},
+          {"memory_bytes", cell.memory_bytes()},
+          {"disk_bytes", cell.disk_use().bytes},
+          {"cpu_ms", in_ms(cell.cpu_time())}};
 }
 
 void Session::note_request() {
@@ -150,7 +158,10 @@ Checked<> Session::take(const std::shared_ptr<Call>& call, SessionWork work) {
   if (auto* reply = std::get_if<ToolReply>(&work)) return take_reply(call, *reply);
   if (auto* details = std::get_if<SessionCall>(&work)) return take_call(call, std::move(*details));
   note_request();  // a call comes to the foreground only with its turn
+  if (const auto* connection = std::get_if<ConnectCall>(&work))
+    return take_connection(call, connection->port);
   auto& file = std::get<FileCall>(work);
+  file.user = TRY(grant_user(file.user, *context_.plan.policy));
   const std::size_t bytes = file.content.size();
   return add(call, std::make_shared<FileStep>(context_, drafts_, call, std::move(file)), bytes);
 }
@@ -174,6 +185,16 @@ Checked<> Session::take_call(const std::shared_ptr<Call>& call, SessionCall deta
   }
   calls_ = number;
   return {};
+}
+
+Checked<> Session::take_connection(const std::shared_ptr<Call>& call, std::uint16_t port) {
+  constexpr std::size_t kBufferBytes = 512 * kKiB;
+  TRY(ConnectionStep::check_alone(*call));
+  if (std::cmp_greater_equal(std::ranges::count(steps_, Step::Lane::connection, &Step::lane),
+                             kMaxConnections)) {
+    return refuse(Cause::too_many_requests, "a session can have 256 connections at a time; close some");
+  }
+  return add(call, std::make_shared<ConnectionStep>(context_, call, port), kBufferBytes);
 }
 
 Checked<> Session::take_reply(const std::shared_ptr<Call>& call, ToolReply& reply) {
@@ -288,7 +309,8 @@ std::vector<Step*> Session::steps_in_front() const {
   bool has_file = false;
   for (const auto& step : steps_) {
     const Step::Lane lane = step->lane();
-    if (is_command(lane) || !std::exchange(lane == Step::Lane::run ? has_run : has_file, true)) {
+    if (is_command(lane) || lane == Step::Lane::connection ||
+        !std::exchange(lane == Step::Lane::run ? has_run : has_file, true)) {
       in_front.push_back(step.get());
     }
     if (lane == Step::Lane::write) break;
@@ -312,7 +334,8 @@ void Session::look_after(Clock::duration pause) {
     const Clock::time_point now = Clock::now();
     const auto is_awaited = [](const auto& step) {
       const CommandStep* process = as_process(*step);
-      return process == nullptr || !process->result()->waiters.empty();
+      if (process != nullptr) return !process->result()->waiters.empty();
+      return step->lane() != Step::Lane::connection;
     };
     if (std::ranges::any_of(steps_, is_awaited)) last_active_ = now;
     if (now >= last_active_ + from_seconds(idle_s)) {

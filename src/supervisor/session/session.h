@@ -58,6 +58,7 @@ class Session final : public Work {
   void end_steps(const Ending& ending);
 
   Checked<> take_call(const std::shared_ptr<Call>& call, SessionCall details);
+  Checked<> take_connection(const std::shared_ptr<Call>& call, std::uint16_t port);
   Checked<> take_reply(const std::shared_ptr<Call>& call, ToolReply& reply);
   Checked<> add(const std::shared_ptr<Call>& call, std::shared_ptr<Step> step, std::size_t bytes);
   Reservation count_answer();

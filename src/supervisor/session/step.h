@@ -22,6 +22,7 @@ struct StepContext {
   std::function<Reservation()> count_answer;
   // Of what the caller may have the supervisor hold.
   std::function<Checked<Reservation>(std::uint64_t bytes)> hold_bytes;
+  std::function<void()> note_use;  // as a request does, this keeps it from being idle
 
   std::uint64_t tool_calls = 0;
   std::uint64_t lost_interpreters_told = 0;  // as many as results have told the caller of
@@ -31,7 +32,7 @@ struct StepContext {
 class Step {
  public:
   // Runs wait for each other, and so do files. All wait for the writes that came before them.
-  enum class Lane : std::uint8_t { run, exec, process, read, write };
+  enum class Lane : std::uint8_t { run, exec, process, connection, read, write };
 
   Step(StepContext& context, std::shared_ptr<Call> call, Lane lane)
       : context_(context), call_(std::move(call)), lane_(lane) {}

@@ -1,3 +1,4 @@
 sandboxd_library(supervisor_store
-  SOURCES artifacts.cpp job_folder.cpp layer_files.cpp layers.cpp replay_guard.cpp store.cpp switches.cpp
-  USES contract loop)
+  SOURCES artifacts.cpp disk_budget.cpp job_folder.cpp layer_files.cpp layers.cpp replay_guard.cpp snapshot_files.cpp
+          snapshots.cpp store.cpp switches.cpp
+  USES supervisor_cell)

@@ -51,13 +51,18 @@ Checked<> Switches::check_not_paused() const {
                                              (pause_reason->empty() ? "" : ": " + printable(*pause_reason)));
 }
 
-Checked<> Switches::check(const ActivePolicy& policy) const {
+Checked<> Switches::check(const Plan& plan) const {
   TRY(check_not_paused());
-  return check_not_blocked(policy);
+  return check_not_blocked(plan);
 }
 
-Checked<> Switches::check_not_blocked(const ActivePolicy& policy) const {
-  if (!blocked_images.contains(policy.listing.image_digest)) return {};
+Checked<> Switches::check_not_blocked(const Plan& plan) const {
+  if (!blocked_images.contains(plan.image_digest())) return {};
+  const ActivePolicy& policy = *plan.policy;
+  if (plan.image_digest() != policy.listing.image_digest) {
+    return refuse(Cause::image_blocked, "an admin has blocked the image " + plan.image_digest(),
+                  plan.job.from.empty() ? "/image" : "/from");
+  }
   return refuse(Cause::image_blocked,
                 "an admin has blocked " + policy.listing.image_digest + ", the image of " + named(policy),
                 "/policy");

@@ -5,7 +5,7 @@
 
 #include "base/codec/json_fwd.h"
 #include "base/sys/fd.h"
-#include "contract/catalog.h"
+#include "contract/plan.h"
 
 namespace sandboxd {
 
@@ -19,9 +19,9 @@ struct Switches {
   Result<> save(int folder) const;
 
   Checked<> check_not_paused() const;
-  Checked<> check_not_blocked(const ActivePolicy& policy) const;
-  // Whether work may start under this policy.
-  Checked<> check(const ActivePolicy& policy) const;
+  Checked<> check_not_blocked(const Plan& plan) const;
+  // Whether work may start under this plan.
+  Checked<> check(const Plan& plan) const;
   [[nodiscard]] Json to_json() const;
 };
 

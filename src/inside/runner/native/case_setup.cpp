@@ -5,7 +5,7 @@
 #include <charconv>
 #include <utility>
 
-#include "inside/runner/native/raw.h"
+#include "inside/forking/raw.h"
 
 namespace sandboxd::runner {
 namespace {

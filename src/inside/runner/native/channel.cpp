@@ -4,7 +4,7 @@
 #include <poll.h>
 #include <sys/stat.h>
 
-#include "inside/runner/native/raw.h"
+#include "inside/forking/raw.h"
 
 namespace sandboxd::runner {
 namespace {

@@ -11,11 +11,11 @@
 #include <cstdio>
 #include <utility>
 
-#include "inside/runner/native/case_loop.h"
+#include "inside/forking/case_loop.h"
+#include "inside/forking/raw.h"
+#include "inside/forking/template_loop.h"
 #include "inside/runner/native/case_setup.h"
 #include "inside/runner/native/channel.h"
-#include "inside/runner/native/raw.h"
-#include "inside/runner/native/template_loop.h"
 
 // Outside the stable ABI, but unchanged since Python 2. It is how `python main.py` reads and runs a file.
 extern "C" __attribute__((visibility("default"))) PyObject* PyRun_FileExFlags(FILE* file, const char* name,

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 PYPLOT = "matplotlib.pyplot"
 
 own_modules: "dict[str, ModuleType]" = {}
+working_folder = "/workspace"
 
 
 def remember_runner() -> None:
@@ -20,11 +21,11 @@ def remember_runner() -> None:
 
 
 def standard(name: str) -> "ModuleType":
-    """Imports a module for our own use, which no file in /workspace can stand in for."""
+    """Imports a module for our own use, which no file of the job's can stand in for."""
     if module := sys.modules.get(name):
         return module
     path = sys.path
-    sys.path = [folder for folder in path if folder not in ("", ".", "/workspace")]
+    sys.path = [folder for folder in path if folder not in ("", ".", working_folder)]
     try:
         __import__(name)
     finally:

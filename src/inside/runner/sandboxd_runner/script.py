@@ -9,14 +9,14 @@ PATH = "/workspace/main.py"
 MAX_COMPILE_S = 0.05
 
 
-def forget_runner() -> None:
+def forget_runner(folder: str) -> None:
     sys.excepthook = sys.__excepthook__
     for name in ("last_type", "last_value", "last_traceback", "last_exc"):
         vars(sys).pop(name, None)
     for name in [name for name in sys.modules if name.startswith("sandboxd_runner")]:
         del sys.modules[name]
     if sys.path[0] == "/.sandboxd":  # not so with PYTHONSAFEPATH
-        sys.path[0] = "/workspace"
+        sys.path[0] = folder
     sys.path_importer_cache.pop("/.sandboxd", None)
     sys.path_importer_cache.pop("/.sandboxd/sandboxd_runner", None)
     # One write for each line: none is lost to a kill, and the lines of several processes do not mix.

@@ -30,6 +30,7 @@ MODES = {
     frames.OPEN_CASES: "case",
     frames.OPEN_CASES_AFRESH: "case",
 }
+IN_A_JOB = ("job", "case", "calls", "session")
 AFRESH = (frames.RUN_CODE_AFRESH, frames.OPEN_SESSION_AFRESH, frames.OPEN_CASES_AFRESH)
 
 
@@ -43,7 +44,9 @@ class Stages(BaseException):
 
     def prepare(self) -> dict[str, object]:
         on_demand.remember_runner()
-        script.forget_runner()
+        if self.mode in IN_A_JOB:
+            on_demand.working_folder = os.getcwd()
+        script.forget_runner(on_demand.working_folder)
         if self.mode in ("warm", "fresh"):
             native.limit_stack(USUAL_STACK_MIB)
             on_demand.load("fork_savings").prepare(forks_exec=self.mode == "fresh")
@@ -67,7 +70,7 @@ class Stages(BaseException):
             template.renew_secrets()
         native.adopt_socket()
 
-        if self.mode in ("job", "case", "calls", "session"):
+        if self.mode in IN_A_JOB:
             ending.exception_limit = int(self.arguments[0])
             script.set_arguments(self.arguments[1:])
             mode = self.mode

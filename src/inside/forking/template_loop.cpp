@@ -1,4 +1,4 @@
-#include "inside/runner/native/template_loop.h"
+#include "inside/forking/template_loop.h"
 
 #include <poll.h>
 #include <sched.h>
@@ -7,8 +7,7 @@
 
 #include <csignal>
 
-#include "inside/runner/native/confinement.h"
-#include "inside/runner/native/raw.h"
+#include "inside/forking/raw.h"
 
 namespace sandboxd::runner {
 namespace {
@@ -86,7 +85,7 @@ pid_t fork_into(const Order& order, pid_t (*fork_interpreter)()) {
 
 }  // namespace
 
-bool serve_cells(std::string_view filter, pid_t (*fork_interpreter)()) {
+bool serve_cells(std::string_view filter, pid_t (*fork_interpreter)(), const Identity& identity) {
   static constinit Children children;
   const Steps step(wire::kRealmFd);
   step("block SIGCHLD",
@@ -107,7 +106,7 @@ bool serve_cells(std::string_view filter, pid_t (*fork_interpreter)()) {
     const pid_t child = fork_into(order, fork_interpreter);
     if (child == 0) {
       children.forget_all();
-      confine(order, filter);
+      confine(order, filter, identity);
       ::syscall(SYS_rt_sigprocmask, SIG_UNBLOCK, &kChildSignal, nullptr, sizeof kChildSignal);
       return order.cell.is_restart != 0;
     }

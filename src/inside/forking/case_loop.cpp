@@ -1,4 +1,4 @@
-#include "inside/runner/native/case_loop.h"
+#include "inside/forking/case_loop.h"
 
 #include <sched.h>
 #include <sys/prctl.h>
@@ -7,7 +7,7 @@
 
 #include <csignal>
 
-#include "inside/runner/native/raw.h"
+#include "inside/forking/raw.h"
 #include "wire/frames.h"
 
 namespace sandboxd::runner {

@@ -1,4 +1,4 @@
-#include "inside/runner/native/confinement.h"
+#include "inside/forking/confinement.h"
 
 #include <fcntl.h>
 #include <linux/capability.h>
@@ -12,7 +12,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include "inside/runner/native/raw.h"
+#include "inside/forking/raw.h"
 
 namespace sandboxd::runner {
 namespace {
@@ -34,7 +34,6 @@ void join_cell(const Steps& step, const Order& order) {
   }
   step("join the cell's namespaces", ::syscall(SYS_setns, order.fds[Slot::init_pidfd],
                                                CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS));
-  step("enter /workspace", ::syscall(SYS_chdir, "/workspace"));
   step("start a terminal session", ::syscall(SYS_setsid));
 }
 
@@ -79,13 +78,16 @@ void cap_kernel_objects(const Steps& step) {
   }
 }
 
-void drop_capabilities(const Steps& step) {
+void drop_capabilities(const Steps& step, std::uint32_t kept) {
+  const auto is_kept = [&](unsigned long capability) {
+    return ((std::uint64_t{kept} >> capability) & 1U) != 0;
+  };
   unsigned long capability = 0;
-  while (control(PR_CAPBSET_DROP, capability) == 0) ++capability;
+  while (is_kept(capability) || control(PR_CAPBSET_DROP, capability) == 0) ++capability;
   step("empty the bounding set", errno == EINVAL ? 0 : -1);
   __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3};
-  const std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> none{};
-  step("drop capabilities", ::syscall(SYS_capset, &header, none.data()));
+  const std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{{{kept, kept, 0}}};
+  step("drop capabilities", ::syscall(SYS_capset, &header, sets.data()));
   step("set no_new_privs", control(PR_SET_NO_NEW_PRIVS, 1));
 }
 
@@ -120,7 +122,7 @@ int apply_filter(const Steps& step, std::string_view filter) {
 
 }  // namespace
 
-void confine(const Order& order, std::string_view filter) {
+void confine(const Order& order, std::string_view filter, const Identity& identity) {
   const int reports = order.fds[Slot::reports];
   const std::uint32_t uid = wire::job_uid(order.cell.slot);
   const Steps step(reports);
@@ -130,10 +132,15 @@ void confine(const Order& order, std::string_view filter) {
   join_cell(step, order);
   stopwatch.finish(wire::Step::join);
   take_host_uid(step, uid);
-  enter_own_user_namespace(step, uid);
+  if (identity.enter != nullptr) {
+    step("make the job's user and cgroup namespaces", identity.enter(order.cell, identity) ? 0 : -1);
+  } else {
+    step("enter /workspace", ::syscall(SYS_chdir, "/workspace"));
+    enter_own_user_namespace(step, uid);
+  }
   stopwatch.finish(wire::Step::user_namespace);
   cap_kernel_objects(step);
-  drop_capabilities(step);
+  drop_capabilities(step, identity.capabilities);
   step("apply Landlock", ::syscall(SYS_landlock_restrict_self, order.fds[Slot::landlock], 0));
   keep_only_own_fds(step, order);
   stopwatch.finish(wire::Step::privileges);

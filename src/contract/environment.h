@@ -1,0 +1,50 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "contract/catalog.h"
+
+namespace sandboxd {
+
+// The files of a writable cell that has ended: what it changed of its parent, or else of its image.
+struct Snapshot {
+  static constexpr std::size_t kMaxDepth = 128;
+
+  std::string id, policy, image_digest;
+  std::shared_ptr<const Snapshot> parent;
+  Classification classification{};
+  ImageSettings settings;
+
+  // Its id, after those of all that it stands on.
+  [[nodiscard]] std::vector<std::string> lineage() const;
+};
+
+// Among one caller's, by id or name.
+using SnapshotFinder = std::function<Checked<std::shared_ptr<const Snapshot>>(const std::string& wanted)>;
+
+// What a job on a writable filesystem starts from, and as whom.
+struct Environment {
+  const ImageListing* image = nullptr;  // its policy's
+  std::shared_ptr<const Snapshot> from;
+  std::string user;  // empty where the policy has only the user sandbox
+  std::string folder;
+  Variables variables;  // all but the job's own
+
+  [[nodiscard]] const ImageSettings& settings() const { return from ? from->settings : image->settings; }
+  // A relative one starts at the working folder.
+  [[nodiscard]] std::string absolute(const std::string& path) const {
+    return path.starts_with('/') ? path : folder + "/" + path;
+  }
+};
+
+// Among those of a writable policy: by name, by digest, or as it is called in its registry.
+Checked<const ImageListing*> find_image(const ActivePolicy& policy, const std::string& wanted);
+
+// These two are parts of resolve(). The first gives null under a read-only policy.
+Checked<std::shared_ptr<const Environment>> grant_environment(const Job& job, const ActivePolicy& policy,
+                                                              const SnapshotFinder& find_snapshot);
+// Gives what the cell is to be told, which is nothing where it has only one user.
+Checked<std::string> grant_user(const std::string& user, const ActivePolicy& policy);
+
+}  // namespace sandboxd

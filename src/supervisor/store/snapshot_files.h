@@ -1,0 +1,44 @@
+#pragma once
+
+#include <map>
+
+#include "base/codec/text.h"
+#include "contract/environment.h"
+
+// The folder of snapshots. All of these block.
+//   ID.disk    its files, which a mounter has written
+//   ID.json    its record; without one, a disk is left over
+//   ID.hidden  the record of one that has been deleted, while others stand on it
+//   HASH.name  one name of one owner's, and the id that it leads to
+namespace sandboxd {
+
+struct SnapshotRecord {
+  std::shared_ptr<Snapshot> snapshot;
+  Caller owner;
+  Moment created;
+  std::uint64_t bytes = 0;
+  std::chrono::duration<double> retention{};
+  bool is_hidden = false;
+
+  [[nodiscard]] Json to_json() const;
+};
+
+using SnapshotName = std::pair<uid_t, std::string>;
+
+struct SnapshotFiles {
+  std::map<std::string, SnapshotRecord> records;  // by id
+  std::map<SnapshotName, std::string> ids;
+
+  // Removes what a crash has left half made. What it cannot read stays, and is logged.
+  static SnapshotFiles load(int folder);
+};
+
+Result<std::uint64_t> measure_snapshot(int folder, const std::string& id);
+Result<> write_snapshot_record(int folder, const SnapshotRecord& record);
+Result<> hide_snapshot(int folder, const std::string& id);
+Result<> remove_snapshot(int folder, const std::string& id);
+Result<> write_snapshot_name(int folder, const SnapshotName& name, const std::string& id);
+// Unless it has moved to another snapshot.
+Result<> forget_snapshot_name(int folder, const SnapshotName& name, const std::string& id);
+
+}  // namespace sandboxd
