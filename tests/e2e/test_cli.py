@@ -267,6 +267,7 @@ def test_doctor_fails_a_promise_that_it_does_not_see_kept(start_daemon):
         "image lock",
         "image sbom",
         "image scan",
+        "build",
     ],
 )
 def test_help_has_examples(command):

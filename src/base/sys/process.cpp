@@ -98,7 +98,9 @@ void reset_signals() {
 
 Result<std::string> install_prefix() {
   const std::filesystem::path program = TRY(read_link("/proc/self/exe"));
-  return program.parent_path().parent_path().string();
+  const std::filesystem::path above = program.parent_path().parent_path();
+  return (program.parent_path().string().ends_with("/libexec/sandboxd") ? above.parent_path() : above)
+      .string();
 }
 
 }  // namespace sandboxd

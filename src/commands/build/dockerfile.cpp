@@ -62,8 +62,9 @@ Result<> take_flags(std::string_view& rest, const std::string& name, const Gramm
     const std::string flag = word.substr(0, equals).substr(2);
     if (!is_among(flag, grammar.flags)) return fail(name + " --" + flag + " is not supported");
     const std::string value = equals == std::string::npos ? "" : word.substr(equals + 1);
-    if (value.empty() && flag != "link")
+    if (value.empty() && flag != "link") {
       return fail("--" + flag + " needs a value, as in --" + flag + "=VALUE");
+    }
     if (!instruction.flags.emplace(flag, value).second) return fail("--" + flag + " is given twice");
   }
   return {};
@@ -93,8 +94,9 @@ class Parser {
 
   Result<Dockerfile> parse() {
     std::set<std::string> directives;
-    while (next_ < lines_.size() && TRY(during(Origin{next_ + 1}.place(), take_directive(directives))))
+    while (next_ < lines_.size() && TRY(during(Origin{next_ + 1}.place(), take_directive(directives)))) {
       ++next_;
+    }
     for (skip_comments(); next_ < lines_.size(); skip_comments()) {
       Origin origin{next_ + 1};
       origin.text = take_joined_lines();
@@ -179,8 +181,9 @@ class Parser {
 
     Instruction instruction{.origin = origin, .keyword = grammar->keyword};
     has_stage_ = has_stage_ || grammar->keyword == Keyword::from;
-    if (!has_stage_ && grammar->keyword != Keyword::arg)
+    if (!has_stage_ && grammar->keyword != Keyword::arg) {
       return fail("only ARG may come before the first FROM");
+    }
     TRY(take_flags(rest, name, *grammar, file_.escape, instruction));
     if (rest.empty()) return fail(name + " needs an argument");
     instruction.arguments = rest;

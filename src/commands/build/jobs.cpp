@@ -55,8 +55,9 @@ Result<Json> follow_job(Client& client, const Json& job, Uploader::Open open_inp
       continue;
     }
     Json& message = *received;
-    if (message["id"] == request)
+    if (message["id"] == request) {
       return is_cancelled ? cancelled() : Result<Json>(result_of(std::move(message)));
+    }
     Json& params = message["params"];
     if (message["method"] == "job.started") id = params["id"];
     if (message["method"] == "job.waiting") {
@@ -75,7 +76,7 @@ Result<> check_success(const Json& result) {
 Result<> receive_archive(Client& client, const Json& session, const Json& argv, const Fd& archive,
                          const Fd& interrupts) {
   const Json process = client.call("process.start", {{"id", session}, {"argv", argv}}).at("process");
-  const std::int64_t request = client.send("process.wait", {{"id", session}, {"process", process}});
+  const std::int64_t request = client.send("process.wait", {{"process", process}});
   Transcript transcript;
   while (true) {
     if (take_signal(interrupts.get()) != 0) return cancelled();

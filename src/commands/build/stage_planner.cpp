@@ -169,8 +169,9 @@ class StagePlanner {
       if (word == "<<" || word == "<<-") ++index;
       if (word.starts_with("<<") && quotes == Quotes::are_syntax) continue;
       const std::string source = TRY(expand(word, quotes));
-      if (is_remote(source))
+      if (is_remote(source)) {
         return fail("only local files can be added; fetch " + in_quotes(source) + " in a RUN");
+      }
       if (source.empty()) return fail("the source " + in_quotes(word) + " is empty");
       const std::string path = absolute_path("/", source).substr(1);
       step.sources.push_back(path.empty() ? "." : path);
@@ -187,8 +188,9 @@ class StagePlanner {
     std::vector<std::string> words =
         instruction.list.value_or(words_of(instruction.arguments, around_.escape));
     const Quotes quotes = instruction.list ? Quotes::are_text : Quotes::are_syntax;
-    if (words.size() < 2 || words.back().starts_with("<<"))
+    if (words.size() < 2 || words.back().starts_with("<<")) {
       return fail("give a source and then a destination");
+    }
     const std::string destination = TRY(expand(words.back(), quotes));
     words.pop_back();
     TRY(add_sources(words, quotes, step));
@@ -213,8 +215,9 @@ class StagePlanner {
     }
     for (const std::string& word : words_of(instruction.arguments, around_.escape)) {
       const std::size_t equals = word.find('=');
-      if (equals == std::string::npos || equals == 0)
+      if (equals == std::string::npos || equals == 0) {
         return fail("ENV takes NAME=VALUE, not " + in_quotes(word));
+      }
       TRY(set_variable(word.substr(0, equals), word.substr(equals + 1)));
     }
     return {};

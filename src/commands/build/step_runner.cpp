@@ -26,10 +26,12 @@ std::optional<Step> closing_step(const BuildPlan& plan) {
 std::string summary_of(const Origin& origin) {
   constexpr std::size_t kMaxBytes = 160;
   std::string summary;
-  for (const std::string& word : words_of(origin.text, '\\'))
+  for (const std::string& word : words_of(origin.text, '\\')) {
     summary.append(summary.empty() ? "" : " ").append(word);
-  if (summary.size() > kMaxBytes)
+  }
+  if (summary.size() > kMaxBytes) {
     summary = std::string(without_partial_end(summary.substr(0, kMaxBytes))) + "...";
+  }
   return printable(summary);
 }
 

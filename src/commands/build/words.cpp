@@ -176,14 +176,15 @@ class Substitution {
     }
     const bool is_doubled = skip(modifier);
     Pattern pattern(TRY(word(modifier == '/' ? "/}" : "}", true)));
-    if (modifier != '/')
+    if (modifier != '/') {
       return without_match(std::move(value), std::move(pattern), modifier == '%', is_doubled);
+    }
     const std::string replacement = skip('/') ? TRY(word("}")) : "";
     return replaced(value, pattern, replacement, is_doubled);
   }
 
   Result<std::string> chosen(const std::string& variable, char modifier, bool is_set) {
-    const std::string other = TRY(word("}"));
+    std::string other = TRY(word("}"));
     if (modifier == '+') return is_set ? other : "";
     if (is_set) return value_of(variable);
     if (modifier == '-') return other;

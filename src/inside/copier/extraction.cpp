@@ -58,7 +58,7 @@ class Extractor {
     TRY(make_owned_folder(placement_.destination, placement_.owner));
     while (entry != nullptr) {
       const std::string path = TRY(path_of(archive_entry_pathname(entry)));
-      if (path != placement_.destination) TRY(place(entry, path));
+      if (path != placement_.destination && !leaves_out(entry, path)) TRY(place(entry, path));
       entry = TRY(reader_.next());
     }
     // Only now, since filling a folder changes its time, and its mode may forbid that.
@@ -74,6 +74,15 @@ class Extractor {
       if (part != ".") path.append(path.ends_with('/') ? "" : "/").append(part);
     }
     return path;
+  }
+
+  // The archive of a whole system has such things, and a cell cannot make them.
+  [[nodiscard]] bool leaves_out(archive_entry* entry, const std::string& path) const {
+    const mode_t type = archive_entry_filetype(entry);
+    const bool is_in_mount = placement_.destination == "/" && is_cells_own(split(path, '/').front());
+    if (!is_in_mount && type != AE_IFCHR && type != AE_IFBLK) return false;
+    if (type != AE_IFDIR) std::ignore = write_all(STDERR_FILENO, "copy: left out " + path + '\n');
+    return true;
   }
 
   Metadata metadata_of(archive_entry* entry, const std::string& path) const {
@@ -118,7 +127,7 @@ class Extractor {
     } else if (const char* target = archive_entry_symlink(entry)) {
       TRY(check(::symlink(target, path.c_str()), "make the link", path));
     } else {
-      return fail(path + " is a device, which a cell cannot make");
+      return fail(path + " is of a kind that a cell cannot make");
     }
     return {};
   }
@@ -129,6 +138,10 @@ class Extractor {
 };
 
 }  // namespace
+
+bool is_cells_own(std::string_view name) {
+  return name == "proc" || name == "sys" || name == "dev" || name == ".sandboxd";
+}
 
 Result<> extract(int fd, const Placement& placement) {
   TarReader reader = TRY(TarReader::open(fd));

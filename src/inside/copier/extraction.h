@@ -16,6 +16,9 @@ struct Placement {
   std::optional<mode_t> mode;
 };
 
+// Whether a name in the root is a mount of the cell, and no part of its image.
+bool is_cells_own(std::string_view name);
+
 // Folders are merged, and other things replaced. A link to a folder counts as that folder.
 Result<> extract(int fd, const Placement& placement);
 // With its parents. Those that exist keep their owner.

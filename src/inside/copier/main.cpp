@@ -60,10 +60,8 @@ Result<> pack(Arguments arguments) {
   if (error) return fail("find the working folder", error.value());
   for (std::string& path : arguments.operands) path = here / path;
 
-  // These are the cell's own, and no part of its image.
   const auto filter = [](const std::string& path) {
-    const bool is_mount = path == "proc" || path == "sys" || path == "dev" || path == ".sandboxd";
-    return is_mount ? Visibility::hidden : Visibility::shown;
+    return is_cells_own(path) ? Visibility::hidden : Visibility::shown;
   };
   const Tree tree(TRY(open_at(AT_FDCWD, "/", O_PATH)), filter);
   const std::vector<Item> items = TRY(tree.select(arguments.operands, arguments.expands_globs));
@@ -89,8 +87,9 @@ Result<> run(std::span<char*> words) {
   if (arguments.operands.size() > 1) return fail(kUsage);
   ::umask(022);
   if (command == "unpack") return extract(STDIN_FILENO, arguments.placement);
-  if (command == "folder")
+  if (command == "folder") {
     return make_owned_folder(arguments.placement.destination, arguments.placement.owner);
+  }
   return fail(kUsage);
 }
 
