@@ -67,12 +67,13 @@ void EventLoop::post_to_worker(Owner /*owner*/, Callback work) {
 }
 void EventLoop::post_to_thread(Callback work) { world().offloaded.push_back(std::move(work)); }
 
-// Only the socket's server, which these tests do not start, has any.
+// Only sockets, which these tests do not use, have any.
 Watch::Watch(EventLoop& /*loop*/, Fd /*fd*/) { std::abort(); }
 int Watch::fd() const { std::abort(); }
 void Watch::when_readable(Callback /*callback*/) { std::abort(); }
 void Watch::when_writable(Callback /*callback*/) { std::abort(); }
 void Watch::when_hung_up(Callback /*callback*/) { std::abort(); }
+Fd Watch::release() { std::abort(); }
 // NOLINTEND(readability-convert-member-functions-to-static)
 
 struct Timer::State {

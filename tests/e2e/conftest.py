@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from harness import IMAGES, PATIENCE_S, SHIPPED, Daemon, eventually
+from harness import IMAGES, PATIENCE_S, SHIPPED, WRITABLE, Daemon, eventually
 from world import World
 
 
@@ -54,6 +54,13 @@ def daemon(host):
     """For tests that change nothing in it. Beside each shipped policy is one that starts fresh."""
     fresh = {f"{name}-fresh": {**policy, "start": "fresh"} for name, policy in SHIPPED.items()}
     yield from new_daemon({**SHIPPED, **fresh})
+
+
+@pytest.fixture(scope="session")
+def writable_daemon(host):
+    """Its jobs are root on a writable filesystem, unless they name the policy `sandbox`."""
+    sandbox = {**WRITABLE, "users": ["sandbox"], "images": []}
+    yield from new_daemon({"default": WRITABLE, "sandbox": sandbox, "debuggers": {**WRITABLE, "debuggers": True}})
 
 
 @pytest.fixture

@@ -15,6 +15,15 @@ BUILD = Path(os.environ.get("SANDBOXD_BUILD", REPOSITORY / "build"))
 SBX = BUILD / "bin/sbx"
 IMAGES = Path(os.environ.get("SANDBOXD_TEST_IMAGES", BUILD / "test-images"))
 SHIPPED = {path.stem: json.loads(path.read_text()) for path in (REPOSITORY / "policies").glob("*.json")}
+# As the shipped policy, but on an image that the guest has too, and with the usual limits and filter.
+WRITABLE = {
+    "image": "python",
+    "filesystem": "writable",
+    "users": ["*"],
+    "images": ["*"],
+    "snapshots": {},
+    "max_limits": SHIPPED["default"]["max_limits"],
+}
 # How much longer things may take, as under emulation.
 SLOWNESS = int(os.environ.get("SANDBOXD_TEST_SLOWNESS", "1"))
 PATIENCE_S = 60
@@ -313,6 +322,15 @@ class Daemon:
     def cells(self):
         """The names of those that have a cgroup in any hierarchy."""
         return {cell.name for folder in self.cgroups() for cell in folder.glob("cell-*")}
+
+    def disks(self):
+        """The loop devices whose files are in this daemon's state folder."""
+        found = []
+        for path in Path("/sys/block").glob("loop*/loop/backing_file"):
+            with contextlib.suppress(OSError):
+                if path.read_text().startswith(str(self.state)):
+                    found.append(path.parts[3])
+        return found
 
     def sbx(self, *arguments, **options):
         return sbx(*arguments, env={**os.environ, "SANDBOXD_SOCKET": str(self.socket)}, **options)

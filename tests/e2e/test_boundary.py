@@ -56,11 +56,16 @@ def test_seen_from_the_host(daemon, client, policy):
     assert sorted(os.listdir(f"/proc/{pids[0]}/fd")) == ["0", "1", "2", "255"]
 
 
-def test_only_the_launcher_is_root(daemon):
+def test_only_the_launcher_and_the_mounters_are_root(daemon, client):
+    client.output_of("")
     assert status_of(daemon.supervisor())["CapPrm"] == "0" * 16
-    uids = [status_of(pid).get("Uid", "").split() for pid in descendants_of(daemon.process.pid)]
-    assert len(uids) >= 3
-    assert not any("0" in four for four in uids)
+
+    def as_root():
+        statuses = [status_of(pid) for pid in descendants_of(daemon.process.pid)]
+        assert len(statuses) >= 3
+        return {status["Name"] for status in statuses if "0" in status.get("Uid", "").split()}
+
+    eventually(lambda: as_root() <= {"sandboxd-mount"})  # one that is making a disk has children
 
 
 def test_nothing_of_the_host_is_in_sight(client, folder):

@@ -8,6 +8,7 @@ from harness import REPOSITORY, SHIPPED, eventually, refusal
 
 OF_SESSIONS = ("session.", "process.")
 OF_OPERATORS = ("approval.", "admin.")
+OF_ENVIRONMENTS = ("image.", "snapshot.", "session.connect")
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +53,8 @@ def test_every_method_answers_as_published(document, daemon, client):
     validate(document, "job", reader)
     client.send("job.run", job=reader)
     reading = client.receive()["params"]["id"]
-    methods = [method for method in document["methods"] if not method["name"].startswith(OF_SESSIONS + OF_OPERATORS)]
+    apart = OF_SESSIONS + OF_OPERATORS + OF_ENVIRONMENTS
+    methods = [method for method in document["methods"] if not method["name"].startswith(apart)]
     for method in sorted(methods, key=lambda method: method["name"] == "job.delete"):
         values = {
             "job": job,
@@ -75,7 +77,7 @@ def published_calls(document, client, prefixes):
     """Gives the methods that are still untried, and a function that tries one."""
     untried = {method["name"]: method for method in document["methods"] if method["name"].startswith(prefixes)}
 
-    def call(name, **params):
+    def call(name, /, **params):
         method = untried.pop(name)
         for each in method["params"]:
             if each.get("required") or each["name"] in params:
@@ -123,9 +125,30 @@ def test_every_method_of_sessions_takes_and_answers_as_published(document, daemo
     call("process.wait", **process)
     call("session.interrupt", **own)
     call("session.close", **own)
-    assert untried == {}
+    assert set(untried) == {"session.connect"}
     for event in daemon.events(own["id"]):
         validate(document, "audit-event", event)
+
+
+def test_every_method_of_environments_takes_and_answers_as_published(document, writable_daemon):
+    client = writable_daemon.connect()
+    untried, call = published_calls(document, client, OF_ENVIRONMENTS)
+    job = {"argv": ["true"], "image": "python", "user": 0, "cwd": "/", "save_as": "a", "save_settings": {"cmd": ["x"]}}
+    validate(document, "job", job)
+    result = client.run(**job)
+    validate(document, "result", result)
+    published = document["components"]["schemas"]["result"]
+    assert set(result) <= set(published["properties"])
+    assert set(result["contract"]) <= set(published["$defs"]["contract"]["properties"])
+    call("image.list", policy="default")
+    call("snapshot.name", snapshot="a", name="b")
+    call("snapshot.list")
+    call("snapshot.delete", snapshot=result["snapshot"])
+    session = writable_daemon.client.open()
+    session.value_of("import socket; server = socket.create_server(('', 80))")
+    call("session.connect", id=session.id, port=80)
+    session.close()
+    assert untried == {}
 
 
 @pytest.mark.parametrize("name", SHIPPED)

@@ -9,7 +9,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from harness import SLEEP, Client, children_of, descendants_of, eventually, is_alive, sbx, status_of
+from harness import SLEEP, WRITABLE, Client, children_of, descendants_of, eventually, is_alive, sbx, status_of
 
 pytestmark = pytest.mark.in_vm
 SOCKET = "/run/sandboxd/api.sock"
@@ -77,6 +77,19 @@ def test_terminals_and_datasets_work_inside_the_hardened_unit():
     eventually(lambda: sbx("check", "-c", "", "--policy", "with-data").returncode == 0)
     code = "import os; os.openpty(); print(open('/data/notes/a').read())"
     assert Client(SOCKET).output_of(code, policy="with-data", datasets=["notes"]) == "read\n"
+
+
+def test_writable_cells_and_snapshots_work_inside_the_hardened_unit():
+    Path("/etc/sandboxd/policies/writable.json").write_text(json.dumps(WRITABLE))
+    systemctl("reload", "sandboxd")
+    eventually(lambda: sbx("run", "--policy", "writable", "--", "true").returncode == 0)
+    client = Client(SOCKET)
+    change = "chown 7:8 /usr/bin/cat; chmod 6755 /usr/bin/cat; mv /usr/share /moved"
+    client.output_of(argv=["sh", "-ec", change], policy="writable", save_as="changed")
+    look = {"argv": ["stat", "-c", "%u:%g %a", "/usr/bin/cat", "/moved/zoneinfo"], "from": "changed"}
+    assert client.output_of(**look, policy="writable") == "7:8 6755\n0:0 755\n"
+    verified = sbx("doctor", "--verify", "--policy", "writable", timeout=300)
+    assert verified.returncode == 0, verified.stdout
 
 
 def test_the_proxy_and_a_secret_work_inside_the_hardened_unit():
