@@ -9,6 +9,7 @@ set(service ${CMAKE_CURRENT_LIST_DIR}/service)
 install(FILES ${service}/sandboxd.service ${service}/sandboxd.socket DESTINATION lib/systemd/system)
 install(FILES ${service}/sysusers.conf DESTINATION lib/sysusers.d RENAME sandboxd.conf)
 install(FILES ${service}/apparmor ${SANDBOXD_SHARE}/probes.json ${SANDBOXD_SHARE}/examine_image.py
+              ${SANDBOXD_SHARE}/bootstrap_system.sh
         DESTINATION share/sandboxd)
 install(FILES ${service}/completion.bash DESTINATION share/bash-completion/completions RENAME sbx)
 install(FILES docs/man/sbx.1 DESTINATION share/man/man1)
@@ -28,7 +29,7 @@ set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION admin)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_DEPENDS "systemd, apt, e2fsprogs")
-set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "python3-pip") # for images with wheels
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "python3-pip, mmdebstrap, skopeo") # for images with wheels, systems, and pulls
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libssl-dev, nlohmann-json3-dev") # for building with the C++ client
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 foreach(script postinst prerm postrm)

@@ -17,13 +17,15 @@ def image(folder: Path, *arguments: str | Path, **options: Any) -> Any:
     return sbx("image", *arguments, "--image-dir", folder, timeout=BUILD_S, **options)
 
 
-def tar_of(*entries: tuple[Any, ...], mode: int = 0o6777, owner: int = 0) -> bytes:
-    """Each is a name, then its bytes, or a type and a link's target."""
+def tar_of(*entries: tuple[Any, ...], mode: int = 0o6777, owner: int = 0, **fields: Any) -> bytes:
+    """Each is a name, then its bytes, or a type and a link's target. `fields` are those of a TarInfo."""
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as archive:
         for name, content, *target in entries:
             entry = tarfile.TarInfo(name)
             entry.mode, entry.uid = mode, owner
+            for field, value in fields.items():
+                setattr(entry, field, value)
             if target:
                 entry.type, entry.linkname = content, str(target[0])
             else:
@@ -37,6 +39,21 @@ def docker_archive(*layers: bytes, config: dict[str, Any] | None = None) -> byte
     named = [(f"{n}.tar", layer) for n, layer in enumerate(layers)]
     documents = {"manifest.json": manifest, "config.json": config or {}}
     return tar_of(*((name, json.dumps(value).encode()) for name, value in documents.items()), *named)
+
+
+def imported(images: Path, name: str, archive: bytes, *options: str) -> str:
+    """Gives what the import said."""
+    done = image(images, "import", "-", "--name", name, *options, input=archive, text=False)
+    assert done.returncode == 0, done.stderr
+    return str(done.stderr.decode())
+
+
+def manifest_of(images: Path, name: str) -> Any:
+    return json.loads(image(images, "inspect", name).stdout)
+
+
+def stored_layers(images: Path) -> set[str]:
+    return {path.name for path in images.glob(".layers/*") if path.is_dir()}
 
 
 def pack_small_root(folder: Path) -> Path:

@@ -9,7 +9,7 @@ import subprocess
 import tarfile
 
 import pytest
-from archives import docker_archive, image, pack_small_root, tar_of
+from archives import docker_archive, image, imported, manifest_of, pack_small_root, tar_of
 from harness import BUILD, IMAGES, sbx
 
 
@@ -36,6 +36,7 @@ def layout(small_root):
         ("app/bin/tool", b"#!/usr/bin/python3\nprint('tool ran')"),
         ("var/lib/dpkg/status", b"Package: libx1\nStatus: install ok installed\nSource: x (1)\nVersion: 1:2+b1\n"),
         ("shortcut", tarfile.SYMTYPE, "/app"),
+        mode=0o755,
     )
     third = tar_of(
         ("app/emptied/new", b"new"),
@@ -103,26 +104,32 @@ def test_a_hostile_archive_touches_nothing_outside_the_image(folder):
     (victim / "passwd").write_text("intact")
     (victim / "passwd").chmod(0o666)
     python = ("usr/bin/python3", b"no program")
+    manifest = (IMAGES / "python/manifest.json").read_bytes()
     to_victim = ("link", tarfile.SYMTYPE, victim)
-    for archive in [
+    refused = [
         tar_of((f"../../../../../..{victim}/new", b"x")),
-        tar_of((f"{victim}/new", b"x"), python),
         tar_of(to_victim, ("link/new", b"x")),
-        tar_of(("link", tarfile.SYMTYPE, f"../../../../../..{victim}/passwd"), ("link", b"x")),
         tar_of(("link", tarfile.LNKTYPE, victim / "passwd"), ("link", b"x")),
-        tar_of(("etc", tarfile.SYMTYPE, victim), ("home", tarfile.SYMTYPE, victim), python),
-        tar_of(("disk", tarfile.BLKTYPE, ""), ("manifest.json", tarfile.FIFOTYPE, "")),
-        tar_of(("manifest.json", (IMAGES / "python/manifest.json").read_bytes()), ("root", tarfile.SYMTYPE, victim)),
+        tar_of(("manifest.json", manifest), ("root", tarfile.SYMTYPE, victim)),
         docker_archive(tar_of(to_victim), tar_of(("link/.wh.passwd", b""), ("link/.wh..wh..opq", b""))),
         docker_archive(tar_of((".wh...", b""))),
-    ]:
+    ]
+    harmless = [
+        tar_of((f"{victim}/new", b"x"), python),
+        tar_of(("link", tarfile.SYMTYPE, f"../../../../../..{victim}/passwd"), ("link", b"x")),
+        tar_of(("link", tarfile.SYMTYPE, victim / "passwd"), owner=7),
+        tar_of(("etc", tarfile.SYMTYPE, victim), ("home", tarfile.SYMTYPE, victim), python),
+        tar_of(("disk", tarfile.BLKTYPE, ""), ("manifest.json", tarfile.FIFOTYPE, "")),
+    ]
+    for archive in refused + harmless:
         (folder / "hostile.tar").write_bytes(archive)
-        done = image(folder / "images", "import", folder / "hostile.tar")
-        assert done.returncode == 1 and done.stderr.splitlines()[-1].startswith(f"sbx: {folder}/hostile.tar: ")
-        assert [(path.name, path.read_text(), path.stat().st_mode) for path in victim.iterdir()] == [
-            ("passwd", "intact", 0o100666)
-        ]
-        assert os.listdir(folder / "images") == []
+        done = image(folder / "images", "import", folder / "hostile.tar", "--name", "hostile")
+        found = [(path.name, path.read_text(), path.stat().st_mode, path.stat().st_uid) for path in victim.iterdir()]
+        assert found == [("passwd", "intact", 0o100666, 0)]
+        assert done.returncode == (archive in refused), done.stderr
+        if archive in refused:
+            assert done.stderr.splitlines()[-1].startswith(f"sbx: {folder}/hostile.tar: ")
+            assert os.listdir(folder / "images") == []
 
 
 @pytest.mark.parametrize(
@@ -139,7 +146,8 @@ def test_an_archive_cannot_fill_the_disk(folder, archive):
     (folder / "bomb.tar").write_bytes(archive())
     (folder / "small").mkdir()
     command = f"{BUILD}/bin/sbx image import bomb.tar --image-dir"
-    script = f"mount -t tmpfs -o size=32m none small; {command} small; {command} large --max-mib 20; ls -A small large"
+    disk = "mkfs.ext4 -q -O ^has_journal disk 32M >&2; mount -o loop disk small; rmdir small/lost+found"
+    script = f"{disk}; {command} small; {command} large --max-mib 20; ls -A small large"
     done = subprocess.run(["unshare", "--mount", "sh", "-c", script], cwd=folder, capture_output=True, text=True)
     assert done.stderr.count("unpacks to more than --max-mib") == 2 and "No space" not in done.stderr
     assert done.stdout.split() == ["large:", "small:"]
@@ -169,10 +177,10 @@ def project(small_root):
         mode=0o600,
     )
     passage = tar_of(("opt/passage", tarfile.DIRTYPE, ""), mode=0o711)
-    odd = tar_of(("opt/su", b"x"), ("opt/fifo", tarfile.FIFOTYPE, ""), mode=0o4755, owner=7)
+    odd = tar_of(("opt/far", b"x"), ("opt/fifo", tarfile.FIFOTYPE, ""), mode=0o755, owner=70_000)
     settings = {"Env": ["PATH=/usr/bin", "TOKEN=hunter2"], "WorkingDir": "/testbed", "User": "app", "Cmd": ["sh"]}
     layers = (small_root.read_bytes(), lower, public, private, passage, odd)
-    (folder / "project.tar").write_bytes(docker_archive(*layers, config={"config": {**settings, "Volumes": {}}}))
+    (folder / "project.tar").write_bytes(docker_archive(*layers, config={"config": {**settings, "Volumes": {"/v": {}}}}))
     done = image(folder / "images", "import", folder / "project.tar", "--readable", "/opt/home/opened")
     assert done.returncode == 0, done.stderr
     return folder, done.stderr
@@ -207,15 +215,14 @@ def test_whatever_an_import_drops_is_named(project):
     for words in [
         *(f'its own {path}, so jobs do not see: "left"' for path in ("/workspace", "/data", "/tmp", "/var/tmp")),
         'its own /home, so jobs do not see: "user"',
-        'env can set "TOKEN"\n',
-        'WorkingDir "/testbed"',
-        'User "app"',
-        'settings are dropped: "Cmd"\n',
+        'env can set: "TOKEN"\n',
+        'not in "/testbed"',
+        'not as "app"',
+        'settings are dropped: "Volumes"\n',
         'replaced: "/etc/passwd"\n',
         'names it: "/closed-later" "/etc/key" "/etc/twin" "/opt/home" "/opt/passage" "/root" "/var/private"\n',
         'FIFOs are dropped: "/opt/fifo"\n',
-        'setgid bits are dropped: "/opt/su"\n',
-        'other than root are dropped: "/opt/su" and 1 more\n',
+        'above 65535 are dropped: "/opt/far" and 1 more\n',
     ]:
         assert words in said
     assert "hunter2" not in said
@@ -244,7 +251,7 @@ def tagged(tag):
     ids=["first", "first that runs", "only images", "only one", "two tags"],
 )
 def test_of_an_index_the_first_image_that_fits_is_taken(folder, entries, outcome):
-    """No image has a Python, so the import ends by naming the PATH of the one that it took."""
+    """No image has a Python, so the import names the PATH of the one that it took."""
     blobs = {}
 
     def stored(content):
@@ -273,16 +280,48 @@ def oci_archive(blob, *entries):
     [
         (b"only text", "not a whole tar archive"),
         (tar_of(("a", bytes(9000)))[:5000], "not a whole tar archive"),
-        (tar_of(("a", b"")), "no python3 on its PATH"),
-        (tar_of(("usr/bin/python3", b"no program")), "a CPython of 3.10 or later that runs in a cell"),
+        (docker_archive(tar_of()), "has no files"),
+        (docker_archive(tar_of(("a", b"")), config={"os": "windows"}), 'is for "windows"'),
+        (docker_archive(tar_of(("a", b"")), config={"config": {"User": "a b"}}), "/user must be a user's name"),
         (tar_of(("manifest.json", b"[{}, {}]")), "has 2 images"),
         (tar_of(("manifest.json", b'[{"Layers": 1}]')), "/Layers must be a list"),
         (oci_archive(b"[]", {}), "is damaged"),
         (oci_archive(b"{}", {"platform": {"os": "windows"}}), "no image for linux/"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_wrong_archive_is_told_its_cause(folder, archive, cause):
     (folder / "wrong.tar").write_bytes(archive)
     done = image(folder / "images", "import", folder / "wrong.tar")
     assert done.returncode == 1 and cause in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("entry", "options", "cause"),
+    [
+        ("a", (), "it has no python3 on its PATH"),
+        ("usr/bin/python3", (), "it has no CPython of 3.10 or later that runs in a cell"),
+        ("usr/bin/python3", ("--writable-only",), ""),
+    ],
+)
+def test_an_image_without_a_recent_python_is_for_writable_policies(folder, entry, options, cause):
+    said = imported(folder, "plain", tar_of((entry, b"no program")), *options)
+    assert f"for writable policies only: {cause}" in said if cause else "compiling" not in said
+    assert manifest_of(folder, "plain")["interpreter"] == ""
+    assert sorted(os.listdir(folder / "plain")) == ["layers", "manifest.json"]
+
+
+def test_images_on_one_python_share_what_read_only_cells_need(small_root, project):
+    images = project[0] / "images"
+    task = tar_of(("usr/lib/python3/dist-packages/task.py", b"x = 1"), mode=0o644)
+    imported(images, "task", docker_archive(small_root.read_bytes(), task))
+    first, second = (manifest_of(images, name)["read_only_layers"] for name in ("project", "task"))
+    (shared,) = set(first[1:]) & set(second[1:])
+    assert first[0] == second[0] and list((images / ".layers" / shared).glob("usr/lib/*/json/__pycache__/*.pyc"))
+
+
+def test_an_image_folder_that_cannot_hold_layers_is_told_what_it_needs(folder):
+    (folder / "a.tar").write_bytes(docker_archive(tar_of(("a", b""))))
+    script = f"mkdir images; mount -t ramfs none images; {BUILD}/bin/sbx image import a.tar --image-dir images"
+    done = subprocess.run(["unshare", "--mount", "sh", "-c", script], cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 1 and "an image folder on ext4, XFS or btrfs" in done.stderr

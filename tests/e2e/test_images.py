@@ -172,6 +172,7 @@ def test_a_package_that_differs_from_its_lock_fails_the_build(folder):
     [
         ({"python": 3.10}, '/python must be a version from "3.10" to "3.14", as a string'),
         ({"python": "3.9"}, "/python must be a version"),
+        ({"system": True, "pip": ["six"]}, "/pip does not go with system"),
         ({"pip": ["--pre"]}, "/pip/0 must be a package's name"),
         ({"locked": [{"kind": "deb", "name": "a", "version": "1"}]}, 'malformed entry for "a"'),
     ],
@@ -200,3 +201,7 @@ def test_scan_hands_the_bill_to_the_scanner_that_is_installed(folder):
 
 def test_an_unknown_recipe_gets_a_suggestion(folder):
     assert 'did you mean "python"' in image(folder, "build", "pyhton").stderr
+
+
+def test_a_system_needs_mmdebstrap(folder):
+    assert "apt-get install mmdebstrap" in sbx("image", "build", "debian", "--image-dir", folder, env={}).stderr
