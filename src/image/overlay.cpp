@@ -23,16 +23,15 @@ Result<> explained(Result<> mounted) {
   return mounted;
 }
 
-Result<> enter_new_folder(const std::string& scratch) {
-  const std::string folder = scratch + "/mount-" + random_hex(8);
+Result<std::string> make_new_folder(const std::string& scratch) {
+  std::string folder = scratch + "/mount-" + random_hex(8);
   TRY(make_folders(folder));
-  TRY(check(::chdir(folder.c_str()), "enter", folder));
-  return {};
+  return folder;
 }
 
 // Gives the option that names the layers. It has room for 256 only as short links in the working folder.
 Result<std::string> link_lower_layers(const std::vector<std::string>& layers) {
-  TRY(make_folders("empty"));  // an overlay without an upper folder needs two
+  TRY(make_folders("empty"));  // an overlay needs one, and two if it has no upper folder
   std::string option = "lowerdir=";
   for (std::size_t at = layers.size(); at-- > 0;) {
     TRY(check(::symlink(layers[at].c_str(), std::to_string(at).c_str()), "link", layers[at]));
@@ -59,15 +58,21 @@ Result<> enter_writable_overlay(const std::string& store, const std::vector<std:
   TRY(make_mounts_private());
   TRY(make_folders(mapped_store));
   TRY(explained(attach_idmapped(store, mapped_store, user_namespace)));
-  // The overlay writes as whoever mounted it, whose uid must therefore be a mapped one.
-  TRY(take_identity(kFirstLayerId, kFirstLayerId));
-  TRY(enter_new_folder(mapped(scratch)));
+  const std::string work = TRY(make_new_folder(scratch));
+  // The links are made anew for each layer, which would be slow on a disk.
+  const std::string links = TRY(make_new_folder(scratch));
+  TRY(mount_new("tmpfs", links, MS_NOSUID | MS_NODEV | MS_NOEXEC, "mode=0700,size=2m,nr_inodes=512"));
+  TRY(check(::chdir(links.c_str()), "enter", links));
+  TRY(make_folders("merged"));
+  for (const auto& [name, folder] : {std::pair{"upper", upper}, {"work", work}}) {
+    TRY(check(::symlink(mapped(folder).c_str(), name), "link", folder));
+  }
   std::vector<std::string> lower;
   for (const std::string& layer : layers) lower.push_back(mapped(layer));
-  TRY(check(::symlink(mapped(upper).c_str(), "upper"), "link", upper));
-  for (const char* name : {"work", "merged"}) TRY(make_folders(name));
   const std::string options =
       TRY(link_lower_layers(lower)) + ",upperdir=upper,workdir=work,volatile," + kPlainFormat;
+  // The overlay writes as whoever mounted it, whose uid must therefore be a mapped one.
+  TRY(take_identity(kFirstLayerId, kFirstLayerId));
   TRY(explained(mount_new("overlay", "merged", MS_NOSUID | MS_NODEV | MS_NOEXEC, options)));
   TRY(check(::chdir("merged"), "enter the overlay"));
   return {};
@@ -79,7 +84,8 @@ Result<LayerView> LayerView::mount(const std::vector<std::string>& layers, const
   TRY(make_mounts_private());
   TRY(make_folders(target));
   TRY(run_child("mounting the layers", 0, [&]() -> Result<> {
-    TRY(enter_new_folder(scratch));
+    const std::string links = TRY(make_new_folder(scratch));
+    TRY(check(::chdir(links.c_str()), "enter", links));
     const std::string options = TRY(link_lower_layers(layers));
     return explained(mount_new("overlay", target, MS_RDONLY | MS_NOSUID | MS_NODEV, options));
   }));

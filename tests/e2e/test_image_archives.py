@@ -322,6 +322,7 @@ def test_images_on_one_python_share_what_read_only_cells_need(small_root, projec
 
 def test_an_image_folder_that_cannot_hold_layers_is_told_what_it_needs(folder):
     (folder / "a.tar").write_bytes(docker_archive(tar_of(("a", b""))))
-    script = f"mkdir images; mount -t ramfs none images; {BUILD}/bin/sbx image import a.tar --image-dir images"
+    overlay = "mkdir images low up work; mount -t overlay -o lowerdir=low,upperdir=up,workdir=work none images"
+    script = f"{overlay}; {BUILD}/bin/sbx image import a.tar --image-dir images"
     done = subprocess.run(["unshare", "--mount", "sh", "-c", script], cwd=folder, capture_output=True, text=True)
     assert done.returncode == 1 and "an image folder on ext4, XFS or btrfs" in done.stderr
