@@ -162,14 +162,19 @@ Result<> LayerStack::describe(Manifest& manifest) const {
 }
 
 Result<> LayerStack::store(const Manifest& manifest) const {
+  const std::string finished = draft_->folder + "/finished/";
+  TRY(make_folders(finished, 0700));
+  for (const auto& [id, folder] : new_folders_) {
+    const bool is_used = std::ranges::count(ids_, id) > 0;
+    if (is_used) TRY(check(::rename(folder.c_str(), (finished + id).c_str()), "rename", folder));
+  }
+  TRY(remove_tree(scratch()));  // first, so that the archive's copy is not written out
   // Other images will trust a layer by its name, even after a power cut.
   if (!new_folders_.empty()) TRY(check(::syncfs(draft_->lock.get()), "sync", draft_->folder));
-  for (const auto& [id, folder] : new_folders_) {
-    if (std::ranges::count(ids_, id) > 0) TRY(layers_.add(id, folder));
-  }
+  for (const std::string& id : TRY(list_folder(finished))) TRY(layers_.add(id, finished + id));
   for (const auto& [key, record] : new_records_) TRY(layers_.remember(key, record));
   TRY(layers_.link(manifest, *draft_));
-  return remove_tree(scratch());
+  return remove_tree(finished);
 }
 
 }  // namespace sandboxd
