@@ -95,7 +95,7 @@ Result<Manifest> Importer::take_export(const Fd& outer, const std::string& text)
     TRY(take_exported_layers(outer, manifest.layers));
     stack_.begin_read_only();
     TRY(take_exported_layers(outer, manifest.read_only_layers));
-    TRY(stack_.view(stack_.scratch() + "/view"));  // fails now if no cell could mount them
+    TRY(stack_.view());  // fails now if no cell could mount them
     return manifest;
   }
   if (!open_at(outer.get(), "root", O_PATH | O_DIRECTORY | O_NOFOLLOW)) {
@@ -168,7 +168,7 @@ Result<Manifest> Importer::adopt(const Json& config) {
   const Field configuration(config, "the configuration");
   Manifest manifest = TRY(read_image_config(configuration));
   omissions_.add_settings(configuration);
-  const LayerView view = TRY(stack_.view(stack_.scratch() + "/view"));
+  const LayerView view = TRY(stack_.view());
   const Fd root = TRY(open_folder(view.root()));
   manifest.distribution = read_distribution(root);
   manifest.packages = read_system_packages(root);

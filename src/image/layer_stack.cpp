@@ -147,9 +147,9 @@ std::vector<std::string> LayerStack::paths() const {
   return folders;
 }
 
-Result<LayerView> LayerStack::view(const std::string& target) const {
+Result<LayerView> LayerStack::view() const {
   if (ids_.empty()) return fail("the image has no files");
-  return LayerView::mount(paths(), target, scratch());
+  return LayerView::mount(paths(), scratch());
 }
 
 Result<> LayerStack::describe(Manifest& manifest) const {

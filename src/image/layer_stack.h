@@ -37,7 +37,9 @@ class LayerStack {
   // Keeps one of so many parts of the room on the disk, and gives its size.
   std::uint64_t divide_room(std::uint64_t parts) { return room_ /= parts; }
 
-  Result<LayerView> view(const std::string& target) const;
+  // Of the layers so far, lowest first.
+  [[nodiscard]] std::vector<std::string> paths() const;
+  Result<LayerView> view() const;
   // For the caller's files too. It is gone after store().
   [[nodiscard]] std::string scratch() const { return draft_->folder + "/scratch"; }
   // Fills in the manifest's layers and size.
@@ -61,7 +63,6 @@ class LayerStack {
   Result<> add_unless_empty(const std::string& upper);
   Result<> push(const std::string& id);
   [[nodiscard]] std::string key_of(const std::string& hash) const;
-  [[nodiscard]] std::vector<std::string> paths() const;
 
   std::string store_folder_;
   LayerStore layers_;

@@ -41,11 +41,9 @@ Result<std::string> link_lower_layers(const std::vector<std::string>& layers) {
 }
 
 Result<> attach_idmapped(const std::string& folder, const std::string& target, const Fd& user_namespace) {
-  const Fd copy = TRY(copy_mount(TRY(open_folder(folder)).get(), MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV));
-  mount_attr mapping{.attr_set = MOUNT_ATTR_IDMAP,
-                     .userns_fd = static_cast<std::uint64_t>(user_namespace.get())};
-  TRY(check(::mount_setattr(copy.get(), "", AT_EMPTY_PATH, &mapping, sizeof mapping), "idmap", folder));
-  return attach_mount(copy, target);
+  const Fd source = TRY(open_folder(folder));
+  return attach_mount(TRY(copy_mount(source.get(), MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV, user_namespace)),
+                      target);
 }
 
 }  // namespace
@@ -78,11 +76,10 @@ Result<> enter_writable_overlay(const std::string& store, const std::vector<std:
   return {};
 }
 
-Result<LayerView> LayerView::mount(const std::vector<std::string>& layers, const std::string& target,
-                                   const std::string& scratch) {
+Result<LayerView> LayerView::mount(const std::vector<std::string>& layers, const std::string& scratch) {
   TRY(check(::unshare(CLONE_NEWNS), "make a mount namespace"));
   TRY(make_mounts_private());
-  TRY(make_folders(target));
+  const std::string target = TRY(make_new_folder(scratch));
   TRY(run_child("mounting the layers", 0, [&]() -> Result<> {
     const std::string links = TRY(make_new_folder(scratch));
     TRY(check(::chdir(links.c_str()), "enter", links));

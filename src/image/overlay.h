@@ -18,8 +18,7 @@ Result<> enter_writable_overlay(const std::string& store, const std::vector<std:
 // A read-only one, for this process and its children.
 class LayerView {
  public:
-  static Result<LayerView> mount(const std::vector<std::string>& layers, const std::string& target,
-                                 const std::string& scratch);
+  static Result<LayerView> mount(const std::vector<std::string>& layers, const std::string& scratch);
 
   LayerView(LayerView&& other) noexcept : root_(std::exchange(other.root_, {})) {}
   LayerView(const LayerView&) = delete;

@@ -92,7 +92,7 @@ Result<std::string> archive_of(const Image& image, const std::string& scratch) {
   if (::geteuid() != 0) return fail("only root can read a layered image's files; run it with sudo");
   std::vector<std::string> layers;
   for (const std::string& id : image.manifest.layers) layers.push_back(LayerStore::beside(image).path_of(id));
-  const LayerView view = TRY(LayerView::mount(layers, scratch + "/view", scratch));
+  const LayerView view = TRY(LayerView::mount(layers, scratch));
   return write_archive(image, view.root(), scratch);
 }
 

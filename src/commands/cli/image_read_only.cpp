@@ -5,6 +5,7 @@
 #include "commands/cli/commands.h"
 #include "commands/common/save_artifacts.h"
 #include "commands/common/terminal.h"
+#include "contract/cause.h"
 #include "image/digest.h"
 #include "image/omissions.h"
 #include "image/system_files.h"
@@ -14,6 +15,9 @@ namespace {
 
 // Apart, so that images with the same Python share the first.
 constexpr std::array kBytecodeArchives{"library.tar", "packages.tar"};
+
+// Stands for the digest of an image that has none yet.
+constexpr const char* kNoHash = "0000000000000000000000000000000000000000000000000000000000000000";
 
 // The code of an error which says that the image does not suit read-only cells, and that nothing else is
 // wrong.
@@ -30,24 +34,46 @@ Result<std::string> find_interpreter(const Fd& root, const std::string& path) {
   return unsuited("it has no python3 on its PATH, " + in_quotes(path));
 }
 
-Result<Json> run_examiner(Client& client) try {
-  const std::string code = TRY(read_file(TRY(install_prefix()) + "/share/sandboxd/examine_image.py"));
-  Json result = client.call("job.run", {{"job", {{"code", code}, {"outputs", kBytecodeArchives}}}});
-  if (result["status"] == "ok") return result;
-  const std::vector<std::string> lines = split(result["stderr"].get<std::string>(), '\n');
-  return unsuited(result["message"].get<std::string>() + (lines.empty() ? "" : " " + lines.back()));
-} catch (const ClientError& error) {
-  return unsuited(error.what());
+Result<Json> examiners_job(const std::string& interpreter) {
+  // An older Python could not even parse the script.
+  const std::string start =
+      "import sys\n"
+      "if sys.version_info < (3, 10): sys.exit('It is Python %d.%d.' % sys.version_info[:2])\n"
+      "exec(open('examine_image.py').read())";
+  const std::string script = TRY(read_file(TRY(install_prefix()) + "/share/sandboxd/examine_image.py"));
+  // As a user who owns no file, it can read what a read-only cell can.
+  return Json{{"argv", {interpreter, "-B", "-c", start}},
+              {"user", "64999:64999"},
+              {"cwd", "/.examination"},
+              {"files", {{"examine_image.py", script}}},
+              {"outputs", kBytecodeArchives}};
 }
 
-// Gives what examine_image.py printed, and leaves its bytecode in `folder`.
-Result<std::string> run_examination(const std::string& folder, const std::string& digest,
+Result<> check_examination(const Json& result) {
+  if (result["status"] == "ok") {
+    if (result["skipped"].empty()) return {};
+    return fail("its bytecode needs more than --max-mib, or than the disk has room for");
+  }
+  const std::string message = result["message"].get<std::string>();
+  const std::optional<Cause> cause = cause_named(result["cause"].get<std::string>());
+  constexpr std::array kImagesOwn{Cause::exit_code, Cause::exec_failed, Cause::signal,
+                                  Cause::wall_s,    Cause::cpu_s,       Cause::memory_mib};
+  if (std::ranges::count(kImagesOwn, cause) == 0) return fail("running its Python: " + message);
+  const std::vector<std::string> lines = split(result["stderr"].get<std::string>(), '\n');
+  return unsuited("it has no CPython of 3.10 or later that runs in a cell. " +
+                  (lines.empty() ? message : lines.back()));
+}
+
+// Gives what examine_image.py printed, and leaves its bytecode in `folder`, which holds the image.
+Result<std::string> run_examination(const std::string& folder, const std::string& interpreter,
                                     std::uint64_t room_mib) try {
-  const Json policy{{"image", digest},
+  const Json policy{{"image", std::string("sha256:") + kNoHash},
+                    {"filesystem", "writable"},
+                    {"users", {"*"}},
                     {"limits",
                      {{"wall_s", 1800},
                       {"memory_mib", 1024},
-                      {"disk_mib", 768},
+                      {"disk_mib", 1024},
                       {"artifacts_mib", room_mib},
                       {"output_kib", 8192}}}};
   TRY(make_folders(folder + "/policies"));
@@ -58,34 +84,39 @@ Result<std::string> run_examination(const std::string& folder, const std::string
                                          .state_folder = folder + "/state",
                                          .image_folder = folder,
                                          .policy_folder = folder + "/policies"}));
-  Json result =
-      TRY(during("it has no CPython of 3.10 or later that runs in a cell", run_examiner(daemon->client())));
-  if (!result["skipped"].empty()) {
-    return fail("its bytecode needs more than --max-mib, or than the disk has room for");
-  }
+  Json result = daemon->client().call("job.run", {{"job", TRY(examiners_job(interpreter))}});
+  TRY(check_examination(result));
   result["displays"].clear();
   TRY(save_outputs(daemon->client(), result, TRY(open_folder(folder))));
   return result["stdout"].get<std::string>();
 } catch (const ClientError& error) {
-  return fail(error.what());
+  return fail(std::string("running its Python: ") + error.what());
 }
 
-// Only the image's own Python can make its bytecode. In a cell, it reaches neither the host's files nor its
-// disk. The cell's image is a flat one, whose root is a view of the layers.
-Result<> examine_in_a_cell(LayerStack& stack, Manifest& manifest, Omissions& omissions) {
+// One for a writable cell, with the files that read-only cells will have.
+Result<> write_trial_image(const std::string& folder, const LayerStack& stack, const Manifest& manifest) {
+  const std::string image = folder + "/sha256-" + kNoHash;
+  TRY(make_folders(image + "/layers"));
+  std::size_t count = 0;
+  for (const std::string& layer : stack.paths()) {
+    TRY(check(::symlink(layer.c_str(), (image + "/layers/" + std::to_string(count++)).c_str()), "link",
+              layer));
+  }
+  const Manifest trial{.architecture = manifest.architecture,
+                       .path = manifest.path,
+                       .layers = {kNoHash},
+                       .name = manifest.name,
+                       .digest = std::string("sha256:") + kNoHash};
+  return write_file(image + "/manifest.json", to_text(trial.to_json()));
+}
+
+// Only the image's own Python can make its bytecode. The cell is a writable one, since that needs no
+// template: nothing of the image runs before it is confined.
+Result<> examine_in_a_cell(LayerStack& stack, Manifest& manifest) {
   const std::string trial = stack.scratch() + "/trial";
-  const std::string no_digest(64, '0');
-  const std::string image = trial + "/sha256-" + no_digest;
-  const LayerView view = TRY(stack.view(image + "/root"));
-  TRY(omissions.add_private(view.root()));
-  const Manifest provisional{.interpreter = manifest.interpreter,
-                             .architecture = manifest.architecture,
-                             .path = manifest.path,
-                             .name = manifest.name,
-                             .digest = "sha256:" + no_digest};
-  TRY(write_file(image + "/manifest.json", to_text(provisional.to_json())));
-  // The bytecode is on the disk three times: as it is stored, as it is saved, and unpacked.
-  const std::string printed = TRY(run_examination(trial, provisional.digest, stack.divide_room(3) / kMiB));
+  TRY(write_trial_image(trial, stack, manifest));
+  // The bytecode is on the disk four times: in the cell, as it is stored, as it is saved, and unpacked.
+  const std::string printed = TRY(run_examination(trial, manifest.interpreter, stack.divide_room(4) / kMiB));
   const Json found = parse_json(printed).value_or(Json());
   const Field account(found, "its Python's account of itself");
   const auto packages = parse_packages(account["packages"]);
@@ -105,7 +136,7 @@ Result<Manifest> with_read_only_layers(LayerStack& stack, Manifest manifest,
   Omissions omissions;
   omissions.add_defaults(manifest.settings);
   {
-    const LayerView view = TRY(stack.view(stack.scratch() + "/view"));
+    const LayerView view = TRY(stack.view());
     manifest.interpreter = TRY(
         find_interpreter(TRY(open_folder(view.root())), manifest.path.empty() ? kUsualPath : manifest.path));
     TRY(omissions.add_covered(view.root()));
@@ -118,9 +149,13 @@ Result<Manifest> with_read_only_layers(LayerStack& stack, Manifest manifest,
     return {};
   };
   if (!readable.empty()) TRY(stack.add_change(open_paths));
+  {
+    const LayerView view = TRY(stack.view());
+    TRY(omissions.add_private(view.root()));
+  }
   complain("compiling bytecode");
-  const Result<> examined = examine_in_a_cell(stack, manifest, omissions);
-  // Also after a failure, which a private file may explain.
+  const Result<> examined = examine_in_a_cell(stack, manifest);
+  // A private file may explain a failure.
   for (const std::string& line : omissions.lines()) complain("under a read-only policy, " + line);
   TRY(examined);
   return manifest;
