@@ -87,7 +87,7 @@ def test_a_plain_root_is_imported_and_moves_to_another_host_with_its_digest(smal
     assert "give --name" in image(folder / "images", "import", folder / "plain.tar.gz").stderr
     changed = (folder / "moved.tar").read_bytes().replace(b"127.0.1.1 sandbox", b"127.0.1.2 sandbox")
     (folder / "changed.tar").write_bytes(changed)
-    assert "does not match its digest" in image(folder / "images", "import", folder / "changed.tar").stderr
+    assert "does not match its digest" in image(folder / "third", "import", folder / "changed.tar").stderr
 
 
 def test_a_built_image_is_exported_with_its_lock(folder):
@@ -180,7 +180,9 @@ def project(small_root):
     odd = tar_of(("opt/far", b"x"), ("opt/fifo", tarfile.FIFOTYPE, ""), mode=0o755, owner=70_000)
     settings = {"Env": ["PATH=/usr/bin", "TOKEN=hunter2"], "WorkingDir": "/testbed", "User": "app", "Cmd": ["sh"]}
     layers = (small_root.read_bytes(), lower, public, private, passage, odd)
-    (folder / "project.tar").write_bytes(docker_archive(*layers, config={"config": {**settings, "Volumes": {"/v": {}}}}))
+    (folder / "project.tar").write_bytes(
+        docker_archive(*layers, config={"config": {**settings, "Volumes": {"/v": {}}}})
+    )
     done = image(folder / "images", "import", folder / "project.tar", "--readable", "/opt/home/opened")
     assert done.returncode == 0, done.stderr
     return folder, done.stderr

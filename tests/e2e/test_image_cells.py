@@ -36,7 +36,12 @@ def static_archive(tmp_path_factory):
         *((f"app/{name}", b"") for name in ("gone", "emptied/old")),
         mode=0o755,
     )
-    entries = [("app/.wh.gone", b""), ("app/emptied/.wh..wh..opq", b""), ("shared", tarfile.DIRTYPE, ""), ("shared/su", b"")]
+    entries = [
+        ("app/.wh.gone", b""),
+        ("app/emptied/.wh..wh..opq", b""),
+        ("shared", tarfile.DIRTYPE, ""),
+        ("shared/su", b""),
+    ]
     changes = tar_of(*entries, mode=0o7751, owner=1234, gid=5, mtime=1_600_000_000)
     config = {"Env": ["PATH=/tools", "GREETING=hello"], "User": "app", "WorkingDir": "/app"}
     return docker_archive(base, changes, config={"config": config})

@@ -125,12 +125,19 @@ def test_a_damaged_image_hides_no_other_and_keeps_its_layers(folder):
 @pytest.mark.parametrize("wrap", [docker_archive, lambda root: root], ids=["layer", "root"])
 def test_an_archive_plants_no_attribute_device_or_foreign_owner(folder, wrap):
     names = ("trusted.overlay.opaque", "trusted.overlay.redirect", "user.overlay.opaque", "security.capability")
-    entries = [("folder", tarfile.DIRTYPE, ""), ("file", b"x"), ("null", tarfile.CHRTYPE, ""), ("sda", tarfile.BLKTYPE, "")]
+    entries = [
+        ("folder", tarfile.DIRTYPE, ""),
+        ("file", b"x"),
+        ("null", tarfile.CHRTYPE, ""),
+        ("sda", tarfile.BLKTYPE, ""),
+    ]
     attributes = {f"SCHILY.xattr.{name}": "y" for name in names}
     archive = wrap(tar_of(*entries, ("folder/.wh..wh..opq", b""), owner=65_536, gid=1 << 31, pax_headers=attributes))
     for _ in "unpacked", "stored already":
         said = imported(folder, "planted", archive)
-        assert all(f"{lost} are dropped" in said for lost in ("devices and FIFOs", "above 65535", "extended attributes"))
+        assert all(
+            f"{lost} are dropped" in said for lost in ("devices and FIFOs", "above 65535", "extended attributes")
+        )
     found = {
         path.name: (stat.S_IFMT(path.stat().st_mode), path.stat().st_uid, path.stat().st_gid, os.listxattr(path))
         for path in (folder / "planted/layers/0").rglob("*")
@@ -193,7 +200,9 @@ def test_prune_frees_only_what_no_image_uses(folder):
 
 def test_the_bill_of_an_image_without_python_has_its_systems_packages(folder):
     apks = b"P:musl\nV:1.2.5-r0\no:musl\n\nP:libssl3\nV:3.3.1-r0\no:openssl\n"
-    imported(folder, "alpine", tar_of(("etc/os-release", b"ID=alpine\nVERSION_ID=3.20\n"), ("lib/apk/db/installed", apks)))
+    imported(
+        folder, "alpine", tar_of(("etc/os-release", b"ID=alpine\nVERSION_ID=3.20\n"), ("lib/apk/db/installed", apks))
+    )
     components = json.loads(image(folder, "sbom", "alpine").stdout)["components"]
     assert [each["name"] for each in components] == ["alpine", "musl", "libssl3"]
     assert components[2]["purl"] == "pkg:apk/alpine/libssl3@3.3.1-r0?distro=alpine-3.20&upstream=openssl"

@@ -117,7 +117,9 @@ def test_prune_spares_the_layers_of_a_pull_in_progress(registry, folder):
     pull(images, registry.push("before", BASE))
     image(images, "rm", "before-latest")
     # This skopeo waits for a file before it copies.
-    wait = f'[ "$1" = copy ] && touch {folder}/waits && timeout 60 sh -c "until [ -e {folder}/go ]; do sleep 0.02; done"'
+    wait = (
+        f'[ "$1" = copy ] && touch {folder}/waits && timeout 60 sh -c "until [ -e {folder}/go ]; do sleep 0.02; done"'
+    )
     (folder / "skopeo").write_text(f'#!/bin/sh\n{wait}\nexec {shutil.which("skopeo")} "$@"\n')
     (folder / "skopeo").chmod(0o755)
     reference = registry.push("during", BASE, tar_of(("task", b"")))
@@ -133,7 +135,17 @@ def test_prune_spares_the_layers_of_a_pull_in_progress(registry, folder):
 def test_skopeos_credentials_are_used(folder):
     (folder / "passwords").write_text(PASSWORD_FILE)
     with Registry(folder, auth={"htpasswd": {"realm": "test", "path": str(folder / "passwords")}}) as private:
-        login = ["skopeo", "login", "--tls-verify=false", "--authfile", folder / "auth.json", "-u", "user", "-p", "secret"]
+        login = [
+            "skopeo",
+            "login",
+            "--tls-verify=false",
+            "--authfile",
+            folder / "auth.json",
+            "-u",
+            "user",
+            "-p",
+            "secret",
+        ]
         subprocess.run([*login, private.address], check=True)
         reference = private.push("private", BASE, options=("--authfile", folder / "auth.json"))
         assert "unauthorized" in image(folder / "images", "pull", reference, "--insecure").stderr

@@ -25,6 +25,10 @@ constexpr int kUnsuited = ENOEXEC;
 
 std::unexpected<Error> unsuited(std::string why) { return std::unexpected(Error{std::move(why), kUnsuited}); }
 
+std::unexpected<Error> cell_failed(const std::string& why) {
+  return fail("its Python cannot be examined, which --writable-only leaves out: " + why);
+}
+
 Result<std::string> find_interpreter(const Fd& root, const std::string& path) {
   for (const std::string& folder : split(path, ':')) {
     for (const char* name : {"/python3", "/python"}) {
@@ -58,7 +62,7 @@ Result<> check_examination(const Json& result) {
   const std::optional<Cause> cause = cause_named(result["cause"].get<std::string>());
   constexpr std::array kImagesOwn{Cause::exit_code, Cause::exec_failed, Cause::signal,
                                   Cause::wall_s,    Cause::cpu_s,       Cause::memory_mib};
-  if (std::ranges::count(kImagesOwn, cause) == 0) return fail("running its Python: " + message);
+  if (std::ranges::count(kImagesOwn, cause) == 0) return cell_failed(message);
   const std::vector<std::string> lines = split(result["stderr"].get<std::string>(), '\n');
   return unsuited("it has no CPython of 3.10 or later that runs in a cell. " +
                   (lines.empty() ? message : lines.back()));
@@ -90,7 +94,7 @@ Result<std::string> run_examination(const std::string& folder, const std::string
   TRY(save_outputs(daemon->client(), result, TRY(open_folder(folder))));
   return result["stdout"].get<std::string>();
 } catch (const ClientError& error) {
-  return fail(std::string("running its Python: ") + error.what());
+  return cell_failed(error.what());
 }
 
 // One for a writable cell, with the files that read-only cells will have.
@@ -131,6 +135,10 @@ Result<> examine_in_a_cell(LayerStack& stack, Manifest& manifest) {
   return {};
 }
 
+void tell(const Omissions& omissions) {
+  for (const std::string& line : omissions.lines()) complain("under a read-only policy, " + line);
+}
+
 Result<Manifest> with_read_only_layers(LayerStack& stack, Manifest manifest,
                                        const std::vector<std::string>& readable) {
   Omissions omissions;
@@ -149,15 +157,13 @@ Result<Manifest> with_read_only_layers(LayerStack& stack, Manifest manifest,
     return {};
   };
   if (!readable.empty()) TRY(stack.add_change(open_paths));
-  {
-    const LayerView view = TRY(stack.view());
-    TRY(omissions.add_private(view.root()));
-  }
+  // Now, since a private file may be why its Python will not start.
+  Omissions private_files;
+  TRY(private_files.add_private(TRY(stack.view()).root()));
+  tell(private_files);
   complain("compiling bytecode");
-  const Result<> examined = examine_in_a_cell(stack, manifest);
-  // A private file may explain a failure.
-  for (const std::string& line : omissions.lines()) complain("under a read-only policy, " + line);
-  TRY(examined);
+  TRY(examine_in_a_cell(stack, manifest));
+  tell(omissions);
   return manifest;
 }
 
