@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import tarfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -126,6 +127,13 @@ def test_only_the_steps_after_a_change_run_again(project):
     assert [ran(), ran("--build-arg", "A=1"), ran("--no-cache"), ran()] == [2, 1, 3, 0]
 
 
+def test_builds_of_one_name_at_once_each_give_a_snapshot_that_exists(project):
+    project.write({"Dockerfile": "FROM python\nRUN sleep 0.1"})
+    with ThreadPoolExecutor() as pool:
+        runs = pool.map(lambda _: project.daemon.sbx("build", project.folder, "--name", project.name), range(4))
+    assert {run.stdout.strip() for run in runs} <= set(snapshots(project.daemon))
+
+
 def test_a_failure_names_its_line_and_keeps_nothing_of_that_step(project):
     good = "FROM python\nRUN echo kept >/a\n"
     project.build(good)
@@ -233,7 +241,7 @@ def test_stages_and_images_without_a_shell(project):
     project.write({"large": os.urandom(3 << 20)})
     dockerfile = """FROM python AS unused
         RUN false
-        FROM python AS maker
+        FROM python:latest AS maker
         RUN mkdir /out && echo made >/out/a.bin && chown 7:8 /out/a.bin && chmod 4755 /out/a.bin
         FROM scratch AS bare
         WORKDIR /w

@@ -4,6 +4,7 @@
 
 #include "base/sys/files.h"
 #include "base/sys/process.h"
+#include "clients/cpp/download.h"
 #include "clients/cpp/rpc_stream.h"
 #include "commands/common/terminal.h"
 
@@ -73,23 +74,57 @@ Result<> check_success(const Json& result) {
   return fail(result.value("message", "the job failed"));
 }
 
-Result<> receive_archive(Client& client, const Json& session, const Json& argv, const Fd& archive,
-                         const Fd& interrupts) {
-  const Json process = client.call("process.start", {{"id", session}, {"argv", argv}}).at("process");
-  const std::int64_t request = client.send("process.wait", {{"process", process}});
-  Transcript transcript;
-  while (true) {
-    if (take_signal(interrupts.get()) != 0) return cancelled();
+Result<Json> call_until_interrupted(Client& client, const char* method, const Json& params,
+                                    const Fd& interrupts) {
+  const std::int64_t request = client.send(method, params);
+  while (take_signal(interrupts.get()) == 0) {
     Json message = client.receive({interrupts.get()}).value_or(Json::object());
-    if (message["id"] == request) return check_success(result_of(std::move(message)));
-    if (message["method"] != "process.output") continue;
-    Json& params = message["params"];
-    const std::string bytes = from_content(params["content"]).value_or("");
-    if (params["stream"] == "stdout") {
-      TRY(during("keep the files in $TMPDIR", write_all(archive.get(), bytes)));
-    } else {
-      transcript.show(bytes);
-    }
+    if (message["id"] == request) return result_of(std::move(message));
+  }
+  return cancelled();
+}
+
+// Through a file of the session, since that is read as raw bytes, and a command's output only as JSON.
+Result<> receive_archive(Client& client, const std::string& session, const std::vector<std::string>& sources,
+                         const Fd& archive, const Fd& interrupts) {
+  const std::string path = "/tmp/.sbx-archive";
+  Json argv = Json::array({kCopier, "pack", "--glob", "--to", path});
+  for (const std::string& source : sources) argv.push_back(source == "." ? "/" : '/' + source);
+  const Json result =
+      TRY(call_until_interrupted(client, "session.exec", {{"id", session}, {"argv", argv}}, interrupts));
+  Transcript().show(result.value("stderr", ""));
+  TRY(check_success(result));
+  for (Download download = Download::of_session_file(session, path); !download.is_done();) {
+    Json piece = TRY(call_until_interrupted(client, download.method(), download.params(), interrupts));
+    const std::string bytes = TRY(download.take(std::move(piece)));
+    TRY(during("keep the files in $TMPDIR", write_all(archive.get(), bytes)));
+  }
+  return {};
+}
+
+Result<> receive_from_session(Client& client, const Json& job, const std::vector<std::string>& sources,
+                              const Fd& archive) {
+  // A session outlives its connection, so Ctrl-C must not end this program before it is closed.
+  const Fd interrupts = TRY(open_signal_fd({SIGINT, SIGTERM}));
+  const std::string session =
+      TRY(call_until_interrupted(client, "session.open", {{"job", job}}, interrupts)).at("id");
+  try {
+    Result<> received = receive_archive(client, session, sources, archive, interrupts);
+    client.call("session.close", {{"id", session}});
+    return received;
+  } catch (const ClientError&) {
+    client.send("session.close", {{"id", session}});
+    throw;
+  }
+}
+
+std::optional<Base> find_image(Client& client, const std::string& policy, const std::string& name) {
+  try {
+    const Json image = client.call("image.list", {{"policy", policy}, {"image", name}}).at("images").at(0);
+    return Base{image.at("digest"), false, settings_in(image)};
+  } catch (const ClientError& error) {
+    if (error.cause() != "no_such_image") throw;
+    return std::nullopt;
   }
 }
 
@@ -116,19 +151,20 @@ std::optional<Base> find_snapshot(Client& client, const std::string& name) {
 
 Result<Base> find_base(Client& client, const std::string& policy, const std::string& reference) {
   if (reference == "scratch") return Base{reference};
+  // Local names have no tags.
+  constexpr std::string_view kUsualTag = ":latest";
+  const std::string name =
+      reference.substr(0, reference.size() - (reference.ends_with(kUsualTag) ? kUsualTag.size() : 0));
+  std::string problem = "there is no image or snapshot " + in_quotes(reference) +
+                        "; get it with sbx image pull, or give --base " + reference + "=LOCAL";
   try {
-    const Json image =
-        client.call("image.list", {{"policy", policy}, {"image", reference}}).at("images").at(0);
-    return Base{image.at("digest"), false, settings_in(image)};
+    if (auto image = find_image(client, policy, reference)) return *image;
+    if (auto image = name != reference ? find_image(client, policy, name) : std::nullopt) return *image;
   } catch (const ClientError& error) {
-    constexpr std::string_view kUsualTag = ":latest";
-    const std::string name =
-        reference.substr(0, reference.size() - (reference.ends_with(kUsualTag) ? kUsualTag.size() : 0));
-    if (auto snapshot = is_plain_name(name) ? find_snapshot(client, name) : std::nullopt) return *snapshot;
-    if (error.cause() != "no_such_image") return fail(error.what());
-    return fail("there is no image or snapshot " + in_quotes(reference) +
-                "; get it with sbx image pull, or give --base " + reference + "=LOCAL");
+    problem = error.what();
   }
+  if (auto snapshot = is_plain_name(name) ? find_snapshot(client, name) : std::nullopt) return *snapshot;
+  return fail(problem);
 }
 
 void drop_snapshot(Client& client, const std::string& name) {
@@ -150,20 +186,8 @@ Result<std::string> run_step_job(Client& client, const Json& job, Uploader::Open
 }
 
 Result<Fd> fetch_archive(Client& client, const Json& job, const std::vector<std::string>& sources) {
-  Json argv = Json::array({kCopier, "pack", "--glob"});
-  for (const std::string& source : sources) argv.push_back(source == "." ? "/" : '/' + source);
   Fd archive = TRY(unnamed_file());
-  // A session outlives its connection, so Ctrl-C waits until this one is closed.
-  const Fd interrupts = TRY(open_signal_fd({SIGINT, SIGTERM}));
-  const Json session = client.call("session.open", {{"job", job}}).at("id");
-  Result<> received;
-  try {
-    received = receive_archive(client, session, argv, archive, interrupts);
-    client.call("session.close", {{"id", session}});
-  } catch (const ClientError&) {
-    client.send("session.close", {{"id", session}});
-    throw;
-  }
+  Result<> received = receive_from_session(client, job, sources, archive);
   reset_signals();
   TRY(std::move(received));
   TRY(check(::lseek(archive.get(), 0, SEEK_SET), "rewind the archive"));

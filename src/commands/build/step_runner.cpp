@@ -43,9 +43,10 @@ StepRunner::StepRunner(Client& client, const Context& context, JobTerms terms)
       terms_(std::move(terms)),
       draft_name_(std::string(kCachePrefix) + "draft-" + random_hex(12)) {}
 
-// This deletes what a failed step has saved. One that succeeded has another name by now.
+// After a success the name stays. Another build may have taken the snapshot's other names meanwhile, and it
+// would be deleted with its last.
 StepRunner::~StepRunner() {
-  if (ran_ > 0) drop_snapshot(client_, draft_name_);
+  if (has_failed_draft_) drop_snapshot(client_, draft_name_);
 }
 
 Result<Base> StepRunner::run(const BuildPlan& plan) {
@@ -123,8 +124,10 @@ Result<Base> StepRunner::find_or_run(const Step& step, const Base& parent) {
                            '[' + count + "] " + summary_of(step.origin) + (found ? " (cached)\n" : "\n"));
   if (found) return *found;
 
+  has_failed_draft_ = true;
   const std::string id = TRY(run_job(step, parent, payload));
-  // Builds that run the same step at once all go on from the first to finish it.
+  has_failed_draft_ = false;
+  // Another build may have finished this step meanwhile. Then both go on from the same snapshot.
   if (const std::optional<Base> earlier = look_up()) {
     drop_snapshot(client_, id);
     return *earlier;

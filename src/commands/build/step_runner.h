@@ -40,6 +40,7 @@ class StepRunner {
   JobTerms terms_;
   // A job that fails is saved too, so each is saved under this name, and gets its own only on success.
   std::string draft_name_;
+  bool has_failed_draft_ = false;
   std::vector<Base> stages_;  // those that are built
   std::size_t total_ = 0, ran_ = 0, cached_ = 0;
 };

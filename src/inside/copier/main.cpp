@@ -14,12 +14,14 @@ namespace sandboxd::copier {
 namespace {
 
 constexpr const char* kUsage =
-    "usage: copy pack [--glob] PATH... | unpack [--chown USER[:GROUP]] [--chmod OCTAL] [--or-file] DEST | "
+    "usage: copy pack [--glob] [--to FILE] PATH... | unpack [--chown USER[:GROUP]] [--chmod OCTAL] "
+    "[--or-file] DEST | "
     "folder [--chown USER[:GROUP]] PATH | script INTERPRETER [ARGUMENT...]";
 
 struct Arguments {
   Placement placement;
   bool expands_globs = false;
+  std::string archive_path;
   std::vector<std::string> operands;
 };
 
@@ -40,6 +42,8 @@ Result<Arguments> parse_arguments(std::span<char*> words) {
       arguments.expands_globs = true;
     } else if (option == "--or-file") {
       arguments.placement.may_be_file = true;
+    } else if (option == "--to" && !words.empty()) {
+      arguments.archive_path = take();
     } else if (option == "--chown" && !words.empty()) {
       arguments.placement.owner = TRY(find_owner(take()));
     } else if (option == "--chmod" && !words.empty()) {
@@ -54,6 +58,11 @@ Result<Arguments> parse_arguments(std::span<char*> words) {
   return arguments;
 }
 
+Result<Fd> create_archive(const std::filesystem::path& path) {
+  if (path.has_parent_path()) TRY(make_folders(path.parent_path()));
+  return open_at(AT_FDCWD, path, O_WRONLY | O_CREAT | O_EXCL, 0600);
+}
+
 Result<> pack(Arguments arguments) {
   std::error_code error;
   const std::filesystem::path here = std::filesystem::current_path(error);
@@ -65,7 +74,10 @@ Result<> pack(Arguments arguments) {
   };
   const Tree tree(TRY(open_at(AT_FDCWD, "/", O_PATH)), filter);
   const std::vector<Item> items = TRY(tree.select(arguments.operands, arguments.expands_globs));
-  TarWriter writer = TRY(TarWriter::open(STDOUT_FILENO));
+  // Only now, or the archive might hold itself.
+  const Fd output =
+      TRY(arguments.archive_path.empty() ? duplicate(STDOUT_FILENO) : create_archive(arguments.archive_path));
+  TarWriter writer = TRY(TarWriter::open(output.get()));
   for (const Item& item : items) TRY(writer.add(tree, item, true));
   return writer.finish();
 }
