@@ -89,7 +89,8 @@ def test_the_debian_image_is_a_whole_system_with_nothing_of_the_host(start_daemo
     script = """
         dpkg --audit; dpkg-query -W -f '${Status}\\n' apt procps; stat -c '%a %G' /etc/shadow /usr/bin/su
         policy-rc.d || echo $?; apt-config dump Acquire | grep -ci proxy; grep -c '^deb http://' /etc/apt/sources.list
-        python3 -m venv --without-pip /v && python -c 'import ensurepip' && pip install --no-index pip >/dev/null 2>&1"""
+        python3 -m venv --without-pip /v && python -c 'import ensurepip' &&
+        pip install --no-index pip >/dev/null 2>&1"""
     lines = client.output_of(argv=["sh", "-c", script]).splitlines()
     assert lines == ["install ok installed"] * 2 + ["640 shadow", "4755 root", "101", "0", "3"]
     assert (IMAGES / "debian/layers/0/etc/resolv.conf").read_text() == ""

@@ -10,7 +10,7 @@ import tarfile
 
 import pytest
 from archives import docker_archive, image, imported, manifest_of, stored_layers, tar_of
-from harness import SBX, children_of, eventually, status_of
+from harness import SBX, children_of, eventually, is_alive, status_of
 
 BASE = tar_of(*((name, bytes(1 << 20)) for name in ("etc/big", "app/gone", "app/renewed/old")), mode=0o644)
 CHANGES = tar_of(
@@ -175,16 +175,19 @@ def test_an_exported_layer_plants_no_device_or_redirect(folder):
     assert [(path.name, os.listxattr(path)) for path in (folder / "second/app/layers/0").iterdir()] == [("folder", [])]
 
 
-def test_the_unpacker_is_no_user_of_the_host(folder):
+def test_the_unpacker_is_no_user_of_the_host_and_ends_with_sbx(folder):
     with subprocess.Popen([SBX, "image", "import", "-", "--image-dir", folder], stdin=subprocess.PIPE) as importing:
 
         def confined():
             return [pid for pid in children_of(importing.pid) if status_of(pid).get("Seccomp") == "2"]
 
         eventually(confined)
-        status = status_of(confined()[0])
+        (unpacker,) = confined()
+        status = status_of(unpacker)
         assert set(status["Uid"].split()) == {str(0x7FFF0000)}
         assert (int(status["CapPrm"], 16), status["NoNewPrivs"]) == (0b11011, "1")
+        importing.kill()
+        eventually(lambda: not is_alive(unpacker))
 
 
 def test_prune_frees_only_what_no_image_uses(folder):
