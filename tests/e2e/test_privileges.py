@@ -8,30 +8,35 @@ from pathlib import Path
 
 from harness import BUILD, REPOSITORY, SHIPPED, children_of, eventually, refusal, status_of
 
-MAX_ROOT_LINES = 4000
+MAX_LAUNCHER_LINES, MAX_ROOT_LINES = 4300, 5000
 
 
-def sources_of_the_launcher():
+def sources_of(folder, program):
     """Each of our files that went into an object that the linker took."""
     build = REPOSITORY / "build"
-    members = set(re.findall(r"(src/\S+)/lib\w+\.a\((\S+\.o)\)", (build / "src/launcher/sandboxd.map").read_text()))
+    members = set(re.findall(r"(src/\S+)/lib\w+\.a\((\S+\.o)\)", (build / f"src/{folder}/{program}.map").read_text()))
     sources = set()
     for entry in subprocess.check_output(["ninja", "-C", build, "-t", "deps"], text=True).strip().split("\n\n"):
         heading, *files = entry.splitlines()
         made = heading.split(":")[0]
-        if (made.split("/CMakeFiles/")[0], Path(made).name) in members or "/sandboxd.dir/" in made:
+        if (made.split("/CMakeFiles/")[0], Path(made).name) in members or f"/{program}.dir/" in made:
             sources |= {(build / file.strip()).resolve() for file in files}
     ours = (REPOSITORY / "src", REPOSITORY / "include")
     return {file for file in sources if any(file.is_relative_to(folder) for folder in ours)}
 
 
 def test_few_lines_run_as_root_and_the_docs_say_how_many():
-    sources = sources_of_the_launcher()
-    assert {"main.cpp", "launcher.cpp", "cgroup.cpp", "event_loop.cpp"} <= {file.name for file in sources}
-    lines = sum(len(file.read_text().splitlines()) for file in sources)
-    assert lines < MAX_ROOT_LINES
-    stated = re.search(r"About ([\d,]+) lines of ours run as root", (REPOSITORY / "docs/security.md").read_text())
-    assert abs(int(stated[1].replace(",", "")) - lines) <= 100
+    launcher, mounter = sources_of("launcher", "sandboxd"), sources_of("mounter", "mounter")
+    assert {"main.cpp", "launcher.cpp", "cgroup.cpp", "event_loop.cpp"} <= {file.name for file in launcher}
+    assert {"overlay.cpp", "mounts.cpp"} <= {file.name for file in mounter}
+    docs = (REPOSITORY / "docs/security.md").read_text()
+    for sources, most, words in (
+        (launcher, MAX_LAUNCHER_LINES, r"about ([\d,]+) of them in the launcher"),
+        (launcher | mounter, MAX_ROOT_LINES, r"About ([\d,]+) lines of ours run as root"),
+    ):
+        lines = sum(len(file.read_text().splitlines()) for file in sources)
+        assert lines < most
+        assert abs(int(re.search(words, docs)[1].replace(",", "")) - lines) <= 100, lines
 
 
 def test_root_has_no_parser_of_policies_and_no_cryptography(daemon):
@@ -40,6 +45,7 @@ def test_root_has_no_parser_of_policies_and_no_cryptography(daemon):
         return [mark in text for mark in (b"libcrypto", b"libsodium", b"json.exception", b"max_limits")]
 
     assert not any(marks_in(daemon.process.pid, "bin/sandboxd"))
+    assert not any(marks_in(daemon.process.pid, "libexec/sandboxd/mounter"))
     assert all(marks_in(daemon.supervisor(), "libexec/sandboxd/supervisor"))
 
 

@@ -8,7 +8,10 @@ from pathlib import Path
 import pytest
 from harness import WRITABLE, eventually, refusal
 
-LOOK = "cd /; find app etc opt usr/bin -printf '%p %y %m %U:%G %s %l\\n' | grep -v ' d ' | sort; stat -c '%Y %h' app/old; ls -d app/empty"
+LOOK = r"""
+cd /; find app etc opt usr/bin -printf '%p %y %m %U:%G %s %l\n' | grep -v ' d ' | sort
+stat -c '%Y %h' app/old; ls -d app/empty
+"""
 
 
 @pytest.fixture
