@@ -1,5 +1,7 @@
 """For mypy alone: the types that users see. An ignore that is not needed is an error."""
 
+import asyncio
+import socket
 from pathlib import Path
 from typing import assert_type
 
@@ -25,6 +27,14 @@ def blocking() -> None:
     client.run("1", limits={"wall": 1})  # type: ignore[typeddict-unknown-key]
 
 
+def environments(client: sandboxd.Client) -> None:
+    assert_type(client.exec(["true"], image="debian", user=0, save_as="a").snapshot, str | None)
+    with client.session(from_="a", save_settings={"cmd": ["true"]}) as session:
+        assert_type(session.connect(80), socket.socket)
+        assert_type(session.start(["cat"], user="nobody").read(), sandboxd.Output | None)
+    client.session(save_settings={"command": ["true"]})  # type: ignore[typeddict-unknown-key]
+
+
 def grading(client: sandboxd.Client) -> None:
     result = client.grade("1", [{"stdin": Path("1.in"), "expect": b"1"}], grading={"compare": "tokens"})
     assert_type(result.cases[0].verdict, str)
@@ -38,6 +48,7 @@ async def awaiting(client: sandboxd.AsyncClient) -> None:
     assert_type(await client.grade("1", [{"expect": "1"}]), Result)
     async with client.session() as session:
         assert_type(await session.exec(["ls"]), Result)
+        assert_type(await session.connect(80), tuple[asyncio.StreamReader, asyncio.StreamWriter])
     assert_type(await client.session(), sandboxd.AsyncSession)
     async for result in client.run_many(["1"]):
         assert_type(result, Result)

@@ -1,6 +1,6 @@
 """The client of sandboxd: `sandboxd.Client().run("print(6 * 7)").stdout`."""
 
-from ._blocking import Client, Session
+from ._blocking import Client, Process, Session
 from ._client import AsyncClient
 from ._errors import (
     ApprovalDenied,
@@ -15,7 +15,8 @@ from ._errors import (
     Unauthorized,
     Unavailable,
 )
-from ._job import Case, Grading, Job, Limits
+from ._job import Case, Grading, ImageSettings, Job, Limits
+from ._process import AsyncProcess
 from ._result import Artifact, CaseResult, JobFailed, NoVerdict, Output, Result, Uncaught, Usage
 from ._session import AsyncSession
 
@@ -24,6 +25,7 @@ __all__ = [
     "ApprovalDenied",
     "Artifact",
     "AsyncClient",
+    "AsyncProcess",
     "AsyncSession",
     "Busy",
     "Case",
@@ -32,6 +34,7 @@ __all__ = [
     "Expired",
     "FileError",
     "Grading",
+    "ImageSettings",
     "InvalidRequest",
     "Job",
     "JobFailed",
@@ -40,6 +43,7 @@ __all__ = [
     "NotFound",
     "Output",
     "PolicyDenied",
+    "Process",
     "Result",
     "SandboxdError",
     "Session",

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, TypeVar, overload
 
 from ._batch import WINDOW, Inputs, Programs
 from ._client import AsyncClient
 from ._connection import Json
 from ._errors import SandboxdError
-from ._job import JobFields, SessionFields, Signer
+from ._job import JobFields, SessionFields, Signer, User
+from ._process import AsyncProcess
 from ._result import Result
 from ._runtime import Blocking, complete
 from ._session import AsyncSession
@@ -25,7 +26,7 @@ T = TypeVar("T")
 
 def _blocking(method: Callable[Concatenate[Any, P], Awaitable[T]]) -> Callable[Concatenate[Any, P], T]:
     @functools.wraps(method)
-    def call(self: Client | Session, /, *args: P.args, **kwargs: P.kwargs) -> T:
+    def call(self: Client | Session | Process, /, *args: P.args, **kwargs: P.kwargs) -> T:
         return complete(method(self._core, *args, **kwargs))
 
     return call
@@ -43,6 +44,31 @@ def _iterate(items: AsyncGenerator[T, None]) -> Generator[T, None, None]:
 
 class _BlockingCore(AsyncClient):
     _new_runtime = Blocking
+
+
+class Process:
+    """It prints no faster than `read` or `wait` takes its output. `result` is set once either has seen its end."""
+
+    def __init__(self, core: AsyncProcess) -> None:
+        self._core = core
+        self.id = core.id
+
+    @property
+    def result(self) -> Result | None:
+        return self._core.result
+
+    read = _blocking(AsyncProcess.read)
+    write = _blocking(AsyncProcess.write)
+    signal = _blocking(AsyncProcess.signal)
+    resize = _blocking(AsyncProcess.resize)
+    wait = _blocking(AsyncProcess.wait)
+
+    def detach(self) -> None:
+        """Lets it run on with nobody reading its output, as a server does."""
+        self._core.detach()
+
+    def __repr__(self) -> str:
+        return repr(self._core)
 
 
 class Session:
@@ -63,9 +89,22 @@ class Session:
     read = _blocking(AsyncSession.read)
     download = _blocking(AsyncSession.download)
     files = _blocking(AsyncSession.files)
+    connect = connect_socket = _blocking(AsyncSession.connect_socket)
     interrupt = _blocking(AsyncSession.interrupt)
     close = _blocking(AsyncSession.close)
     __exit__ = _blocking(AsyncSession.__aexit__)
+
+    def start(
+        self,
+        argv: Sequence[str],
+        *,
+        cwd: str | None = None,
+        env: Mapping[str, str] | None = None,
+        user: User | None = None,
+        pty: tuple[int, int] | None = None,
+    ) -> Process:
+        """Starts a command that has no limit on time but the session's. `pty` is a terminal's rows and columns."""
+        return Process(complete(self._core.start(argv, cwd=cwd, env=env, user=user, pty=pty)))
 
     def __enter__(self) -> Session:
         return self
@@ -89,6 +128,10 @@ class Client:
     delete = _blocking(AsyncClient.delete)
     read_artifact = _blocking(AsyncClient.read_artifact)
     save_artifacts = _blocking(AsyncClient.save_artifacts)
+    images = _blocking(AsyncClient.images)
+    snapshots = _blocking(AsyncClient.snapshots)
+    name_snapshot = _blocking(AsyncClient.name_snapshot)
+    delete_snapshot = _blocking(AsyncClient.delete_snapshot)
     info = _blocking(AsyncClient.info)
     call = _blocking(AsyncClient.call)
 

@@ -27,6 +27,21 @@ class Upload:
     offset: int = 0
 
 
+class OutputDecoder:
+    """A character can be split between two pieces of a stream."""
+
+    def __init__(self) -> None:
+        self._streams = defaultdict[str, codecs.IncrementalDecoder](
+            partial(codecs.getincrementaldecoder("utf-8"), "replace")
+        )
+
+    def decode(self, stream: str, data: bytes) -> Output:
+        return Output(stream, self._streams[stream].decode(data), data)
+
+    def rest(self) -> list[Output]:
+        return [Output(name, text, b"") for name, each in self._streams.items() if (text := each.decode(b"", True))]
+
+
 class Calls:
     """Any number of calls on one connection. It sends what they upload while it waits for their answers."""
 
@@ -102,13 +117,11 @@ async def perform(
 ) -> Json:
     if on_output:
         request.params["stream"] = True
-    # A character can be split between two pieces.
-    decoders = defaultdict[str, codecs.IncrementalDecoder](lambda: codecs.getincrementaldecoder("utf-8")("replace"))
+    decoder = OutputDecoder()
 
-    async def emit(stream: str, data: bytes, is_last: bool = False) -> None:
-        text = decoders[stream].decode(data, is_last)
-        if on_output and (data or text):
-            await daemon.runtime.settle(on_output(Output(stream, text, data)))
+    async def emit(output: Output) -> None:
+        if on_output and (output.data or output.text):
+            await daemon.runtime.settle(on_output(output))
 
     async with daemon.connect() as connection:
         calls = Calls(connection)
@@ -116,11 +129,11 @@ async def perform(
         while (message := await calls.next_message()).get("id") != number:
             match message:
                 case {"method": "job.output", "params": output}:
-                    await emit(output["stream"], bytes_of(output["content"]))
+                    await emit(decoder.decode(output["stream"], bytes_of(output["content"])))
                 case {"method": "session.call", "params": call}:
                     await _reply(connection, call, tools or {})
                 case {"error": _}:  # to a tool's reply
                     _is_taken(message)
-    for stream in decoders:
-        await emit(stream, b"", is_last=True)
+    for last in decoder.rest():
+        await emit(last)
     return result_of(message)

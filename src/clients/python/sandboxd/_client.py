@@ -130,6 +130,22 @@ class AsyncClient:
                 await read_artifact(self._daemon, result.id, artifact, file.write)
         return [Path(folder, artifact.path) for artifact in result.artifacts]
 
+    async def images(self, policy: str, image: str | None = None) -> list[Json]:
+        """The images that a policy allows, or only the one that `image` stands for."""
+        return list((await self.call("image.list", policy=policy, image=image))["images"])
+
+    async def snapshots(self, snapshot: str | None = None) -> list[Json]:
+        """The caller's snapshots, or only the one of that id or name."""
+        return list((await self.call("snapshot.list", snapshot=snapshot))["snapshots"])
+
+    async def name_snapshot(self, snapshot: str, name: str) -> None:
+        """Gives a snapshot a further name, which any other snapshot loses."""
+        await self.call("snapshot.name", snapshot=snapshot, name=name)
+
+    async def delete_snapshot(self, snapshot: str) -> None:
+        """By its id, deletes a snapshot. By a name, drops that name, and the snapshot with its last one."""
+        await self.call("snapshot.delete", snapshot=snapshot)
+
     async def events(self, *, after: int = 0, follow: bool = False) -> AsyncGenerator[Json, None]:
         """Yields the audit events whose `seq` is above `after`. With `follow` it then waits for more."""
         async with self._daemon.connect() as connection:

@@ -36,6 +36,14 @@ def result_of(answer: Json) -> Json:
     return result
 
 
+class SessionSocket(socket.socket):
+    """A Unix socket that stands for a TCP one. Libraries set TCP_NODELAY on what they are given."""
+
+    def setsockopt(self, level: int, *arguments: Any) -> None:  # noqa: ANN401
+        if level != socket.IPPROTO_TCP:
+            super().setsockopt(level, *arguments)
+
+
 class Connection:
     def __init__(self, connected: socket.socket, runtime: Runtime) -> None:
         self.runtime = runtime
@@ -43,6 +51,7 @@ class Connection:
         self._unsent: deque[memoryview] = deque()
         self._received = bytearray()
         self._last_id = 0
+        self._stops_at_line_end = False
 
     def send(self, method: str, params: Json, raw: bytes | None = None) -> int:
         """Gives the request's id. What the socket does not take at once is sent during `receive`."""
@@ -80,6 +89,22 @@ class Connection:
             pass
         return result_of(message)
 
+    async def hand_over(self, method: str, params: Json) -> socket.socket:
+        """For a call after whose answer the connection carries another protocol, of which nothing may be read here."""
+        self._stops_at_line_end = True
+        await self.call(method, params)
+        own = SessionSocket(fileno=self._socket.detach())
+        own.settimeout(socket.getdefaulttimeout())
+        return own
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def abort(self) -> None:
+        """A fork that another thread made meanwhile holds the socket too, and would keep the calls going."""
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
     def _take(self, size: int) -> bytes:
         taken = bytes(memoryview(self._received)[:size])
         del self._received[:size]
@@ -100,7 +125,11 @@ class Connection:
         await self.runtime.ready(self._socket, bool(self._unsent))
         self._flush()
         try:
-            piece = self._socket.recv(MIB // 4)
+            size = MIB // 4
+            if self._stops_at_line_end:
+                ahead = self._socket.recv(size, socket.MSG_PEEK)
+                size = ahead.find(b"\n") + 1 or len(ahead)
+            piece = self._socket.recv(size)
         except BlockingIOError:
             return
         except ConnectionError:
@@ -118,17 +147,23 @@ class Daemon:
     path: str
     runtime: Runtime
 
-    @contextlib.asynccontextmanager
-    async def connect(self) -> AsyncIterator[Connection]:
-        with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK) as own:
+    async def open(self) -> Connection:
+        own = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+        try:
             while not self._try_to_connect(own):
                 await self.runtime.sleep(RETRY_S)
+        except BaseException:
+            own.close()
+            raise
+        return Connection(own, self.runtime)
+
+    @contextlib.asynccontextmanager
+    async def connect(self) -> AsyncIterator[Connection]:
+        with contextlib.closing(await self.open()) as connection:
             try:
-                yield Connection(own, self.runtime)
+                yield connection
             except BaseException:
-                # A fork that another thread made meanwhile holds the socket too, and would keep the call going.
-                with contextlib.suppress(OSError):
-                    own.shutdown(socket.SHUT_RDWR)
+                connection.abort()
                 raise
 
     async def call(self, method: str, params: Json) -> Json:

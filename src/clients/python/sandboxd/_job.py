@@ -16,6 +16,8 @@ from ._runtime import Runtime
 # Content beyond this is uploaded, which needs no encoding and goes straight into the cell.
 INLINE_BYTES = MIB
 
+User = str | int
+
 
 class Limits(TypedDict, total=False):
     wall_s: float
@@ -47,6 +49,17 @@ class Grading(TypedDict, total=False):
     total_s: float
 
 
+class ImageSettings(TypedDict, total=False):
+    """What a Dockerfile says of an image or snapshot, besides its files."""
+
+    env: Mapping[str, str]
+    user: User
+    cwd: str
+    cmd: Sequence[str]
+    entrypoint: Sequence[str]
+    shell: Sequence[str]
+
+
 class SessionFields(TypedDict, total=False):
     files: Mapping[str, Content | Mapping[str, Any]]
     outputs: Sequence[str]
@@ -60,6 +73,12 @@ class SessionFields(TypedDict, total=False):
     labels: Mapping[str, str]
     classification: str
     deadline: str | datetime
+    image: str
+    from_: str
+    user: User
+    cwd: str
+    save_as: str
+    save_settings: ImageSettings
 
 
 class GradeFields(SessionFields, total=False):
@@ -105,6 +124,10 @@ class Packer:
 
     def fields(self, given: Mapping[str, Any]) -> Json:
         packed = {name: _plain(value) for name, value in given.items() if value is not None}
+        if "from_" in packed:  # `from` is a keyword
+            packed["from"] = packed.pop("from_")
+        if isinstance(settings := packed.get("save_settings"), dict):
+            packed["save_settings"] = {name: _plain(value) for name, value in settings.items()}
         if "code" in packed:
             packed["code"] = self._inline(source_of(given["code"], "code"), "code")
         if "stdin" in packed:

@@ -110,6 +110,7 @@ class Result:
 
     `cause` is the API's word for why it did not end `ok`. It is also None if a daemon too old to give one made it.
     `passed` counts the `cases` that did, and is None for a job that had none.
+    `snapshot` is the id of what `save_as` kept.
     """
 
     id: str
@@ -136,6 +137,7 @@ class Result:
     background_output: str = ""
     passed: int | None = None
     cases: list[CaseResult] = field(default_factory=list)
+    snapshot: str | None = None
     json: Json
 
     @classmethod

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import io
 import os
+import socket
 from collections.abc import Awaitable, Callable, Generator, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -15,7 +17,8 @@ from ._connection import MIB, Connection, Daemon, Json
 from ._content import Content, Source, entries_of
 from ._downloads import is_stream, new_file_beneath, read_pieces
 from ._errors import InvalidRequest, NotFound, SandboxdError
-from ._job import pack_job
+from ._job import User, pack_job
+from ._process import AsyncProcess
 from ._result import Result
 
 PIECE_BYTES = 4 * MIB
@@ -49,43 +52,74 @@ class AsyncSession:
         stdin: Content | None = None,
         cwd: str | None = None,
         env: Mapping[str, str] | None = None,
+        user: User | None = None,
         wall_s: float | None = None,
         on_output: OnOutput | None = None,
     ) -> Result:
         """Runs a command."""
         return await self._perform(
-            "session.exec", on_output, {}, argv=argv, stdin=stdin, cwd=cwd, env=env, wall_s=wall_s
+            "session.exec", on_output, {}, argv=argv, stdin=stdin, cwd=cwd, env=env, user=user, wall_s=wall_s
         )
 
-    async def write(self, path: str, content: Content, *, executable: bool | None = None) -> None:
+    async def start(
+        self,
+        argv: Sequence[str],
+        *,
+        cwd: str | None = None,
+        env: Mapping[str, str] | None = None,
+        user: User | None = None,
+        pty: tuple[int, int] | None = None,
+    ) -> AsyncProcess:
+        """Starts a command that has no limit on time but the session's. `pty` is a terminal's rows and columns."""
+        terminal = pty and {"rows": pty[0], "cols": pty[1]}
+        request = await pack_job(self._daemon.runtime, {"argv": argv, "cwd": cwd, "env": env, "user": user})
+        return await AsyncProcess._start(self._daemon, {"id": self.id, **request.params["job"], "pty": terminal})
+
+    async def connect(self, port: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        """Gives streams to a server on the session's loopback, as `asyncio.open_connection` does."""
+        return await asyncio.open_connection(sock=await self.connect_socket(port))
+
+    async def connect_socket(self, port: int) -> socket.socket:
+        """Gives a socket that is connected to a server on the session's loopback."""
+        async with self._daemon.connect() as connection:
+            return await connection.hand_over("session.connect", {"id": self.id, "port": port})
+
+    async def write(
+        self, path: str, content: Content, *, executable: bool | None = None, user: User | None = None
+    ) -> None:
         """Writes text or bytes, or copies in the file or folder that a `pathlib.Path` names."""
         entries = await self._daemon.runtime.offload(lambda: list(entries_of(path, content)))
         async with self._daemon.connect() as connection:
             for inner, entry in entries:
-                file = {"id": self.id, "path": inner}
+                file = {"id": self.id, "path": inner, "user": user}
                 if isinstance(entry, Source):
                     mode = {"executable": entry.executable if executable is None else executable}
                     await _write_file(connection, file | mode, entry)
                 else:
                     await connection.call("session.write", file | entry)
 
-    async def read(self, path: str, *, max_bytes: int | None = 1024 * MIB) -> bytes:
+    async def read(self, path: str, *, max_bytes: int | None = 1024 * MIB, user: User | None = None) -> bytes:
         """Gives a file's bytes. A sparse file can be of any size, hence the limit."""
         content = io.BytesIO()
-        await read_pieces(self._daemon, "session.read", {"id": self.id, "path": path}, content.write, max_bytes)
+        await read_pieces(
+            self._daemon, "session.read", {"id": self.id, "path": path, "user": user}, content.write, max_bytes
+        )
         return content.getvalue()
 
-    async def download(self, path: str, destination: str | os.PathLike[str], *, max_bytes: int | None = None) -> None:
+    async def download(
+        self, path: str, destination: str | os.PathLike[str], *, max_bytes: int | None = None, user: User | None = None
+    ) -> None:
         """Copies a file to the file `destination` on the host, a piece at a time."""
         target = Path(destination)
         if target.is_dir():
             raise IsADirectoryError(f"cannot download {path!r} to the folder {str(target)!r}; name a file in it")
+        source = {"id": self.id, "path": path, "user": user}
         with target.open("ab") if is_stream(target) else new_file_beneath(target.parent, target.name) as file:
-            await read_pieces(self._daemon, "session.read", {"id": self.id, "path": path}, file.write, max_bytes)
+            await read_pieces(self._daemon, "session.read", source, file.write, max_bytes)
 
-    async def files(self, path: str = ".") -> list[Json]:
+    async def files(self, path: str = ".", *, user: User | None = None) -> list[Json]:
         """Lists a folder, each entry with its `name`, `type` and `size`."""
-        return list((await self._daemon.call("session.files", {"id": self.id, "path": path}))["entries"])
+        return list((await self._daemon.call("session.files", {"id": self.id, "path": path, "user": user}))["entries"])
 
     async def interrupt(self) -> bool:
         """Ends the running call and all commands. Says whether there was one."""
