@@ -1,17 +1,19 @@
 """Adds to the daemons of the end-to-end tests, and keeps their rule against skipping."""
 
+import os
 import re
 
 import pytest
 import sandboxd
 from conftest import daemon, folder, host, pytest_runtest_makereport, start_daemon  # noqa: F401
-from harness import REPOSITORY
+from harness import REPOSITORY, SBX
 
 
 @pytest.fixture(scope="session", autouse=True)
 def default_socket(daemon):  # noqa: F811
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SANDBOXD_SOCKET", str(daemon.socket))
+        patch.setenv("PATH", f"{SBX.parent}:{os.environ['PATH']}")
         yield
 
 
@@ -26,6 +28,13 @@ def session(client):
         yield opened
 
 
+def write_files(top, files):
+    for name, content in files.items():
+        (top / name).parent.mkdir(parents=True, exist_ok=True)
+        (top / name).write_text(content)
+    return top
+
+
 def snippets(page, heading=None):
     """The Python blocks of a page of the docs, or of one of its sections."""
     text = (REPOSITORY / "docs" / page).read_text()
@@ -34,7 +43,7 @@ def snippets(page, heading=None):
     return re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
 
 
-def run_snippet(heading, **names):
-    (code,) = snippets("integrations.md", heading)
+def run_snippet(heading, index=0, **names):
+    code = snippets("integrations.md", heading)[index]
     exec(compile(code, heading, "exec"), names)
     return names

@@ -42,12 +42,14 @@ def test_a_result_is_short_and_holds_no_control_characters_in_a_terminal(client)
 
 
 def test_no_module_of_the_package_can_unpickle_or_evaluate():
+    # These read the user's compose file, run sbx and run mini-extra. None gets anything from a cell.
+    excused = {"_compose.py": {"yaml"}, "_build.py": {"subprocess"}, "mini_swe_agent.py": {"runpy"}}
     names = set()
     for path in Path(sandboxd.__file__).parent.rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text())):
             match node:
                 case ast.Call(func=ast.Name(id=name)) | ast.alias(name=name) | ast.ImportFrom(module=str(name)):
-                    names |= set(name.split("."))
+                    names |= set(name.split(".")) - excused.get(path.name, set())
     assert {"json", "smolagents"} <= names
     evaluators = {"eval", "exec", "compile", "__import__", "importlib", "ast", "subprocess", "SafeSerializer"}
-    assert not names & {"pickle", "cloudpickle", "dill", "marshal", "shelve", "yaml", *evaluators}
+    assert not names & {"pickle", "cloudpickle", "dill", "marshal", "shelve", "yaml", "runpy", *evaluators}

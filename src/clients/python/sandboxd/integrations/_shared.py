@@ -56,6 +56,15 @@ def sandbox_notes(result: Result) -> str:
     return "" if is_plain else result.message
 
 
+def stderr_notes(result: Result) -> str:
+    """For a framework that shows only a command's output: why it was killed, or what was refused."""
+    return sandbox_notes(result) if result.status == "memory_limit" or result.denials else ""
+
+
+def stderr_with_notes(result: Result) -> str:
+    return lines(result.stderr, notes) if (notes := stderr_notes(result)) else result.stderr
+
+
 def text_for_model(result: Result) -> str:
     shown = [text_of(bundle) for bundle in (*result.displays, result.value)]
     output = shorten(lines(result.background_output, result.stdout, *shown, result.stderr), MAX_MODEL_CHARACTERS)
