@@ -2,7 +2,10 @@
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
 import { createHash, randomBytes } from "node:crypto";
+import { once } from "node:events";
 import { readdirSync } from "node:fs";
+import { get } from "node:http";
+import { buffer } from "node:stream/consumers";
 import { test } from "node:test";
 import { setTimeout } from "node:timers/promises";
 
@@ -166,4 +169,47 @@ test("closing gives the outputs, also twice and after the session has ended", as
     assert.equal(await session.close(), result);
     await assert.rejects(session.run("1"), { reason: "not_found" });
   }
+});
+
+test("an environment has users, and its files become a snapshot to start from", async () => {
+  const policy = "environment";
+  const [image] = await client.images(policy, "python");
+  assert.ok(image.names.includes("python") && (await client.images(policy)).length > 1);
+  const session = await client.openSession({ policy, image: image.digest, cwd: "/tmp", save_as: "typescript" });
+  await session.write("own/small", "a", { user: 7 });
+  await session.write("own/large", Buffer.alloc(5 << 20), { user: "7" });
+  const { stdout } = await session.exec(["sh", "-c", "id -u; stat -c %u own/*; chmod 700 own"], { user: 7 });
+  assert.equal(stdout, "7\n7\n7\n");
+  await assert.rejects(session.read("own/small", { user: 8 }), { errno: 13 });
+  await assert.rejects(session.files("own", { user: 8 }), { errno: 13 });
+  const { snapshot } = await session.close();
+
+  await client.nameSnapshot(snapshot, "second");
+  await client.deleteSnapshot("typescript");
+  assert.deepEqual((await client.snapshots(snapshot)).map(({ names }) => names), [["second"]]);
+  const result = await client.run({ policy, from: "second", argv: ["cat", "/tmp/own/small"] });
+  assert.deepEqual([result.stdout, result.contract.from], ["a", snapshot]);
+  await client.deleteSnapshot("second");
+  assert.ok((await client.snapshots()).every(({ id }) => id !== snapshot));
+});
+
+test("connect gives a stream that loses no first byte, can be half closed, and carries HTTP", async (context) => {
+  const session = await openFor(context);
+  await assert.rejects(session.connect(8000), (error) => error.data.cause === "connection_refused");
+  await session.run(`
+import http.server, socket, threading
+def serve(server):
+    with server.accept()[0] as client:
+        client.sendall(b'hello\\n')
+        client.sendall(client.makefile('rb').read())
+threading.Thread(target=serve, args=(socket.create_server(('127.0.0.1', 8000)),)).start()
+threading.Thread(target=http.server.HTTPServer(('127.0.0.1', 8001), http.server.SimpleHTTPRequestHandler).handle_request).start()
+open('page', 'w').write('served')`);
+  const bytes = randomBytes(1 << 20);
+  const stream = await session.connect(8000);
+  assert.ok((await buffer(stream.end(bytes))).equals(Buffer.concat([Buffer.from("hello\n"), bytes])));
+
+  const web = await session.connect(8001);
+  const [response] = await once(get({ path: "/page", createConnection: () => web }), "response");
+  assert.equal(`${await buffer(response)}`, "served");
 });

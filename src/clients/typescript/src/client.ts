@@ -7,7 +7,7 @@ import { decode, encodeJob, readPieces } from "./content.js";
 import { SandboxError } from "./error.js";
 import { follow, type CallOptions } from "./follow.js";
 import { Session } from "./session.js";
-import type { Contract, Job, Result, SessionJob } from "./types.js";
+import type { Contract, Image, Job, Result, SessionJob, Snapshot } from "./types.js";
 
 /** Talks to the daemon on this host. It needs no closing, and connects again after the daemon has restarted. */
 export class Client {
@@ -36,12 +36,32 @@ export class Client {
       throw new SandboxError(message, { reason: "not_found", cause: "no_such_artifact" });
     }
     if (artifact.content !== undefined) return decode(artifact.content);
-    const bytes = await readPieces(this.#connection, "artifact.read", result.id, path);
+    const bytes = await readPieces(this.#connection, "artifact.read", { id: result.id, path });
     if (createHash("sha256").update(bytes).digest("hex") !== artifact.sha256) {
       const message = `the daemon's copy of ${JSON.stringify(path)} is damaged; run the job again`;
       throw new SandboxError(message, { reason: "unavailable", cause: "storage_failed" });
     }
     return bytes;
+  }
+
+  /** Those that a job may name under `policy`, or just the one that `image` resolves to. */
+  async images(policy: string, image?: string): Promise<Image[]> {
+    return (await this.call<{ images: Image[] }>("image.list", { policy, image })).images;
+  }
+
+  /** All of the caller's, or just the one with that id or name. */
+  async snapshots(snapshot?: string): Promise<Snapshot[]> {
+    return (await this.call<{ snapshots: Snapshot[] }>("snapshot.list", { snapshot })).snapshots;
+  }
+
+  /** Adds a name, which any other snapshot then loses. */
+  async nameSnapshot(snapshot: string, name: string): Promise<void> {
+    await this.call("snapshot.name", { snapshot, name });
+  }
+
+  /** By a name, it drops that name, and the snapshot with its last one. */
+  async deleteSnapshot(snapshot: string): Promise<void> {
+    await this.call("snapshot.delete", { snapshot });
   }
 
   /** Any other method of the socket API. */

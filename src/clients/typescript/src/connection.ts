@@ -5,7 +5,7 @@ import { SandboxError, type ErrorData } from "./error.js";
 
 const MAX_MESSAGE_BYTES = 64 << 20;
 
-interface Message {
+export interface Message {
   id?: number | null;
   method?: string;
   params?: unknown;
@@ -18,11 +18,11 @@ interface Waiter {
   reject(error: unknown): void;
 }
 
-function disconnected(message: string): SandboxError {
+export function disconnected(message: string): SandboxError {
   return new SandboxError(message, { reason: "unavailable", cause: "daemon_unreachable" });
 }
 
-function unreachable(path: string, error: NodeJS.ErrnoException): SandboxError {
+export function unreachable(path: string, error: NodeJS.ErrnoException): SandboxError {
   const cure =
     error.code === "EACCES"
       ? "join the group sandboxd (sudo adduser $USER sandboxd, then log in again), or use sudo"

@@ -1,7 +1,7 @@
 import { Buffer } from "node:buffer";
 
 import type { Connection } from "./connection.js";
-import type { Content, JobInput, SessionJob } from "./types.js";
+import type { Content, JobInput, SessionJob, User } from "./types.js";
 
 export type WireContent = string | { base64: string };
 
@@ -29,10 +29,14 @@ export function encodeJob(job: SessionJob & JobInput & { code?: Content }): obje
 }
 
 /** For `artifact.read` and `session.read`. */
-export async function readPieces(connection: Connection, method: string, id: string, path: string): Promise<Buffer> {
+export async function readPieces(
+  connection: Connection,
+  method: string,
+  file: { id: string; path: string; user?: User },
+): Promise<Buffer> {
   const pieces: Buffer[] = [];
   for (let offset = 0; ; ) {
-    const params = { id, path, offset, length: PIECE_BYTES };
+    const params = { ...file, offset, length: PIECE_BYTES };
     const { content, eof } = await connection.call<{ content: WireContent; eof: boolean }>(method, params);
     const piece = decode(content);
     pieces.push(piece);

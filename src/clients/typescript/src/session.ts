@@ -1,12 +1,14 @@
 /// <reference lib="esnext.disposable" preserve="true" />
 import { Buffer } from "node:buffer";
 import { randomInt } from "node:crypto";
+import type { Duplex } from "node:stream";
 
 import type { Connection } from "./connection.js";
 import { encode, PIECE_BYTES, readPieces } from "./content.js";
 import { SandboxError } from "./error.js";
 import { follow, type CallOptions, type ToolCall } from "./follow.js";
-import type { Content, Contract, ExecResult, FileEntry, Result, RunResult } from "./types.js";
+import { openTunnel } from "./tunnel.js";
+import type { Content, Contract, ExecResult, FileEntry, Result, RunResult, User } from "./types.js";
 
 /** Gets the Python call's arguments, then any keyword arguments as one object. Check them as any input. */
 export type Tool = (...args: unknown[]) => unknown;
@@ -22,6 +24,12 @@ export interface ExecOptions extends CallOptions {
   stdin?: Content;
   cwd?: string;
   env?: Record<string, string>;
+  user?: User;
+}
+
+export interface FileOptions {
+  /** Whose permissions it has, and who owns what it makes. */
+  user?: User;
 }
 
 async function serveTool(tools: Map<string, Tool>, asked: ToolCall, connection: Connection): Promise<void> {
@@ -59,17 +67,18 @@ export class Session {
   }
 
   exec(argv: string[], options: ExecOptions = {}): Promise<ExecResult> {
-    const { wall_s, stdin, cwd, env } = options;
-    const params = { id: this.id, argv, wall_s, stdin: encode(stdin), cwd, env };
+    const { wall_s, stdin, cwd, env, user } = options;
+    const params = { id: this.id, argv, wall_s, stdin: encode(stdin), cwd, env, user };
     return follow(this.#connection, "session.exec", params, options);
   }
 
-  async write(path: string, content: Content, { executable }: { executable?: boolean } = {}): Promise<void> {
+  async write(path: string, content: Content, options: FileOptions & { executable?: boolean } = {}): Promise<void> {
+    const file = { path, executable: options.executable, user: options.user };
     const bytes = typeof content === "string" ? Buffer.from(content) : content;
     if (bytes.length > PIECE_BYTES) {
       try {
         // As a draft, it replaces the file only once it is whole.
-        await this.#writePieces({ path, executable, draft: randomInt(1, 2 ** 48) }, bytes);
+        await this.#writePieces({ ...file, draft: randomInt(1, 2 ** 48) }, bytes);
         return;
       } catch (error) {
         // A daemon that is too old for drafts refuses the field.
@@ -77,10 +86,10 @@ export class Session {
         if (field !== "/draft") throw error;
       }
     }
-    await this.#writePieces({ path, executable }, bytes);
+    await this.#writePieces(file, bytes);
   }
 
-  async #writePieces(file: { path: string; executable?: boolean; draft?: number }, bytes: Uint8Array): Promise<void> {
+  async #writePieces(file: { path: string; draft?: number }, bytes: Uint8Array): Promise<void> {
     for (let offset = 0; offset === 0 || offset < bytes.length; offset += PIECE_BYTES) {
       const content = encode(bytes.subarray(offset, offset + PIECE_BYTES));
       const eof = file.draft === undefined ? undefined : offset + PIECE_BYTES >= bytes.length;
@@ -88,12 +97,18 @@ export class Session {
     }
   }
 
-  read(path: string): Promise<Buffer> {
-    return readPieces(this.#connection, "session.read", this.id, path);
+  read(path: string, { user }: FileOptions = {}): Promise<Buffer> {
+    return readPieces(this.#connection, "session.read", { id: this.id, path, user });
   }
 
-  async files(path?: string): Promise<FileEntry[]> {
-    return (await this.#connection.call<{ entries: FileEntry[] }>("session.files", { id: this.id, path })).entries;
+  async files(path?: string, { user }: FileOptions = {}): Promise<FileEntry[]> {
+    const params = { id: this.id, path, user };
+    return (await this.#connection.call<{ entries: FileEntry[] }>("session.files", params)).entries;
+  }
+
+  /** A byte stream to a server on the session's loopback. `end()` closes only the sending side. */
+  connect(port: number): Promise<Duplex> {
+    return openTunnel(this.#connection.path, this.id, port);
   }
 
   /** Gives the session's `outputs` and its total usage. */

@@ -24,6 +24,40 @@ export interface Limits {
 
 export type Classification = "public" | "internal" | "confidential" | "regulated";
 
+/** A name or a uid, or either with a group: "postgres", 1000, "app:staff". */
+export type User = string | number;
+
+/** What a Dockerfile says of an image or snapshot, besides its files. */
+export interface ImageSettings {
+  env?: Record<string, string>;
+  user?: string;
+  cwd?: string;
+  cmd?: string[];
+  entrypoint?: string[];
+  shell?: string[];
+}
+
+export interface Image {
+  names: string[];
+  digest: string;
+  reference: string | null;
+  python: string | null;
+  settings: ImageSettings;
+}
+
+export interface Snapshot {
+  id: string;
+  names: string[];
+  policy: string;
+  caller: { uid: number; user: string | null };
+  image_digest: string;
+  parent: string | null;
+  bytes: number;
+  created: string;
+  classification: Classification;
+  settings: ImageSettings;
+}
+
 /** A job without a program. */
 export interface SessionJob {
   files?: Record<string, JobFile>;
@@ -38,6 +72,17 @@ export interface SessionJob {
   classification?: Classification;
   deadline?: string;
   labels?: Record<string, string>;
+  /** A name, a digest or a registry reference. This and the fields below need a policy with a writable root. */
+  image?: string;
+  /** The id or name of a snapshot to start from, in place of `image`. */
+  from?: string;
+  user?: User;
+  /** The working folder, where `files`, `outputs` and relative paths start. */
+  cwd?: string;
+  /** Keeps the files at the end, as a snapshot of this name. */
+  save_as?: string;
+  /** Replaces, whole, the settings that this snapshot would inherit. */
+  save_settings?: ImageSettings;
 }
 
 /** Either a run of the program, or a Python expression that is evaluated once `code` has been imported. */
@@ -97,6 +142,12 @@ export interface Contract {
   start: "warm" | "fresh";
   limits: Limits;
   datasets: string[];
+  filesystem?: "read_only" | "writable";
+  user?: string;
+  cwd?: string;
+  /** A snapshot's id. */
+  from?: string;
+  save_as?: string;
   packages?: string[];
   network?: string[];
   secrets?: string[];
@@ -172,6 +223,8 @@ export interface Result {
     peak_memory_bytes: number;
   };
   contract: Contract;
+  /** The id of the snapshot that `save_as` made. */
+  snapshot?: string;
   /** For a job with `cases`: how many passed, each one's result in order, and what its `build` took. */
   passed?: number;
   cases?: CaseResult[];
