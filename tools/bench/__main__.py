@@ -20,6 +20,7 @@ from . import (
     cases,
     cgroups,
     chart,
+    environments,
     fleet,
     gateway,
     humaneval_plus,
@@ -54,6 +55,7 @@ PARTS = (
     "gateway",
     "fleet",
     "audit",
+    "environments",
 )
 DATA_OPTIONS = {"humaneval": "humaneval", "humaneval-plus": "humaneval-plus", "agreement": "humaneval-plus"}
 CLONE_NEWNS = 0x20000
@@ -62,6 +64,7 @@ CLONE_NEWNS = 0x20000
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("tools/benchmark", description=__doc__)
     parser.add_argument("--image-dir", required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--project", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--humaneval", type=Path, metavar="FILE", help="HumanEval.jsonl.gz, for the part humaneval")
     parser.add_argument(
         "--humaneval-plus", type=Path, metavar="FILE", help="HumanEvalPlus.jsonl.gz, for humaneval-plus and agreement"
@@ -69,18 +72,24 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--only", nargs="+", choices=PARTS, metavar="PART", help=", ".join(PARTS))
     parser.add_argument("--no-slow-peers", action="store_true", help="only sandboxd, bubblewrap and the floors")
     parser.add_argument(
-        "--rounds", type=int, default=500, help="of paced print(1); each pandas job gets a 25th (default: 500)"
+        "--rounds",
+        type=int,
+        default=500,
+        help="of paced print(1); each pandas job gets a 25th, environments a 5th (default: 500)",
     )
     parser.add_argument("--turns", type=int, default=5, help="of sustained work; HumanEval+ gets half (default: 5)")
     parser.add_argument(
         "--time-limit", type=float, default=1, metavar="S", help="the least that a mutant has for an input (default: 1)"
     )
+    parser.add_argument(
+        "--idle", type=int, default=1000, metavar="N", help="the most idle environments (default: 1000)"
+    )
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw paced and sustained print(1) as SVG")
     arguments = parser.parse_args()
     if arguments.rounds < 5:
         parser.error("--rounds must be at least 5")
-    if arguments.turns < 1 or arguments.time_limit <= 0:
-        parser.error("--turns and --time-limit must be above 0")
+    if min(arguments.turns, arguments.idle) < 1 or arguments.time_limit <= 0:
+        parser.error("--turns, --idle and --time-limit must be above 0")
     lacking = set()
     for part, option in DATA_OPTIONS.items():
         path = getattr(arguments, option.replace("-", "_"))
@@ -156,6 +165,15 @@ def main() -> None:
     print(describe_host(), end="\n\n", flush=True)
     if "audit" in arguments.only:
         audit.measure(arguments.image_dir)
+    if "environments" in arguments.only:
+        sizes = (arguments.rounds // 5, arguments.turns, arguments.idle)
+        environments.measure(arguments.image_dir, arguments.project, targets, *sizes)
+    if arguments.only - {"audit", "environments"}:
+        measure_on_one_daemon(arguments, targets)
+    targets.print()
+
+
+def measure_on_one_daemon(arguments: argparse.Namespace, targets: Targets) -> None:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         left_out = SLOW_PEERS if arguments.no_slow_peers else set()
@@ -196,7 +214,6 @@ def main() -> None:
             use_humaneval_plus(grading, targets, arguments)
         if arguments.chart:
             arguments.chart.write_text(chart.draw(data, latencies, rates))
-    targets.print()
 
 
 main()
