@@ -55,6 +55,11 @@ class Client {
   // readable first. A result's raw content comes as a string of its bytes.
   std::optional<Json> receive(std::initializer_list<int> wake_fds = {});
 
+  // Turns this connection into a byte stream to a server on a session's loopback, and gives its socket, which
+  // blocks and is the caller's to close. No other call may be open. A refusal is thrown.
+  //   const int socket = sandboxd::Client().connect(session, 8000);
+  [[nodiscard]] int connect(const std::string& session, std::uint16_t port) &&;
+
  private:
   struct State;
   std::unique_ptr<State> state_;

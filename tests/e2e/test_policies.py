@@ -128,7 +128,9 @@ def test_policy_list_and_show(daemon):
 
 
 def test_lint_names_the_file_and_field_of_each_error_and_risk(folder):
-    assert sbx("policy", "lint", REPOSITORY / "policies").stdout == f"files: {len(SHIPPED)}, errors: 0, warnings: 0\n"
+    *warnings, summary = sbx("policy", "lint", REPOSITORY / "policies").stdout.splitlines()
+    assert summary == f"files: {len(SHIPPED)}, errors: 0, warnings: 2"
+    assert all("environment.json: warning: /network/allow has *:" in warning for warning in warnings)
     (folder / "policies").mkdir()
     (folder / "policies/a wrong.json").write_text(json.dumps({**PLAIN, "limits": {"wal_s": 1}}))
     risky = {**PLAIN, "owner": "us", "network": {"allow": ["*:443"]}, "require_signature": True}

@@ -26,6 +26,17 @@ int connect_or_throw(const std::string& path) {
   throw unreachable_error(socket.error().message + cure);
 }
 
+// The server's first bytes may follow at once, and must stay in the socket.
+std::string read_only_a_line(int socket) {
+  std::string line;
+  while (!line.ends_with('\n')) {
+    const std::string byte = read_once(socket, 1).value_or("");
+    if (byte.empty()) throw unreachable_error("the daemon closed the connection");
+    line += byte;
+  }
+  return line;
+}
+
 }  // namespace
 
 ClientError::ClientError(const Json& error)
@@ -120,6 +131,17 @@ Json Client::call(const std::string& method, const Json& params) {
     if (message.value("id", Json()) == id) return result_of(std::move(message));
     state_->set_aside.push_back(std::move(message));
   }
+}
+
+int Client::connect(const std::string& session, std::uint16_t port) && {
+  const std::unique_ptr<State> state = std::move(state_);
+  const int socket = state->socket.get();
+  if (::fcntl(socket, F_SETFL, 0) != 0) throw unreachable_error("fcntl: " + errno_text(errno));
+  state->send("session.connect", {{"id", session}, {"port", port}}, {});
+  Json answer = RpcStream::parse(read_only_a_line(socket));
+  if (!answer.contains("id")) throw unreachable_error("the daemon sent something that is no answer");
+  result_of(std::move(answer));
+  return state->socket.release();
 }
 
 }  // namespace sandboxd

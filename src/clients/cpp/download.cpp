@@ -10,9 +10,10 @@ Download Download::of_artifact(const std::string& id, const Json& artifact, bool
   return download;
 }
 
-Download Download::of_session_file(const std::string& id, const std::string& path) {
+Download Download::of_session_file(const std::string& id, const std::string& path, const std::string& user) {
   Download download;
   download.params_ = {{"id", id}, {"path", path}};
+  if (!user.empty()) download.params_["user"] = user;
   return download;
 }
 

@@ -10,7 +10,9 @@ class Download {
  public:
   // `artifact` is from the result of job `id`. With `keeps`, reading does not count as its delivery.
   static Download of_artifact(const std::string& id, const Json& artifact, bool keeps);
-  static Download of_session_file(const std::string& id, const std::string& path);
+  // Without a `user`, it is read as the session's own.
+  static Download of_session_file(const std::string& id, const std::string& path,
+                                  const std::string& user = {});
 
   [[nodiscard]] bool is_done() const { return is_done_; }
   // That of a session's file is known after the first piece.

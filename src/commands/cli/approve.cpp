@@ -112,12 +112,16 @@ Result<> print_request(const Json& request) {
             {"caller", request["caller"]},
             {"asks for", request["asks"]},
             {"expires", request["expires"]}};
-  for (const char* name : {"policy", "image_digest", "classification", "signer", "datasets", "packages",
-                           "secrets", "limits", "cases", "grading"}) {
+  for (const char* name : {"policy", "filesystem", "image_digest", "from", "save_as", "classification",
+                           "signer", "datasets", "packages", "secrets", "limits", "cases", "grading"}) {
     if (contract.contains(name) && !contract[name].empty()) rows[name] = contract[name];
   }
   // As JSON, which shows where each of the caller's strings ends.
-  for (const char* name : {"destinations", "build", "argv", "args", "env", "outputs", "labels"}) {
+  for (const char* name : {"user", "cwd"}) {
+    if (contract.contains(name)) rows[name] = all_visible(to_text(contract[name]));
+  }
+  for (const char* name : {"image", "settings", "save_settings", "destinations", "build", "argv", "args",
+                           "env", "outputs", "labels"}) {
     if (subject.contains(name) && !subject[name].empty()) rows[name] = all_visible(to_text(subject[name]));
   }
   TRY(print_members(rows));

@@ -6,26 +6,44 @@
 namespace sandboxd::cli {
 namespace {
 
+bool has_writable_root(const Json& contract) { return contract.value("filesystem", "") == "writable"; }
+
+std::string python_in(const Json& contract) {
+  if (!has_writable_root(contract)) {
+    return in_words(contract["python"]) + ", started " + in_words(contract["start"]);
+  }
+  const std::string known = contract["python"];
+  return "the python3 on the PATH, if there is one" + (known.empty() ? "" : "; the image has " + known);
+}
+
+std::string user_in(const Json& contract) {
+  const Json& user = contract["user"];
+  if (user["uid"] == 1000) return "sandbox (uid 1000), with no capabilities";
+  return in_words(user["name"]) + (user["uid"] == 0 ? " of the cell, not of the host" : "");
+}
+
 Result<> print_contract(const Json& contract) {
+  const std::string image = contract["image"];
   const Json& survives = contract["survives"];
   const std::string kept = survives["only_until_delivered"] ? "until it is delivered, and at most " : "for ";
-  Json rows{
-      {"policy", contract["policy"]},
-      {"image", contract["image"].get<std::string>() + "@" + contract["image_digest"].get<std::string>()},
-      {"python", in_words(contract["python"]) + ", started " + in_words(contract["start"])},
-      {"user", "sandbox (uid 1000), with no capabilities"},
-      {"files", contract["files"]["given"]},
-      {"writable", contract["files"]["writable"]},
-      {"read-only", contract["files"]["read_only"]}};
-  for (const char* name : {"packages", "destinations", "secrets", "allow", "limits", "classification",
-                           "signer", "approve", "deadline", "cases", "grading"}) {
+  Json rows{{"policy", contract["policy"]},
+            {"image", image + (image.empty() ? "" : "@") + contract["image_digest"].get<std::string>()},
+            {"python", python_in(contract)},
+            {"user", user_in(contract)},
+            {"files", contract["files"]["given"]},
+            {"writable", contract["files"]["writable"]},
+            {"read-only", contract["files"]["read_only"]}};
+  for (const char* name :
+       {"cwd", "from", "save_as", "debuggers", "packages", "destinations", "secrets", "allow", "limits",
+        "classification", "signer", "approve", "deadline", "cases", "grading"}) {
     if (contract.contains(name)) rows[name] = contract[name];
   }
   rows["lifetime"] = (contract.contains("cases") ? "its cases, in at most " : "one run of at most ") +
                      in_words(contract["lifetime_s"]) + " s; then the cell is destroyed";
   rows["outputs"] = survives["outputs"];
   rows["survives"] = "its audit events, and its result and outputs; what is stored is kept " + kept +
-                     in_words(survives["retain_s"]) + " s";
+                     in_words(survives["retain_s"]) + " s" +
+                     (contract.contains("save_as") ? ". All its files stay, as a snapshot" : "");
   TRY(print_members(rows));
   TRY(print_line(contract["advice"].empty() ? "\nNothing in the code stands out." : ""));
   for (const Json& advice : contract["advice"]) {

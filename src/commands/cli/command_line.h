@@ -18,6 +18,7 @@ class CommandLine {
                 std::initializer_list<const char*> examples, std::function<Result<int>()> action);
   void add_daemon_options(CLI::App& command, bool may_stand_alone);
   static void add_policy_options(CLI::App& command, JobSource& job);
+  static void add_environment_options(CLI::App& command, JobSource& job);
   static void add_code_option(CLI::App& command, JobSource& job);
   // Each gives the option --key.
   static CLI::Option* add_key_options(CLI::App& command, JobSource& job);
@@ -26,11 +27,13 @@ class CommandLine {
   // Where the words after "--" go. Null for a command that takes none.
   std::vector<std::string>* trailing_words(std::string_view first, std::string_view second);
   void add_commands(std::string_view named);
+  [[nodiscard]] bool saves_into_nothing() const;
   void add_run();
   void add_judge();
   void add_batch();
   void add_job_commands();
   void add_session();
+  void add_snapshot();
   void add_mcp();
   void add_signing();
   void add_approve();

@@ -38,7 +38,7 @@ Result<int> delete_jobs(const DaemonOptions& daemon, const std::vector<std::stri
 struct SessionOptions {
   std::string id;
   JobSource job;  // what to open, the code to run, or the command
-  std::string artifact_folder, working_folder;
+  std::string artifact_folder, working_folder, user;
   std::vector<std::string> variables;  // NAME=VALUE
   std::optional<double> wall_s;
   bool json = false;
@@ -49,11 +49,17 @@ Result<int> exec_in_session(const DaemonOptions& daemon, const SessionOptions& o
 Result<int> close_session(const DaemonOptions& daemon, const SessionOptions& options);
 Result<int> list_sessions(const DaemonOptions& daemon, bool json);
 // One of the two is ID:PATH.
-Result<int> copy(const DaemonOptions& daemon, const std::string& source, const std::string& destination);
+Result<int> copy(const DaemonOptions& daemon, const std::string& source, const std::string& destination,
+                 const std::string& user);
+// `ports` is PORT or LOCAL:PORT.
+Result<int> forward_port(const DaemonOptions& daemon, const std::string& session, const std::string& ports);
 Result<int> shell(const DaemonOptions& daemon, const JobSource& job);
 
+Result<int> list_snapshots(const DaemonOptions& daemon, bool json);
+Result<int> remove_snapshots(const DaemonOptions& daemon, const std::vector<std::string>& snapshots);
+
 struct DoctorOptions {
-  std::string policy;
+  std::string policy, image;
   bool verifies = false;
 };
 Result<int> doctor(DaemonOptions daemon, const DoctorOptions& options);

@@ -29,7 +29,8 @@ std::uint64_t new_draft_number() { return std::stoull(random_hex(6), nullptr, 16
 // Copies as `cp -r` does. It keeps run bits and links, and follows only the link that it is given by name.
 class Copier {
  public:
-  Copier(Client& client, std::string id) : client_(client), id_(std::move(id)) {}
+  Copier(Client& client, std::string id, std::string user)
+      : client_(client), id_(std::move(id)), user_(std::move(user)) {}
 
   Result<> upload(const std::string& source, const std::string& destination) {
     const bool is_into = destination.ends_with('/') || entries_of(destination);
@@ -55,10 +56,16 @@ class Copier {
   }
 
  private:
+  [[nodiscard]] Json params_for(const std::string& path) const {
+    Json params{{"id", id_}, {"path", path}};
+    if (!user_.empty()) params["user"] = user_;
+    return params;
+  }
+
   // Nothing unless it is a folder.
   std::optional<Json> entries_of(const std::string& path) {
     try {
-      return std::move(client_.call("session.files", {{"id", id_}, {"path", path}})["entries"]);
+      return std::move(client_.call("session.files", params_for(path))["entries"]);
     } catch (const ClientError& error) {
       const int number = error.json()["data"].value("errno", 0);
       if (number != ENOENT && number != ENOTDIR) throw;
@@ -90,7 +97,9 @@ class Copier {
   }
 
   Result<> write(const std::string& path, const char* kind, const Json& value) {
-    client_.send("session.write", {{"id", id_}, {"path", path}, {kind, value}});
+    Json params = params_for(path);
+    params[kind] = value;
+    client_.send("session.write", params);
     return count_request(path);
   }
 
@@ -115,7 +124,8 @@ class Copier {
   }
 
   Result<> send_file(const std::string& source, const std::string& path, const struct stat& status) {
-    Json params{{"id", id_}, {"path", path}, {"executable", (status.st_mode & S_IXUSR) != 0}};
+    Json params = params_for(path);
+    params["executable"] = (status.st_mode & S_IXUSR) != 0;
     // A size of 0 says nothing, as of a pipe or a file in /proc.
     const bool is_one_piece = status.st_size > 0 && std::cmp_less(status.st_size, kMiB);
     if (!is_one_piece) params["draft"] = new_draft_number();
@@ -138,9 +148,8 @@ class Copier {
         return fail(in_quotes(child_path) + " would leave the folder");
       }
       if (entry["type"] == "directory") {
-        TRY(fetch_folder(child_path,
-                         client_.call("session.files", {{"id", id_}, {"path", child_path}})["entries"],
-                         folder, child));
+        TRY(fetch_folder(child_path, client_.call("session.files", params_for(child_path))["entries"], folder,
+                         child));
       } else if (entry["type"] == "symlink") {
         TRY(during("copy " + in_quotes(child_path), publish_link(folder, child, entry["target"])));
       } else if (entry["type"] == "file") {
@@ -154,7 +163,7 @@ class Copier {
 
   Result<> fetch_file(const std::string& path, bool is_program, const Fd& parent, const std::string& name) {
     return copying(path, [&]() -> Result<> {
-      Download download = Download::of_session_file(id_, path);
+      Download download = Download::of_session_file(id_, path, user_);
       const std::string first_piece = TRY(download.read(client_));
       const std::uint64_t size = download.size();
       // A sparse file costs the session nothing.
@@ -171,7 +180,7 @@ class Copier {
 
   Result<> fetch_into_stream(const std::string& path, const std::string& stream) {
     const Fd file = TRY(open_at(AT_FDCWD, stream, O_WRONLY | O_APPEND | O_NOCTTY));
-    Download download = Download::of_session_file(id_, path);
+    Download download = Download::of_session_file(id_, path, user_);
     return copying(path, [&] { return write_rest(download, file.get()); });
   }
 
@@ -182,7 +191,7 @@ class Copier {
   }
 
   Client& client_;
-  std::string id_;
+  std::string id_, user_;
   std::deque<std::string> unanswered_;  // the path of each such write
 };
 
@@ -190,7 +199,8 @@ bool is_in_session(const std::string& place) { return place.starts_with("session
 
 }  // namespace
 
-Result<int> copy(const DaemonOptions& daemon, const std::string& source, const std::string& destination) {
+Result<int> copy(const DaemonOptions& daemon, const std::string& source, const std::string& destination,
+                 const std::string& user) {
   if (is_in_session(source) == is_in_session(destination)) {
     return fail("exactly one of the two paths must be in a session, as ID:PATH");
   }
@@ -198,7 +208,7 @@ Result<int> copy(const DaemonOptions& daemon, const std::string& source, const s
   const std::size_t colon = remote.find(':');
   const std::string path = colon + 1 < remote.size() ? remote.substr(colon + 1) : ".";
   const auto connection = TRY(Daemon::reach(daemon));
-  Copier copier(connection->client(), remote.substr(0, colon));
+  Copier copier(connection->client(), remote.substr(0, colon), user);
   TRY(is_in_session(source) ? copier.download(path, destination) : copier.upload(source, path));
   return 0;
 }

@@ -1,5 +1,7 @@
 #include <sys/timerfd.h>
 
+#include <array>
+
 #include "base/sys/files.h"
 #include "clients/cpp/rpc_stream.h"
 #include "commands/cli/commands.h"
@@ -58,6 +60,29 @@ void examine_host(Findings& findings) {
   }
 }
 
+// Whether its module is loaded, or could be.
+bool has_overlayfs() {
+  return read_file("/proc/filesystems").value_or("").contains("\toverlay\n") ||
+         exists("/lib/modules/" + setting("kernel/osrelease") + "/kernel/fs/overlayfs");
+}
+
+// Only policies with a writable root need these, so their lack is no failure yet.
+void examine_disks(Findings& findings) {
+  constexpr const char* kSubject = "writable roots";
+  const auto has_mkfs = [](const char* folder) { return exists(std::string(folder) + "/mkfs.ext4"); };
+  const std::array<std::pair<bool, const char*>, 3> needs{
+      {{exists("/dev/loop-control"), "they need loop devices; run: sudo modprobe loop"},
+       {has_overlayfs(), "they need a kernel built with CONFIG_OVERLAY_FS"},
+       {std::ranges::any_of(std::array{"/usr/sbin", "/sbin"}, has_mkfs),
+        "they need mkfs.ext4; install e2fsprogs"}}};
+  for (const auto& [is_met, cure] : needs) {
+    if (!is_met) findings.warn(kSubject, cure);
+  }
+  if (std::ranges::all_of(needs, [](const auto& need) { return need.first; })) {
+    findings.ok(kSubject, "loop devices, overlayfs and mkfs.ext4 are there");
+  }
+}
+
 // What usually lies behind a cell that cannot be made.
 std::string setup_hint() {
   if (setting("kernel/apparmor_restrict_unprivileged_userns") == "1") {
@@ -105,14 +130,30 @@ void examine_files(const Json& info, Findings& findings) {
   last_break["since_start"] == true ? findings.fail("audit log", text) : findings.warn("audit log", text);
 }
 
-void try_cell(Client& client, const std::string& policy, bool is_needed, Findings& findings) {
-  const std::string subject = "policy " + policy;
+// What all of the doctor's jobs have.
+Json job_under(const std::string& policy, const std::string& image = {}) {
+  Json job{{"policy", policy}, {"labels", {{"from", "sbx doctor"}}}};
+  if (!image.empty()) job["image"] = image;
+  return job;
+}
+
+void try_cell(Client& client, Json job, bool is_needed, Findings& findings) {
+  const std::string subject = "policy " + job["policy"].get<std::string>();
   try {
-    const Json job{
-        {"code", "import os; print(os.getuid())"}, {"policy", policy}, {"labels", {{"from", "sbx doctor"}}}};
+    job["code"] = "import os; print(os.getuid())";
     const Result<Json> answer = call_within(client, 120, "job.run", {{"job", job}});
     if (!answer) return findings.fail(subject, answer.error().message + "; see what waits with: sbx ps");
     const Json& result = *answer;
+    // An image needs no Python to be of use there, and only a whole cell can find that it has none.
+    if (result.value(Json::json_pointer("/contract/filesystem"), "") == "writable") {
+      if (has_cause(result, Cause::python_missing)) {
+        return findings.ok(subject,
+                           "made a whole cell on a writable root, for commands: its image has no Python");
+      }
+      if (result["status"] == "ok") {
+        return findings.ok(subject, "ran a job in a whole cell, on a writable root");
+      }
+    }
     if (result["stdout"] != "1000\n") return findings.fail(subject, with_hint(result));
     findings.ok(subject,
                 "ran a job in a whole cell, on Python " + result["contract"]["python"].get<std::string>());
@@ -142,17 +183,17 @@ void examine_daemon(const DaemonOptions& daemon, const DoctorOptions& options, F
     return findings.fail("jobs", problem);
   }
   const std::string chosen = options.policy.empty() && options.verifies ? "default" : options.policy;
+  Json rules = Json::object();
   for (const Json& policy : info["policies"]) {
-    if (policy["name"] == chosen && waits_for_a_person(policy)) {
-      return findings.warn("policy " + chosen, kNotTried);
-    }
+    if (policy["name"] == chosen) rules = policy;
   }
+  if (waits_for_a_person(rules)) return findings.warn("policy " + chosen, kNotTried);
   if (options.verifies) {
-    const Result<> verified = verify_boundary(client, chosen, findings);
+    const Result<> verified = verify_boundary(client, rules, job_under(chosen, options.image), findings);
     if (!verified) findings.fail("probes", verified.error().message);
     return;
   }
-  if (!options.policy.empty()) return try_cell(client, options.policy, true, findings);
+  if (!options.policy.empty()) return try_cell(client, job_under(chosen, options.image), true, findings);
   if (info["policies"].empty()) {
     findings.fail("policies", "there are none; put default.json in the policy folder");
   }
@@ -160,7 +201,7 @@ void examine_daemon(const DaemonOptions& daemon, const DoctorOptions& options, F
     if (waits_for_a_person(policy)) {
       findings.warn("policy " + policy["name"].get<std::string>(), kNotTried);
     } else {
-      try_cell(client, policy["name"], policy["name"] == "default", findings);
+      try_cell(client, job_under(policy["name"]), policy["name"] == "default", findings);
     }
   }
 } catch (const ClientError& error) {
@@ -175,6 +216,7 @@ Result<int> doctor(DaemonOptions daemon, const DoctorOptions& options) {
   Findings findings;
   examine_kernel(findings);
   examine_host(findings);
+  examine_disks(findings);
   if (!daemon.standalone && ::geteuid() == 0 && !exists(daemon.socket)) {
     findings.warn("socket",
                   "no daemon is listening on " + daemon.socket + "; start sandboxd, or use --standalone");

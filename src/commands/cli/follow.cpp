@@ -106,6 +106,13 @@ Result<> print_result(const Json& result, bool json) {
   return {};
 }
 
+Result<> check_snapshot(const Json& result) {
+  const Json name = result.value(Json::json_pointer("/contract/save_as"), Json());
+  if (name.is_null() || !result.value("snapshot", Json()).is_null()) return {};
+  const std::string why = result.value("message", "");
+  return fail("the snapshot " + to_text(name) + " was not saved" + (why.empty() ? "" : ": " + why));
+}
+
 int exit_code_of(const Json& result) {
   constexpr int kTimedOut = 124;
   if (const auto code = result.contains("cases") ? exit_code_of_cases(result) : std::nullopt) return *code;

@@ -9,6 +9,22 @@ void CommandLine::add_policy_options(CLI::App& command, JobSource& job) {
   command.add_option("--limit", job.limits, "A limit, such as wall_s=60 or stack_mib=256; may be repeated")
       ->type_name("NAME=N")
       ->allow_extra_args(false);
+  add_environment_options(command, job);
+}
+
+void CommandLine::add_environment_options(CLI::App& command, JobSource& job) {
+  const auto add_field = [&](const char* option, const char* field, const char* type, const char* summary) {
+    const auto set = [&job, field](const std::string& value) { job.environment[field] = value; };
+    return command.add_option_function<std::string>(option, set, summary)
+        ->type_name(type)
+        ->group("Under a writable policy");
+  };
+  CLI::Option* image =
+      add_field("--image", "image", "NAME", "The image, by name, digest or registry reference");
+  add_field("--from", "from", "SNAPSHOT", "Start from this snapshot's files")->excludes(image);
+  add_field("--user", "user", "USER[:GROUP]", "Run as this user of the image, by name or number");
+  add_field("--cwd", "cwd", "DIR", "The working folder, which is made if it is missing");
+  add_field("--save-as", "save_as", "NAME", "Keep the files at the end, as a snapshot of this name");
 }
 
 void CommandLine::add_code_option(CLI::App& command, JobSource& job) {
@@ -45,7 +61,8 @@ void CommandLine::add_run() {
   CLI::App* command = add(
       app_, "run", "Run one job, stream its output, and exit as it did",
       {"sbx run job.json", "sbx run script.py -- --size 3", "echo 21 | sbx run -c 'print(2 * int(input()))'",
-       "sbx run plot.py --policy data -o out", "sudo sbx run --standalone --json -c 'print(1)'"},
+       "sbx run plot.py --policy data -o out", "sudo sbx run --standalone --json -c 'print(1)'",
+       "sudo sbx run setup.json --policy environment --image debian --save-as ready"},
       [this] { return run(daemon_, run_); });
   command->footer(
       command->get_footer() +

@@ -11,7 +11,8 @@ void CommandLine::add_session() {
                             "Examples:\n  id=$(sbx session open)\n  sbx session run $id -c 'x = 6 * 7'\n  "
                             "sbx session run $id -c x");
   CLI::App* open = add(*group, "open", "Open a session, and print its id",
-                       {"sbx session open --policy data", "sbx session open job.json"},
+                       {"sbx session open --policy data", "sbx session open job.json",
+                        "sudo sbx session open --policy environment --from my-project --cwd /app"},
                        [this] { return open_session(daemon_, session_); });
   CLI::App* run = add(*group, "run", "Run Python in a session, and print its output and last value",
                       {"sbx session run $id -c 'x + 1'", "sbx session run $id plot.py -o charts"},
@@ -21,11 +22,16 @@ void CommandLine::add_session() {
                        [this] { return exec_in_session(daemon_, session_); });
   CLI::App* cp = add(*group, "cp", "Copy a file or folder into or out of a session",
                      {"sbx session cp sales.csv $id:", "sbx session cp $id:repo/fix.patch ."},
-                     [this] { return copy(daemon_, names_.front(), names_.back()); });
+                     [this] { return copy(daemon_, names_.front(), names_.back(), session_.user); });
   cp->add_option("PATH", names_, "The source, then the destination; one is ID:PATH")
       ->type_name("")
       ->required()
       ->expected(2);
+  CLI::App* forward =
+      add(*group, "forward", "Make a server in a session reachable from this host, for your user alone",
+          {"sbx session forward $id 8000", "sbx session forward $id 8080:80",
+           "sbx session forward $id ./app.sock:80"},
+          [this] { return forward_port(daemon_, session_.id, name_); });
   add(*group, "list", "List the open sessions", {"sbx session list"}, [this] {
     return list_sessions(daemon_, json_);
   })->add_flag("--json", json_, "One JSON object a line");
@@ -43,8 +49,15 @@ void CommandLine::add_session() {
         ->expected(0, 1);
     add_policy_options(*command, session_.job);
   }
-  for (CLI::App* command : {run, exec, close}) {
+  for (CLI::App* command : {run, exec, forward, close}) {
     command->add_option("ID", session_.id, "As sbx session open printed it")->type_name("")->required();
+  }
+  forward->add_option("PORT", name_, "Or LOCAL:PORT, where LOCAL is a port, 0 for any, or a socket's path")
+      ->type_name("")
+      ->required();
+  for (CLI::App* command : {exec, cp}) {
+    command->add_option("--user", session_.user, "Act as this user, if the policy allows it")
+        ->type_name("USER[:GROUP]");
   }
   for (CLI::App* command : {open, run, exec, close}) {
     command->add_flag("--json", session_.json, "Print only the result");

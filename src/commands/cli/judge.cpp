@@ -117,6 +117,7 @@ Result<int> judge(const DaemonOptions& daemon, const JudgeOptions& options) {
     rest = rest.subspan(tests.size());
     if (!options.json) TRY(print_verdicts(result, tests));
     TRY(print_result(result, options.json));
+    TRY(check_snapshot(result));
     if (!has_verdict(result) || has_cause(result, Cause::build_failed)) return exit_code_of(result);
     passed += result["passed"].get<std::size_t>();
     if (exit_code == 0) exit_code = exit_code_of(result);

@@ -63,6 +63,7 @@ void CommandLine::add_commands(std::string_view named) {
   add_batch();
   add_job_commands();
   add_session();
+  add_snapshot();
   add_mcp();
   app_.add_subcommand("build", "Run a Dockerfile's steps in cells, and save a snapshot");
   app_.add_subcommand("serve", "Serve jobs over HTTP");
@@ -77,7 +78,11 @@ void CommandLine::add_commands(std::string_view named) {
       add(app_, "doctor", "Check this host, and try a whole cell under each policy",
           {"sbx doctor", "sbx doctor --verify --policy judge"}, [this] { return doctor(daemon_, doctor_); });
   command->add_flag("--verify", doctor_.verifies, "Try each promise of the boundary, and show what was seen");
-  command->add_option("--policy", doctor_.policy, "Try only this policy")->type_name("NAME");
+  CLI::Option* policy =
+      command->add_option("--policy", doctor_.policy, "Try only this policy")->type_name("NAME");
+  command->add_option("--image", doctor_.image, "Try it on this image, if the policy is writable")
+      ->type_name("NAME")
+      ->needs(policy);
   add_daemon_options(*command, true);
 }
 
@@ -86,6 +91,12 @@ std::vector<std::string>* CommandLine::trailing_words(std::string_view first, st
   if (first == "judge") return &judge_.job.words;
   if (first == "session" && second == "exec") return &session_.job.words;
   return first == "image" && second == "scan" ? &names_ : nullptr;
+}
+
+bool CommandLine::saves_into_nothing() const {
+  const auto saves = [](const JobSource& job) { return job.environment.contains("save_as"); };
+  return daemon_.standalone && daemon_.state_folder.empty() &&
+         (saves(run_.job) || saves(judge_.job) || saves(session_.job));
 }
 
 int CommandLine::execute(int argc, char** argv) {
@@ -105,7 +116,10 @@ int CommandLine::execute(int argc, char** argv) {
     add_commands(first);
     app_.parse(words != nullptr ? own_count : argc, argv);
     if (words != nullptr && own_count < argc) words->insert(words->end(), argv + own_count + 1, argv + argc);
-    const Result<int> done = action_();
+    const Result<int> done =
+        saves_into_nothing()
+            ? fail("with --standalone, --save-as needs a --state-dir to keep the snapshot in")
+            : action_();
     if (!done) complain(done.error().message);
     return done.value_or(failure);
   } catch (const CLI::ParseError& error) {

@@ -33,6 +33,12 @@ void add_doubts_about(const NetworkRules& network, std::vector<std::string>& dou
   }
 }
 
+void add_doubts_about_environments(const Policy& policy, std::vector<std::string>& doubts) {
+  if (policy.has_any_user && !policy.callers && !policy.requires_signature) {
+    doubts.emplace_back("/callers is missing, so whoever can reach the socket can be root in a cell");
+  }
+}
+
 std::vector<std::string> doubts_about(const Policy& policy) {
   std::vector<std::string> doubts;
   const auto approves = [&](const char* name) { return std::ranges::count(policy.approve, name) > 0; };
@@ -45,6 +51,7 @@ std::vector<std::string> doubts_about(const Policy& policy) {
     doubts.emplace_back(
         "/callers is missing, so whoever can reach the socket can use its secrets and datasets");
   }
+  add_doubts_about_environments(policy, doubts);
   for (const auto& [name, dataset] : policy.datasets) {
     if (dataset.classification > policy.max_classification) {
       doubts.push_back("/datasets/" + name + " is above max_classification, so no job can have it");
@@ -156,7 +163,7 @@ Result<int> lint_policies(std::vector<std::string> paths, const std::string& con
 Result<int> list_policies(const DaemonOptions& daemon, bool json) {
   const Json info = TRY(Daemon::reach(daemon))->client().call("daemon.info");
   std::vector<std::vector<std::string>> rows{
-      {"NAME", "IMAGE", "START", "UP TO", "SIGNED", "APPROVE", "NETWORK", "OWNER"}};
+      {"NAME", "IMAGE", "START", "UP TO", "SIGNED", "APPROVE", "NETWORK", "FILESYSTEM", "OWNER"}};
   for (const Json& policy : info["policies"]) {
     if (json) {
       TRY(print_line(to_text(policy)));
@@ -164,10 +171,12 @@ Result<int> list_policies(const DaemonOptions& daemon, bool json) {
       complain(in_words(policy["problem"]));
     } else {
       rows.emplace_back();
-      for (const char* name : {"name", "image", "start", "max_classification", "require_signature", "approve",
-                               "network", "owner"}) {
+      for (const char* name :
+           {"name", "image", "start", "max_classification", "require_signature", "approve", "network"}) {
         rows.back().push_back(in_words(policy[name]));
       }
+      rows.back().insert(rows.back().end(),
+                         {policy.value("filesystem", "read_only"), in_words(policy["owner"])});
     }
   }
   if (!json) TRY(print_table(rows));

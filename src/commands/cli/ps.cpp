@@ -1,3 +1,6 @@
+#include <cmath>
+
+#include "base/codec/text.h"
 #include "commands/cli/commands.h"
 #include "commands/cli/pages.h"
 #include "commands/cli/readable.h"
@@ -17,12 +20,18 @@ std::vector<std::string> row_of(const Json& job) {
   for (const auto& [name, value] : job["labels"].items()) {
     labels += (labels.empty() ? "" : " ") + name + "=" + value.get<std::string>();
   }
-  return {job["id"],
-          state_of(job),
-          job["policy"],
-          name_of_caller(job["caller"]),
-          job["accepted"].get<std::string>().substr(0, sizeof "2000-01-01T00:00:00" - 1) + "Z",
-          labels};
+  return {
+      job["id"], state_of(job), job["policy"], name_of_caller(job["caller"]), to_the_second(job["accepted"]),
+      labels};
+}
+
+std::vector<std::string> row_of_session(const Json& session) {
+  std::vector<std::string> row = row_of(session);
+  const Json cpu_ms = session.value("cpu_ms", Json());
+  row.insert(row.end() - 1,
+             {in_mib(session.value("memory_bytes", Json())), in_mib(session.value("disk_bytes", Json())),
+              cpu_ms.is_number() ? number_text(std::round(cpu_ms.get<double>() / 100) / 10) : "-"});
+  return row;
 }
 
 // Goes on past a job that is refused.
@@ -56,11 +65,12 @@ Result<int> list_jobs(const DaemonOptions& daemon, bool all, bool json) {
 }
 
 Result<int> list_sessions(const DaemonOptions& daemon, bool json) {
-  std::vector<std::vector<std::string>> rows{{"ID", "STATE", "POLICY", "CALLER", "OPENED", "LABELS"}};
+  std::vector<std::vector<std::string>> rows{
+      {"ID", "STATE", "POLICY", "CALLER", "OPENED", "MEMORY_MIB", "DISK_MIB", "CPU_S", "LABELS"}};
   const Json answer = TRY(Daemon::reach(daemon))->client().call("session.list");
   for (const Json& session : answer["sessions"]) {
     if (json) TRY(print_line(to_text(session)));
-    rows.push_back(row_of(session));
+    rows.push_back(row_of_session(session));
   }
   if (!json) TRY(print_table(rows));
   return 0;

@@ -1,5 +1,9 @@
 #include "commands/cli/readable.h"
 
+#include <cmath>
+
+#include "base/codec/text.h"
+#include "base/sys/files.h"
 #include "commands/common/terminal.h"
 
 namespace sandboxd::cli {
@@ -16,6 +20,14 @@ std::string in_words(const Json& value) {
     text += (text.empty() ? "" : ", ") + (value.is_object() ? name + " " : "") + words;
   }
   return text;
+}
+
+std::string in_mib(const Json& bytes) {
+  return bytes.is_number() ? number_text(std::ceil(bytes.get<double>() * 10 / kMiB) / 10) : "-";
+}
+
+std::string to_the_second(const Json& time) {
+  return time.get<std::string>().substr(0, sizeof "2000-01-01T00:00:00" - 1) + "Z";
 }
 
 std::string name_of_caller(const Json& caller) {

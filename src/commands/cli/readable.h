@@ -10,6 +10,10 @@ namespace sandboxd::cli {
 
 // On one line, with a string as it is and a list's items between commas.
 std::string in_words(const Json& value);
+// A number of bytes, to a tenth of a MiB. A daemon that is too old to give it gets "-".
+std::string in_mib(const Json& bytes);
+// A timestamp without its fraction.
+std::string to_the_second(const Json& time);
 // The user's name, or else the uid.
 std::string name_of_caller(const Json& caller);
 // The exact bytes of a text such as a result's `stdout`, which has a twin in base64 if it is not UTF-8.

@@ -33,6 +33,7 @@ Result<int> run(const DaemonOptions& daemon, const RunOptions& options) {
   if (shows_cases && has_verdict(*result)) TRY(print_score((*result)["passed"], (*result)["cases"].size()));
   if (folder) TRY(save_outputs(connection->client(), *result, folder, is_script));
   if (!folder && !options.json) warn_if_unsaved(*result);
+  TRY(check_snapshot(*result));
   return exit_code_of(*result);
 }
 

@@ -71,6 +71,7 @@ Result<int> exec_in_session(const DaemonOptions& daemon, const SessionOptions& o
     call.job["env"][setting.substr(0, equals)] = setting.substr(equals + 1);
   }
   if (!options.working_folder.empty()) call.job["cwd"] = options.working_folder;
+  if (!options.user.empty()) call.job["user"] = options.user;
   if (has_redirected_input()) TRY(call.set_input("-"));
   return call_in_session(daemon, options, "session.exec", std::move(call));
 }
@@ -90,6 +91,7 @@ Result<int> close_session(const DaemonOptions& daemon, const SessionOptions& opt
   TRY(print_result(result, options.json));
   if (folder) TRY(save_outputs(client, result, folder));
   if (!folder && !options.json) warn_if_unsaved(result);
+  TRY(check_snapshot(result));
   return result["status"] == "sandbox_error" ? 1 : 0;
 }
 

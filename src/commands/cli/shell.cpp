@@ -45,8 +45,8 @@ class Shell {
   Shell(Client& client, Fd signals) : client_(client), signals_(std::move(signals)) {}
 
   // Gives the shell's result.
-  Result<Json> run(const std::string& session) {
-    Json params{{"id", session}, {"argv", {"bash"}}};
+  Result<Json> run(const std::string& session, const char* program) {
+    Json params{{"id", session}, {"argv", {program}}};
     if (raw_mode_.is_on()) params["pty"] = window_size();
     process_ = client_.call("process.start", params);
     const std::int64_t waiting = client_.send("process.wait", process_);
@@ -110,17 +110,29 @@ class OwnSession {
   OwnSession& operator=(const OwnSession&) = delete;
   ~OwnSession() {
     try {
-      client_.call("session.close", {{"id", id_}});
+      if (is_open_) close();
     } catch (const ClientError&) {  // NOLINT(bugprone-empty-catch): it is over either way
     }
   }
 
   [[nodiscard]] const std::string& id() const { return id_; }
 
+  Json close() {
+    is_open_ = false;
+    return client_.call("session.close", {{"id", id_}});
+  }
+
  private:
   Client& client_;
   std::string id_;
+  bool is_open_ = true;
 };
+
+// Asked ahead, since a shell that fails to start has taken its input all the same.
+const char* shell_in(Client& client, const std::string& session) {
+  const Json tried = client.call("session.exec", {{"id", session}, {"argv", {"bash", "-c", ":"}}});
+  return tried.value("exec_errno", 0) == ENOENT ? "sh" : "bash";
+}
 
 }  // namespace
 
@@ -131,13 +143,15 @@ Result<int> shell(const DaemonOptions& daemon, const JobSource& job) {
   const auto opened =
       TRY(follow(client, {"session.open", {{"job", std::move(loaded.job)}}, std::move(loaded.uploads)}));
   if (!opened) return report_cancelled();
-  const OwnSession session(client, (*opened)["id"]);
+  OwnSession session(client, (*opened)["id"]);
+  const char* program = shell_in(client, session.id());
   std::ignore = std::signal(SIGPIPE, SIG_IGN);
   Json result =
-      TRY(Shell(client, TRY(open_signal_fd({SIGWINCH, SIGHUP, SIGINT, SIGTERM}))).run(session.id()));
+      TRY(Shell(client, TRY(open_signal_fd({SIGWINCH, SIGHUP, SIGINT, SIGTERM}))).run(session.id(), program));
   // The result's copy of the output is cut, but what was shown is whole.
   std::erase(result["limits_hit"].get_ref<Json::array_t&>(), "output_kib");
   TRY(print_result(result, false));
+  if ((*opened)["contract"].contains("save_as")) TRY(check_snapshot(session.close()));
   return exit_code_of(result);
 }
 

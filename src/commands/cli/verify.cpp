@@ -6,6 +6,7 @@
 #include "base/codec/json.h"
 #include "base/sys/files.h"
 #include "base/sys/process.h"
+#include "commands/common/causes.h"
 
 namespace sandboxd::cli {
 namespace {
@@ -30,15 +31,12 @@ Result<Canaries> make_canaries() {
 }
 
 // A probe's job may lower a limit, but never asks for more than the policy gives.
-Json job_of(const Json& probe, const std::string& policy, const Json& usual_limits,
-            const Canaries& canaries) {
+Json job_of(const Json& probe, const Json& base, const Json& usual_limits, const Canaries& canaries) {
   Json job = probe["job"];
   std::string code;
   for (const Json& line : probe["job"]["code"]) code += line.get<std::string>() + "\n";
-  job.update({{"code", code},
-              {"policy", policy},
-              {"args", canaries.arguments},
-              {"labels", {{"from", "sbx doctor"}}}});
+  job.update(base);
+  job.update({{"code", code}, {"args", canaries.arguments}});
   const Json limits = job.value("limits", Json::object());
   for (const auto& [name, value] : limits.items()) {
     if (!usual_limits[name].is_null()) job["limits"][name] = std::min(value, usual_limits[name]);
@@ -65,16 +63,37 @@ bool holds(const Json& expected, const Json& result) {
   });
 }
 
+// What a probe's `when` can ask about. The defaults are for a daemon that is too old to say.
+Json kind_of_cell(const Json& policy) {
+  return {{"writable", policy.value("filesystem", "") == "writable"},
+          {"root", policy.value("users", Json()) == Json::array({"*"})},
+          {"debuggers", policy.value("debuggers", false)},
+          {"subprocess", policy.value(Json::json_pointer("/allow/subprocess"), true)}};
+}
+
+bool applies(const Json& probe, const Json& kind) {
+  const Json conditions = probe.value("when", Json::object());
+  return std::ranges::all_of(conditions.items(),
+                             [&](const auto& each) { return kind.at(each.key()) == each.value(); });
+}
+
 }  // namespace
 
-Result<> verify_boundary(Client& client, const std::string& policy, Findings& findings) {
+Result<> verify_boundary(Client& client, const Json& policy, Json base, Findings& findings) {
   const Json probes = TRY(parse_json(TRY(read_file(TRY(install_prefix()) + "/share/sandboxd/probes.json"))));
   const Canaries canaries = TRY(make_canaries());
-  const Json usual_limits = client.call("job.check", {{"job", {{"code", ""}, {"policy", policy}}}})["limits"];
+  const Json kind = kind_of_cell(policy);
+  if (kind["root"] == true) base["user"] = "0:0";
+  base["code"] = "";
+  const Json usual_limits = client.call("job.check", {{"job", base}})["limits"];
   for (const Json& probe : probes) {
+    if (!applies(probe, kind)) continue;
     Json result;
     for (int run = 0; run < probe.value("runs", 1); ++run) {
-      result = client.call("job.run", {{"job", job_of(probe, policy, usual_limits, canaries)}});
+      result = client.call("job.run", {{"job", job_of(probe, base, usual_limits, canaries)}});
+    }
+    if (has_cause(result, Cause::python_missing)) {
+      return fail("they are written in Python, which this image lacks; name another with --image");
     }
     if (holds(probe["expect"], result)) {
       findings.ok(probe["promise"], seen_in(result));

@@ -19,7 +19,7 @@ inline void add_daemon_options(CLI::App& command, DaemonOptions& daemon, bool ma
   command.add_option("--policy-dir", daemon.policy_folder, "Its policies")->type_name("DIR")->group(kGroup);
   command
       .add_option("--state-dir", daemon.state_folder,
-                  "Where it keeps its audit log, which is otherwise thrown away")
+                  "Where it keeps its audit log and snapshots, which are otherwise thrown away")
       ->type_name("DIR")
       ->group(kGroup);
   command.add_option("--config", daemon.config_file, "Its configuration")->type_name("FILE")->group(kGroup);

@@ -30,12 +30,24 @@ Result<> add_limit(Json& job, const std::string& setting) {
   return {};
 }
 
+Result<> set_environment(Json& job, const std::map<std::string, std::string>& fields) {
+  // Either of these replaces the other.
+  if (fields.contains("image")) job.erase("from");
+  if (fields.contains("from")) job.erase("image");
+  for (const auto& [name, value] : fields) {
+    if (!is_utf8(value)) return fail("the argument " + in_quotes(value) + " is not UTF-8");
+    job[name] = value;
+  }
+  return {};
+}
+
 }  // namespace
 
 Result<LoadedJob> with_options(LoadedJob loaded, const JobSource& source) {
   if (!source.policy.empty()) loaded.job["policy"] = source.policy;
   if (!source.input_file.empty()) TRY(loaded.set_input(source.input_file));
   for (const std::string& setting : source.limits) TRY(add_limit(loaded.job, setting));
+  TRY(set_environment(loaded.job, source.environment));
   return loaded;
 }
 
@@ -46,7 +58,7 @@ Result<LoadedJob> load_job(const JobSource& source) {
   LoadedJob loaded = source.code ? LoadedJob{{{"code", to_content(*source.code)}}, {}, true}
                                  : TRY(load_file(source.words.front()));
   const bool has_changes = source.words.size() > 1 || !source.policy.empty() || !source.input_file.empty() ||
-                           !source.limits.empty() || !source.key_file.empty();
+                           !source.limits.empty() || !source.environment.empty() || !source.key_file.empty();
   if (loaded.is_envelope() && has_changes) {
     return fail(source.words.front() + " is signed, so no option or argument can change it");
   }

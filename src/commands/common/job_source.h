@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -13,13 +14,14 @@ struct JobSource {
   std::optional<std::string> code;
   std::vector<std::string> words;  // the file, unless there is `code`; then the script's arguments
   std::string policy, input_file;
-  std::vector<std::string> limits;  // NAME=VALUE
-  std::string key_file;             // to sign it with
-  std::int64_t valid_s = 3600;      // until its deadline, if it is signed and has none
+  std::vector<std::string> limits;                 // NAME=VALUE
+  std::string key_file;                            // to sign it with
+  std::int64_t valid_s = 3600;                     // until its deadline, if it is signed and has none
+  std::map<std::string, std::string> environment;  // the job's image, from, user, cwd and save_as
 };
 
 Result<LoadedJob> load_job(const JobSource& source);
-// With the policy, stdin and limits that the source names.
+// With the policy, stdin, limits and environment that the source names.
 Result<LoadedJob> with_options(LoadedJob loaded, const JobSource& source);
 // Makes it an envelope, if the source names a key.
 Result<> sign_if_asked(LoadedJob& loaded, const JobSource& source);

@@ -148,6 +148,9 @@ Attempt::Kind LocalDaemon::classify(const Json& answer, const std::string& polic
   if (field == "/policy" && !query_offer(abort_fd_).value_or(Offer()).policies.contains(policy)) {
     return deferred;
   }
+  // Each host has images and snapshots of its own.
+  const std::string cause = error_detail(answer, "cause");
+  if (cause == "no_such_image" || cause == "no_such_snapshot") return try_elsewhere;
   return reason == "unavailable" || is_replay(answer) ? try_elsewhere : settled;
 }
 

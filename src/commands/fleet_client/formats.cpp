@@ -87,6 +87,9 @@ Checked<Claims> Claims::read(const Json& envelope) {
   const Field root(job, "the job");
   Claims claims{root["policy"] ? TRY(root["policy"].text()) : "default"};
   if (!is_plain_name(claims.policy)) return root["policy"].must_be(kPlainName);
+  if (root["save_as"]) {
+    return root["save_as"].wrong("does not work in a fleet, since a snapshot stays on the host that made it");
+  }
   if (const auto cpus = root["limits"]["cpus"].number(0, 1e9)) claims.cpus = *cpus;
   if (const auto memory = root["limits"]["memory_mib"].number(0, 1e9)) claims.memory_mib = *memory;
   claims.has_checker = static_cast<bool>(root["grading"]["checker"]);

@@ -141,6 +141,8 @@ Checked<Translation> translate(const Json& request, const Terms& terms) {
   if (!request.is_object()) return root.must_be("an object");
   Translation made;
   made.options.language = TRY(parse_language(root["language"], terms));
+  // Or the files would go to the image's WORKDIR, away from the code.
+  if (terms.is_writable) made.job["cwd"] = "/workspace";
   TRY(take_times(root, terms, made));
   TRY(take_sizes(root, terms, made.job["limits"]));
   for (const Field& item : TRY(root["fetch_files"].items(256))) {

@@ -20,7 +20,8 @@ Terms Terms::of(const Json& policy) {
           .max_wall_s = ceiling("wall_s").value_or(kUnbounded),
           .max_output_kib = std::min<double>(ceiling("output_kib").value_or(0), kMaxResultKib),
           .max_stack_mib = ceiling("stack_mib"),
-          .can_build = ceiling("stack_mib") && allows("subprocess") && allows("native_code")};
+          .can_build = ceiling("stack_mib") && allows("subprocess") && allows("native_code"),
+          .is_writable = root["filesystem"].text().value_or("") == "writable"};
 }
 
 std::optional<Terms> Terms::corrected_by(const ApiError& refusal) const {

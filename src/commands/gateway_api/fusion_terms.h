@@ -21,7 +21,7 @@ struct Terms {
   double max_wall_s = kUnbounded;
   // Where one is unset, the job leaves that limit to the policy.
   std::optional<double> max_output_kib = 16'384, max_stack_mib = kUnbounded;
-  bool can_build = true;
+  bool can_build = true, is_writable = false;
 };
 
 }  // namespace sandboxd::gateway::fusion

@@ -36,6 +36,10 @@ Checked<> check_job(const Json& json, const std::vector<std::string>& policies) 
                       suggestion(policy, {policies.begin(), policies.end()}),
                   "/policy");
   }
+  // All callers are one to the daemon, so each could read or replace what another has saved.
+  if (job["save_as"]) {
+    return job["save_as"].wrong("does not work over HTTP; save it with sbx on the daemon's host");
+  }
   std::vector<Field> contents = TRY(job["files"].members());
   contents.push_back(job["stdin"]);
   for (const Field& content : contents) {

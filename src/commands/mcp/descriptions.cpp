@@ -12,6 +12,7 @@ using Words = std::vector<std::string>;
 // What the terms add to the descriptions.
 struct Facts {
   std::string python, limits, reach, lifetime, problem;
+  std::string folder = "/workspace";
   Json wall_s{{"type", "number"}, {"description", "Seconds after which this call is stopped"}};
   bool has_network = false;
 };
@@ -29,7 +30,13 @@ std::string listed(const Words& words) {
 
 std::string amount(const Json& holder, const char* key) { return number_text(holder[key].get<double>()); }
 
+bool is_writable(const Terms& terms) { return terms.contract.value("filesystem", "") == "writable"; }
+
 std::string python_of(const Terms& terms) {
+  // A snapshot, or an earlier command, may have brought another Python than the image's.
+  if (is_writable(terms)) {
+    return " It is the sandbox's python3, which must be 3.10 or later. If there is none, use run_command.";
+  }
   Words packages = terms.contract.value("packages", Words());
   std::ranges::copy(terms.policy.value("image_packages", Words()), std::back_inserter(packages));
   return " It is Python " + terms.contract["python"].get<std::string>() + " with the standard library" +
@@ -54,6 +61,12 @@ std::string bans_of(const Terms& terms) {
   if (!allow.value("subprocess", true)) text += " Its policy refuses all commands and new processes.";
   if (!allow.value("sockets", true)) text += " Its policy refuses sockets.";
   return text;
+}
+
+std::string system_of(const Terms& terms) {
+  if (!is_writable(terms)) return "";
+  return " It is a whole Linux system of its own, with a writable root, and calls run as the user " +
+         in_quotes(terms.contract["user"].get<std::string>()) + ". Without bash, commands run in sh.";
 }
 
 std::string reach_of(const Terms& terms) {
@@ -82,15 +95,18 @@ Facts facts_of(const Result<Terms>& terms) {
   const Json& session = terms->policy["session"];
   Facts facts{.python = python_of(*terms),
               .limits = limits_of(*terms) + bans_of(*terms),
-              .reach = reach_of(*terms),
+              .reach = system_of(*terms) + reach_of(*terms),
               .lifetime = " A sandbox ends by itself after " + amount(session, "idle_s") +
                           " s without a call, and at the age of " + amount(session, "lifetime_s") + " s.",
+              .folder = terms->contract.value("cwd", "/workspace"),
               .has_network = terms->contract.contains("network")};
   facts.wall_s["maximum"] = terms->policy["max_limits"]["wall_s"];
   return facts;
 }
 
-Json text_argument(const char* description) { return {{"type", "string"}, {"description", description}}; }
+Json text_argument(const std::string& description) {
+  return {{"type", "string"}, {"description", description}};
+}
 
 Json schema(Json properties, const Words& required) {
   return {{"type", "object"},
@@ -106,7 +122,7 @@ Json describe_tools(const Result<Terms>& terms, std::size_t text_bytes, bool wit
   const std::string bytes = std::to_string(text_bytes) + " bytes";
   const std::string bounds =
       " Of output past " + bytes + ", the middle is left out." + facts.limits + facts.reach;
-  const Json path = text_argument("In the sandbox: absolute, or relative to /workspace");
+  const Json path = text_argument("In the sandbox: absolute, or relative to " + facts.folder);
   const Json offset{{"type", "integer"}, {"minimum", 0}, {"description", "The byte to start at"}};
   const Json handle{
       {"type", "string"},
@@ -133,13 +149,13 @@ Json describe_tools(const Result<Terms>& terms, std::size_t text_bytes, bool wit
       "Runs Python in the sandbox, as a notebook does: variables, imports and files stay between calls. "
       "Gives "
       "what the code printed, the value of its last expression, and as images any matplotlib figures and "
-      "pictures given to display(). The working folder is /workspace." +
-          bounds + facts.python,
+      "pictures given to display(). The working folder is " +
+          facts.folder + "." + bounds + facts.python,
       schema({{"code", text_argument("Python source")}, {"wall_s", facts.wall_s}}, {"code"}), runs);
   add("run_command", "Run a command",
-      "Runs a bash command in the sandbox, and gives its output and any exit code but 0. Each call starts in "
-      "/workspace, with no input. Background processes live on." +
-          bounds,
+      "Runs a bash command in the sandbox, and gives its output and any exit code but 0. Each call starts "
+      "in " +
+          facts.folder + ", with no input. Background processes live on." + bounds,
       schema({{"command", text_argument("A bash script")}, {"wall_s", facts.wall_s}}, {"command"}), runs);
   add("read_file", "Read a file",
       "Reads a file of the sandbox: text, " + bytes +

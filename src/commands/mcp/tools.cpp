@@ -24,14 +24,19 @@ class ToolCall {
 
   ToolResult<Answer> run_python() {
     TRY(takes({"code", "wall_s"}));
-    return run("session.run", {{"code", TRY(valid(arguments_["code"].text()))}});
+    const std::string code = TRY(valid(arguments_["code"].text()));
+    return answer_from(TRY(run("session.run", {{"code", code}})), text_bytes_);
   }
 
   ToolResult<Answer> run_command() {
     constexpr std::size_t kMaxArgument = (std::size_t{128} << 10U) - 1;
     TRY(takes({"command", "wall_s"}));
     const std::string command = TRY(valid(arguments_["command"].text(kMaxArgument)));
-    return run("session.exec", {{"argv", {"bash", "-c", "--", command}}});
+    Json result = TRY(run("session.exec", {{"argv", {"bash", "-c", "--", command}}}));
+    if (result.value("exec_errno", 0) == ENOENT) {
+      result = TRY(run("session.exec", {{"argv", {"sh", "-c", "--", command}}}));
+    }
+    return answer_from(result, text_bytes_);
   }
 
   ToolResult<Answer> read_file() {
@@ -80,9 +85,9 @@ class ToolCall {
     return sandbox_.enter(given);
   }
 
-  ToolResult<Answer> run(const char* method, Json params) {
+  ToolResult<Json> run(const char* method, Json params) {
     if (const Field wall_s = arguments_["wall_s"]) params["wall_s"] = wall_s.json();
-    return answer_from(TRY(sandbox_.call(method, std::move(params))), text_bytes_);
+    return sandbox_.call(method, std::move(params));
   }
 
   ToolResult<Json> read(const std::string& path, std::uint64_t offset, std::size_t length) {
