@@ -153,6 +153,15 @@ void allow_file_controls(Filter& filter) {
   }
 }
 
+// These hold a pipe's lock while they wait for a socket or a terminal, which would block whoever is at the
+// pipe's other end: the supervisor. Only a file takes an offset. Programs copy by themselves after EINVAL.
+void allow_copies_from_files(Filter& filter) {
+  for (const auto& [name, offset] : {std::pair{"sendfile", 2U}, {"splice", 1U}}) {
+    filter.allow(name, {{offset, SCMP_CMP_NE, 0}});
+    filter.answer(SCMP_ACT_ERRNO(EINVAL), name, {{offset, SCMP_CMP_EQ, 0}});
+  }
+}
+
 void allow_ioctls(Filter& filter) {
   constexpr std::uint32_t kFamilyBits = 0xff00;
   constexpr std::uint32_t kTerminals = 0x5400;
@@ -223,6 +232,7 @@ Result<std::string> compile_filter(SyscallGrants grants) {
   allow_socket_options(filter);
   allow_threads_and_processes(filter, grants.subprocess);
   allow_file_controls(filter);
+  allow_copies_from_files(filter);
   allow_ioctls(filter);
   allow_resource_limits(filter);
   allow_mappings(filter, grants.native_code);
@@ -250,7 +260,7 @@ Result<std::string> compile_supervisor_filter(bool checks_leaks) {
        {kWriteOpenFiles, kLookUpPaths, kChangeFolders, kPipes, kWaitForEvents, kUseOpenSockets}) {
     filter.allow(group);
   }
-  filter.allow("fchmod openat syncfs");
+  filter.allow("fchmod openat sendfile syncfs");
   filter.allow("accept4 setsockopt");
   filter.allow("connect");  // name services such as sssd have sockets
   filter.allow("socket socketpair", {is(0, AF_UNIX)});

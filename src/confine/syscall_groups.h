@@ -9,10 +9,10 @@
 namespace sandboxd::syscalls {
 
 constexpr std::string_view kReadOpenFiles = "close fstat getdents64 lseek pread64 read readv";
-constexpr std::string_view kWriteOpenFiles = "fdatasync fsync ftruncate pwrite64 sendfile write writev";
+constexpr std::string_view kWriteOpenFiles = "fdatasync fsync ftruncate pwrite64 write writev";
 constexpr std::string_view kTuneFileAccess =
     "close_range copy_file_range dup dup2 dup3 fadvise64 fallocate flock getdents preadv preadv2 "
-    "pwritev pwritev2 readahead splice sync_file_range tee";
+    "pwritev pwritev2 readahead sync_file_range tee";
 constexpr std::string_view kLookUpPaths =
     "access faccessat faccessat2 fstatfs lstat newfstatat readlink readlinkat stat statfs statx";
 constexpr std::string_view kOpenPaths = "creat open openat openat2";

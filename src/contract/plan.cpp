@@ -311,8 +311,8 @@ double Plan::total_s() const {
 }
 
 std::uint64_t Plan::memory_mib() const {
-  const bool has_checker = job.grading && job.grading->checker;
-  return limits.whole(Limit::memory_mib) + (has_checker ? policy->rules.limits.whole(Limit::memory_mib) : 0);
+  return limits.whole(Limit::memory_mib) +
+         (has_checker() ? policy->rules.limits.whole(Limit::memory_mib) : 0);
 }
 
 Json Plan::contract(bool fresh) const {

@@ -36,6 +36,11 @@ struct Plan {
   [[nodiscard]] const std::string& image_digest() const {
     return environment ? environment->image->digest : policy->listing.image_digest;
   }
+  // In its own cell, or in its checker's.
+  [[nodiscard]] bool uses_image(const std::string& digest) const {
+    return digest == image_digest() || (has_checker() && digest == policy->listing.image_digest);
+  }
+  [[nodiscard]] bool has_checker() const { return job.grading && job.grading->checker; }
   // Empty where the cell has only one.
   [[nodiscard]] std::string user() const {
     if (!environment || environment->user.empty()) return {};

@@ -108,13 +108,12 @@ Result<Manifest> Importer::take_export(const Fd& outer, const std::string& text)
   return manifest;
 }
 
-// A layer goes by the id that its files give, so one that is not what it claims changes the image's digest.
 Result<> Importer::take_exported_layers(const Fd& outer, const std::vector<std::string>& ids) {
   for (const std::string& id : ids) {
     if (TRY(stack_.add_stored(id))) continue;
     const std::string folder = stack_.scratch() + "/" + id;
     TRY(stack_.unpack_apart(TRY(open_in_root(outer, exported_layer(id))), folder, "exported"));
-    TRY(stack_.add_folder(folder));
+    if (TRY(stack_.add_folder(folder)) != id) return fail("its layer " + id + " does not match its digest");
   }
   return {};
 }

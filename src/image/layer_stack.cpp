@@ -53,7 +53,8 @@ Result<Json> LayerStack::run_unpacker(const Fd& archive, const char* kind,
 }
 
 Result<Json> LayerStack::unpack_apart(const Fd& archive, const std::string& folder, const char* kind) {
-  TRY(make_folders(folder));
+  // Never one that is there, whose files may have been measured already.
+  TRY(check(::mkdir(folder.c_str(), 0755), "make", folder));
   TRY(check(::chown(folder.c_str(), kFirstLayerId, kFirstLayerId), "chown", folder));
   return run_unpacker(archive, kind, [&](const Fd&) -> Result<> {
     TRY(check(::chdir(folder.c_str()), "enter", folder));

@@ -37,6 +37,8 @@ Result<> Mounter::start(const MounterFiles& files, const Revision& revision, con
                         std::vector<std::string> shape,
                         std::function<void(Result<std::vector<Fd>>)> mounted) {
   const std::vector<std::string> parts = split(root, ' ');
+  may_save_ = revision.limits.has_snapshots != 0;
+  if (parts.size() > 1 && !may_save_) return fail("the policy has no snapshots");
   const Fd image = TRY(revision.open_image(parts.empty() ? "" : parts.front()));
   uids_ = TRY(UidRange::take_for_cell());
   shape.insert(shape.begin(), {revision.has_root() ? "any_user" : "sandbox", std::to_string(uids_.first)});
@@ -59,7 +61,7 @@ Result<> Mounter::start(const MounterFiles& files, const Revision& revision, con
 void Mounter::release(const std::string& snapshot, std::function<void(std::string)> gone) {
   if (!channel_) return gone(problem_);
   mounted_ = nullptr;
-  snapshot.empty() ? channel_.reset() : channel_->send({snapshot});
+  snapshot.empty() || !may_save_ ? channel_.reset() : channel_->send({snapshot});
   exit_.when_readable([this, gone = std::move(gone)] {
     if (channel_) channel_->take_waiting();
     gone(wait_for(process_) == 0 ? "" : problem_);

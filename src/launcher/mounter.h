@@ -34,6 +34,7 @@ class Mounter {
  private:
   EventLoop& loop_;
   UidRange uids_;
+  bool may_save_ = false;
   Process process_;
   std::optional<Channel> channel_;
   std::function<void(Result<std::vector<Fd>>)> mounted_;

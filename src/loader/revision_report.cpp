@@ -69,7 +69,8 @@ Result<> report_revision(std::uint64_t revision, const std::string& text, const 
                                      ceilings.whole(Limit::cpus) * 1000},
                                     ceilings.whole(Limit::disk_mib),
                                     layers_of(rules),
-                                    users_of(rules)};
+                                    users_of(rules),
+                                    rules.snapshots ? 1U : 0U};
   Variables variables = rules.is_writable ? Variables() : rules.variables;
   if (!rules.is_writable && !image.manifest.path.empty() && variables["PATH"] == kUsualPath) {
     variables["PATH"] = image.manifest.path;

@@ -117,10 +117,18 @@ class Unpacker {
       std::error_code error;
       if (std::filesystem::is_symlink(place, error)) place = std::filesystem::canonical(place, error);
       if (error) return fail("follow a link", error.value());
-      // A folder of an earlier layer is copied into this one.
-      if (own_.insert(place).second || is_new) TRY(spend(kEntryBytes));
+      if (is_new) own_.erase(place);
+      TRY(own_folder(place));
     }
     return Path();
+  }
+
+  // A folder of an earlier layer is copied into this one, with all above it. A link can skip many of those.
+  Result<> own_folder(Path folder) {
+    for (; folder.has_relative_path() && own_.insert(folder).second; folder = folder.parent_path()) {
+      TRY(spend(kEntryBytes));
+    }
+    return {};
   }
 
   Result<> take(archive_entry* entry) {

@@ -21,6 +21,7 @@ struct RevisionLimits {
   std::uint64_t max_disk_mib = 0;
   Layers layers{};  // how its packages may be mounted
   Users users{};
+  std::uint64_t has_snapshots = 0;
 };
 
 struct LoaderReport {

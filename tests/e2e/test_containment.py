@@ -324,3 +324,37 @@ def test_no_byte_of_a_job_reaches_the_template_or_a_spare(start_daemon):
 
     assert sum(map(holds_word, children_of(template))) == 1
     assert not any(map(holds_word, {template} | helpers["init"] | helpers["cell maker"] | helpers["launcher"]))
+
+
+COPIES = """
+import errno, os, socket
+idle, other = socket.socketpair()
+other.send(b"socket")  # so that a guard that fails blocks nothing
+file = os.open("/etc/passwd", os.O_RDONLY)
+for copy in (lambda: os.sendfile(1, idle.fileno(), None, 1), lambda: os.splice(idle.fileno(), 1, 1),
+             lambda: os.sendfile(1, idle.fileno(), 0, 1), lambda: os.splice(idle.fileno(), 1, 1, offset_src=0),
+             lambda: os.sendfile(1, file, 0, 4), lambda: os.splice(file, 1, 4, offset_src=0)):
+    try: copy()
+    except OSError as error: os.write(1, errno.errorcode[error.errno].encode())
+    os.write(1, b" ")
+"""
+
+
+def test_no_copy_waits_for_a_socket_with_the_lock_of_an_output_pipe(client):
+    result = client.run(COPIES)
+    first, second, *with_offsets, from_file, again = result["stdout"].split()
+    assert (first, second, from_file, again, result["denials"]) == ("EINVAL", "EINVAL", "root", "root", [])
+    assert set(with_offsets) <= {"EINVAL", "ESPIPE"}
+    assert outside(COPIES).stdout.split()[:2] == ["s", "o"]
+
+
+@pytest.mark.parametrize("flags", ["0", "socket.MSG_OOB"])
+def test_a_job_that_sends_the_supervisor_an_fd_is_hung_up_on(client, flags):
+    code = f"""
+import os, select, socket
+runner, (reader, writer) = socket.socket(fileno=os.dup(255)), os.pipe()
+runner.sendmsg([b"ab"], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, writer.to_bytes(4, "little"))], {flags})
+os.close(writer)
+print(os.read(reader, 1), select.select([runner], [], [], 20)[0] == [runner])
+"""
+    assert client.output_of(code) == "b'' True\n"

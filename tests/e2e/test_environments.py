@@ -259,3 +259,12 @@ def test_apt_installs_services_and_debuggers_that_work(start_daemon):
     assert {denial["name"] for denial in result["denials"]} <= {"keyctl"}  # PAM does without
     page = session.value_of("import urllib.request; urllib.request.urlopen('http://localhost').read()")
     assert "Welcome to nginx" in page
+
+
+def test_a_checker_does_not_run_on_a_blocked_image(start_daemon):
+    client = start_daemon({"default": WRITABLE}).client
+    job = {"argv": ["true"], "image": "agent", "cases": [{"expect": ""}]}
+    checked = {**job, "grading": {"checker": "def check(*_): return True"}}
+    assert client.run(**checked)["status"] == "ok"
+    client.call("admin.block", image=WRITABLE["image"])
+    assert (client.run(**job)["status"], refusal(client.run, **checked).cause) == ("ok", "image_blocked")

@@ -139,8 +139,12 @@ def test_a_hostile_archive_touches_nothing_outside_the_image(folder):
         lambda: tar_of(*((f"{n}", b"") for n in range(9000))),
         lambda: tar_of(*((f"{n}/" + "d/" * 300 + "f", b"") for n in range(30))),
         lambda: docker_archive(*[gzip.compress(tar_of((f"zeros{n}", bytes(5 << 20))), 1) for n in range(8)]),
+        lambda: docker_archive(
+            tar_of(("d/" * 400 + "f", b""), ("link", tarfile.SYMTYPE, "d/" * 400)),
+            *(tar_of((f"link/{n}", b"")) for n in range(24)),
+        ),
     ],
-    ids=["compressed", "entries", "folders", "layers"],
+    ids=["compressed", "entries", "folders", "layers", "copied folders"],
 )
 def test_an_archive_cannot_fill_the_disk(folder, archive):
     (folder / "bomb.tar").write_bytes(archive())

@@ -164,6 +164,21 @@ def test_no_archive_poisons_a_layer_by_lying_about_its_hash(folder):
     assert (folder / "images/base/layers/0/etc/big").read_bytes() == bytes(1 << 20)
 
 
+def test_no_export_poisons_a_layer_by_listing_it_twice(folder):
+    """Unpacked over its own files, the second entry would go through the link."""
+    same = {"mode": 0o644, "mtime": 0}
+    steered = tar_of(("f", b"good"), ("l/f", b"evil"), ("l", tarfile.SYMTYPE, "."), **same)
+    poison = tar_of(("f", b"evil"), ("l", tarfile.SYMTYPE, "."), **same)
+    imported(folder / "elsewhere", "poison", poison)
+    manifest = manifest_of(folder / "elsewhere", "poison")
+    (layer,) = manifest["layers"]
+    for layers in [layer, "a" * 64, "a" * 64], ["a" * 64]:
+        listing = json.dumps({**manifest, "layers": layers}).encode()
+        lie = tar_of(("manifest.json", listing), (f"{layer}.tar", poison), (f"{'a' * 64}.tar", steered))
+        said = image(folder / "images", "import", "-", "--name", "lie", input=lie, text=False).stderr.decode()
+        assert (f"its layer {'a' * 64} does not match" in said, stored_layers(folder / "images")) == (True, set())
+
+
 def test_an_exported_layer_plants_no_device_or_redirect(folder):
     """Nor do they count in its digest, so only the files on disk can show it."""
     imported(folder / "first", "app", docker_archive(tar_of(("folder", tarfile.DIRTYPE, ""))))

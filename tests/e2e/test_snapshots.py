@@ -171,6 +171,23 @@ def test_the_quota_keeps_earlier_snapshots_whole(start_daemon):
     assert shell(own.connect(4001), "head -c 5M /dev/zero >/b", save_as="name")["status"] == "ok"
 
 
+def test_a_job_cannot_hide_its_failure_by_filling_the_quota(start_daemon):
+    own = start_daemon({"default": {**WRITABLE, "snapshots": {"max_mib": 1}}})
+    result = shell(own.client, "head -c 2M /dev/zero >/a", save_as="name", cases=[{"expect": "42"}])
+    assert (result["status"], result["cause"], "snapshot" in result) == ("error", "wrong_answer", False)
+    assert "its files were not saved" in result["message"] and "snapshots.max_mib" in result["message"]
+
+
+def test_one_callers_settings_are_bounded_together(own):
+    settings = {"cmd": ["x" * 100_000] * 5}
+    causes = [shell(own.client, "true", save_as=f"n{n}", save_settings=settings).get("cause") for n in range(17)]
+    assert causes == [None] * 16 + ["snapshots_full"]
+    own.stop()
+    own.start()
+    assert shell(own.client, "true", save_as="more", save_settings=settings)["cause"] == "snapshots_full"
+    assert shell(own.connect(4001), "true", save_as="other", save_settings=settings)["status"] == "ok"
+
+
 def test_the_kernel_mounts_no_disk_that_the_supervisor_could_have_written(own):
     snapshot = shell(own.client, "echo whole >/f", save_as="name")["snapshot"]
     disk = own.state / "snapshots" / f"{snapshot}.disk"

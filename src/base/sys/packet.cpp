@@ -6,8 +6,11 @@
 namespace sandboxd {
 namespace {
 
+constexpr std::size_t kKernelsMaxFds = 253;  // of one message
+
+template <std::size_t Fds = Packet::kMaxFds>
 struct alignas(cmsghdr) Control {
-  std::array<char, CMSG_SPACE(sizeof(int) * Packet::kMaxFds) + CMSG_SPACE(sizeof(ucred))> bytes{};
+  std::array<char, CMSG_SPACE(sizeof(int) * Fds) + CMSG_SPACE(sizeof(ucred))> bytes{};
 };
 
 void take_attachment(const cmsghdr& attachment, Packet& packet) {
@@ -23,6 +26,26 @@ void take_attachment(const cmsghdr& attachment, Packet& packet) {
       packet.fds.emplace_back(fd);
     }
   }
+}
+
+// Adds to `packet`, and gives the message's flags.
+template <std::size_t Bytes, std::size_t Fds>
+Result<int> receive(int socket, int flags, Packet& packet) {
+  std::array<char, Bytes> buffer;
+  iovec data{buffer.data(), buffer.size()};
+  Control<Fds> control;
+  msghdr message{.msg_iov = &data,
+                 .msg_iovlen = 1,
+                 .msg_control = control.bytes.data(),
+                 .msg_controllen = control.bytes.size()};
+  const ssize_t size = TRY(
+      check(TEMP_FAILURE_RETRY(::recvmsg(socket, &message, flags | MSG_CMSG_CLOEXEC)), "receive a packet"));
+  if (size == 0) return fail("receive a packet", EPIPE);
+  packet.bytes.append(buffer.data(), static_cast<std::size_t>(size));
+  for (cmsghdr* part = CMSG_FIRSTHDR(&message); part != nullptr; part = CMSG_NXTHDR(&message, part)) {
+    take_attachment(*part, packet);
+  }
+  return message.msg_flags;
 }
 
 }  // namespace
@@ -71,24 +94,21 @@ Result<> send_packet(int socket, const Packet& packet, int flags) {
 }
 
 Result<Packet> receive_packet(int socket, int flags) {
-  std::array<char, Packet::kMaxBytes> buffer;
-  iovec data{buffer.data(), buffer.size()};
-  Control control;
-  msghdr message{.msg_iov = &data,
-                 .msg_iovlen = 1,
-                 .msg_control = control.bytes.data(),
-                 .msg_controllen = control.bytes.size()};
-  const ssize_t size = TRY(
-      check(TEMP_FAILURE_RETRY(::recvmsg(socket, &message, flags | MSG_CMSG_CLOEXEC)), "receive a packet"));
-  if (size == 0) return fail("receive a packet", EPIPE);
-  Packet packet{std::string(buffer.data(), static_cast<std::size_t>(size))};
-  for (cmsghdr* part = CMSG_FIRSTHDR(&message); part != nullptr; part = CMSG_NXTHDR(&message, part)) {
-    take_attachment(*part, packet);
-  }
-  if ((message.msg_flags & MSG_TRUNC) != 0) return fail("receive a packet", EMSGSIZE);
+  Packet packet;
+  const int outcome = TRY((receive<Packet::kMaxBytes, Packet::kMaxFds>(socket, flags, packet)));
+  if ((outcome & MSG_TRUNC) != 0) return fail("receive a packet", EMSGSIZE);
   // Each kind of packet has a known number of fds, so the receiver sees that they are missing.
-  if ((message.msg_flags & MSG_CTRUNC) != 0) packet.fds.clear();
+  if ((outcome & MSG_CTRUNC) != 0) packet.fds.clear();
   return packet;
+}
+
+bool receive_available(int socket, Packet& into, std::size_t limit) {
+  constexpr std::size_t kPieceBytes = 65536;
+  for (const std::size_t end = into.bytes.size() + limit; into.bytes.size() < end && into.fds.empty();) {
+    const auto received = receive<kPieceBytes, kKernelsMaxFds>(socket, 0, into);
+    if (!received) return received.error().code == EAGAIN;
+  }
+  return into.fds.empty();
 }
 
 }  // namespace sandboxd

@@ -60,5 +60,7 @@ Result<> set_timeouts(int socket, std::chrono::seconds timeout);
 Result<> send_packet(int socket, const Packet& packet, int flags = 0);
 // Fails with EPIPE once the peer has closed. A packet whose fds did not all fit arrives with none.
 Result<Packet> receive_packet(int socket, int flags = 0);
+// Adds about `limit` bytes at most of a non-blocking stream. Gives false at its end, or once it brings fds.
+bool receive_available(int socket, Packet& into, std::size_t limit);
 
 }  // namespace sandboxd

@@ -56,15 +56,15 @@ class Collector {
     bytes_left_ -= size;
     TRY(write_all(socket_, wire::frame(wire::Frame::artifact, path)));
     for (std::uint64_t offset = 0; offset < size; offset += wire::kArtifactChunk) {
-      TRY(send_chunk(file, std::min(wire::kArtifactChunk, size - offset)));
+      TRY(send_chunk(file, static_cast<off_t>(offset), std::min(wire::kArtifactChunk, size - offset)));
     }
     return {};
   }
 
-  Result<> send_chunk(const Fd& file, std::size_t left) const {
+  Result<> send_chunk(const Fd& file, off_t offset, std::size_t left) const {
     TRY(write_all(socket_, wire::frame_header(wire::Frame::content, left)));
     while (left > 0) {
-      const ssize_t sent = TRY(check(::sendfile(socket_, file.get(), nullptr, left), "send a file"));
+      const ssize_t sent = TRY(check(::sendfile(socket_, file.get(), &offset, left), "send a file"));
       if (sent == 0) return fail("a file became shorter");
       left -= static_cast<std::size_t>(sent);
     }

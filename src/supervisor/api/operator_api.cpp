@@ -115,7 +115,7 @@ Checked<> OperatorApi::block(const Asked& asked) {
   const std::string digest = TRY(digest_of(asked.params["image"]));
   switches_.blocked_images.insert(digest);
   record(asked, {{"image", digest}});
-  const auto has_image = [&](const Task& task) { return task.plan().image_digest() == digest; };
+  const auto has_image = [&](const Task& task) { return task.plan().uses_image(digest); };
   apply_switches(
       asked.call,
       {{"jobs", jobs_.stop_each(has_image, Ending::cancelled(Cause::image_blocked,

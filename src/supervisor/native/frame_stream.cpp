@@ -1,9 +1,26 @@
 #include "supervisor/native/frame_stream.h"
 
+#include <sys/ioctl.h>
+
+#include <thread>
+
 #include "base/sys/files.h"
 #include "base/sys/packet.h"
 
 namespace sandboxd {
+namespace {
+
+// Whoever holds a deleted file last has to free it, and a job can make that take many seconds.
+void close_off_the_loop(std::vector<Fd> fds) {
+  std::thread([fds = std::move(fds)]() mutable { fds.clear(); }).detach();
+}
+
+}  // namespace
+
+FrameStream::FrameStream(Watch socket) : socket_(std::move(socket)) {
+  const int on = 1;  // or a read would drop an urgent byte, with its fds
+  ::setsockopt(socket_.fd(), SOL_SOCKET, SO_OOBINLINE, &on, sizeof on);
+}
 
 void FrameStream::listen(Reader reader) {
   reader_ = std::move(reader);
@@ -18,7 +35,13 @@ void FrameStream::catch_up() { read(4 * kMiB); }
 
 void FrameStream::read(std::size_t max_bytes) {
   if (!socket_ || !reader_.take) return;
-  const bool is_open = read_available(socket_.fd(), unread_, max_bytes);
+  Packet received{std::move(unread_)};
+  const bool is_open = receive_available(socket_.fd(), received, max_bytes);
+  unread_ = std::move(received.bytes);
+  if (!received.fds.empty()) {  // no frame has any
+    close_off_the_loop(std::move(received.fds));
+    close_socket();
+  }
   hand_over();
   if (is_open) return await();
   if (const auto closed = std::exchange(reader_, {}).closed) closed();
@@ -69,7 +92,17 @@ void FrameStream::flush() {
 void FrameStream::close() {
   reader_ = {};
   unsent_ = {};
-  socket_.close();
+  close_socket();
+}
+
+// Unread bytes may carry fds.
+void FrameStream::close_socket() {
+  if (!socket_) return;
+  Fd socket = socket_.release();
+  ::shutdown(socket.get(), SHUT_RD);
+  if (int unread = 0; ::ioctl(socket.get(), FIONREAD, &unread) == 0 && unread > 0) {
+    close_off_the_loop(fd_list(std::move(socket)));
+  }
 }
 
 Result<> FrameStream::send_with_fds(wire::Frame kind, std::vector<Fd> fds) {

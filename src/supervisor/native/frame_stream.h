@@ -21,7 +21,10 @@ class FrameStream {
     std::function<void()> closed;  // optional
   };
 
-  explicit FrameStream(Watch socket) : socket_(std::move(socket)) {}
+  explicit FrameStream(Watch socket);
+  FrameStream(const FrameStream&) = delete;
+  FrameStream& operator=(const FrameStream&) = delete;
+  ~FrameStream() { close_socket(); }
 
   // While there is no reader, frames wait in the socket.
   void listen(Reader reader);
@@ -45,6 +48,7 @@ class FrameStream {
   void read(std::size_t max_bytes);
   void hand_over();
   void flush();
+  void close_socket();
 
   Watch socket_;
   Reader reader_;

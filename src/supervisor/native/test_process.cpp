@@ -29,30 +29,30 @@ Result<> TestProcess::order() {
     write_to(Watch(cell().loop(), std::move(input.write)));
   }
   state_ = State::ordered;
-  runner_ = FrameStream(Watch(cell().loop(), std::move(sockets.ours)));
+  runner_ = std::make_unique<FrameStream>(Watch(cell().loop(), std::move(sockets.ours)));
   setup_.add(argument_frames(plan_));
   add_input_file(plan_, setup_);
   setup_.add(start_frame(plan_, false));
   send_setup();
-  runner_.listen({[this](wire::Frame kind) { return listener().max_report_bytes(kind); },
-                  std::bind_front(&TestProcess::on_frame, this)});
+  runner_->listen({[this](wire::Frame kind) { return listener().max_report_bytes(kind); },
+                   std::bind_front(&TestProcess::on_frame, this)});
   cell().case_parent().start_case(std::move(fds));
   return {};
 }
 
 void TestProcess::send_setup() {
-  runner_.write(setup_, [this] { send_setup(); });
+  runner_->write(setup_, [this] { send_setup(); });
 }
 
 // The start is told first, though it comes by another way.
 bool TestProcess::on_output(Stream stream, std::string_view bytes) {
-  if (state_ == State::ordered) runner_.catch_up();
+  if (state_ == State::ordered) runner_->catch_up();
   return NativeProcess::on_output(stream, bytes);
 }
 
 void TestProcess::on_frame(wire::Frame kind, std::optional<std::string> payload) {
   if (state_ == State::running) {
-    if (!reports_.take(kind, std::move(payload))) runner_.close();
+    if (!reports_.take(kind, std::move(payload))) runner_->close();
   } else if (kind == wire::Frame::started && payload) {
     state_ = State::running;
     listener().on_start(start_time_in(*payload), plan_.starts_fresh());
@@ -62,7 +62,7 @@ void TestProcess::on_frame(wire::Frame kind, std::optional<std::string> payload)
 void TestProcess::stop() { state_ == State::waiting ? end_soon({}) : cell().case_parent().kill_case(); }
 
 void TestProcess::on_interpreter_end(const ProcessEnd& end, bool /*was_ready*/) {
-  runner_.catch_up();
+  if (runner_) runner_->catch_up();
   ProcessEnd how = end;
   // A signal may be one that an earlier case has arranged for.
   if (state_ != State::running && !how.failure && !how.signal) {

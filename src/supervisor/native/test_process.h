@@ -35,7 +35,7 @@ class TestProcess final : public NativeProcess {
   const Plan& plan_;
   State state_ = State::waiting;
   Outflow setup_;
-  FrameStream runner_{Watch()};
+  std::unique_ptr<FrameStream> runner_;  // once it is ordered
   RunnerReports reports_;
 };
 

@@ -44,6 +44,7 @@ Checked<SnapshotRecord> parse_snapshot_record(const Json& json, const SnapshotFi
   snapshot.image_digest = TRY(root["image_digest"].text());
   snapshot.classification = TRY(parse_classification(root["classification"]));
   snapshot.settings = TRY(ImageSettings::parse(root["settings"]));
+  record.settings_bytes = to_text(root["settings"].json()).size();
   if (root["parent"]) {
     const auto parent = earlier.records.find(TRY(root["parent"].text()));
     if (parent == earlier.records.end()) return root["parent"].wrong("is missing");

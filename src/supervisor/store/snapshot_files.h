@@ -19,6 +19,7 @@ struct SnapshotRecord {
   std::uint64_t bytes = 0;
   std::chrono::duration<double> retention{};
   bool is_hidden = false;
+  std::size_t settings_bytes = 0;
 
   [[nodiscard]] Json to_json() const;
 };

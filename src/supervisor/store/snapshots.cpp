@@ -13,6 +13,8 @@ namespace {
 
 constexpr std::string_view kIdPrefix = "snapshot_";
 constexpr std::size_t kMaxNamesEach = 10'000;
+// Records are held in memory, and listed whole.
+constexpr std::size_t kMaxRecordsEach = 20'000, kMaxSettingsBytesEach = 8 * kMiB;
 
 Checked<> as_stored(const Result<>& written) {
   if (written) return {};
@@ -68,12 +70,21 @@ Json Snapshots::list(const std::function<bool(const SnapshotRecord&)>& is_chosen
   return listed;
 }
 
-Checked<> Snapshots::check_room(uid_t caller, const Plan& plan, std::uint64_t more_bytes) const {
+Checked<> Snapshots::check_room(uid_t caller, const Plan& plan, const SnapshotRecord& more) const {
   const auto& rules = plan.policy->rules.snapshots;
   if (plan.job.save_as.empty() || !rules) return {};
-  std::uint64_t bytes = more_bytes;
+  std::uint64_t bytes = more.bytes, settings_bytes = more.settings_bytes, count = 0;
   for (const auto& [id, record] : files_.records) {
-    if (record.owner.uid == caller && record.snapshot->policy == plan.job.policy) bytes += record.bytes;
+    if (record.owner.uid != caller) continue;
+    ++count;
+    settings_bytes += record.settings_bytes;
+    if (record.snapshot->policy == plan.job.policy) bytes += record.bytes;
+  }
+  if (count >= kMaxRecordsEach || settings_bytes > kMaxSettingsBytesEach) {
+    return refuse(Cause::snapshots_full,
+                  "one caller can have 20000 snapshots, with 8 MiB of settings in all; delete some with `sbx "
+                  "snapshot rm`",
+                  "/save_as");
   }
   if (bytes < rules->max_mib * kMiB) return {};
   return refuse(Cause::snapshots_full,
@@ -105,19 +116,21 @@ void Snapshots::add(const Caller& owner, const Plan& plan, const std::string& id
                           plan.classification,
                           plan.job.saved_settings ? *plan.job.saved_settings : environment.settings()};
   const auto bytes = measure_snapshot(folder(), id);
+  const SnapshotRecord record{
+      .snapshot = std::make_shared<Snapshot>(snapshot),
+      .owner = owner,
+      .created = moment_now(),
+      .bytes = bytes.value_or(0),
+      .retention = plan.policy->rules.snapshots.value_or(Policy::Snapshots{}).retention,
+      .is_hidden = true,
+      .settings_bytes = to_text(snapshot.settings.to_json()).size()};
   const Checked<> room =
-      bytes ? check_room(owner.uid, plan, *bytes) : as_stored(std::unexpected(bytes.error()));
+      bytes ? check_room(owner.uid, plan, record) : as_stored(std::unexpected(bytes.error()));
   if (!room) {
     return enqueue({[folder = folder(), id] { return remove_snapshot(folder, id); },
                     [room, done](const Result<>&) { done(room); }});
   }
   // It counts from now on, and can be found once it is on the disk.
-  const SnapshotRecord record{std::make_shared<Snapshot>(snapshot),
-                              owner,
-                              moment_now(),
-                              *bytes,
-                              plan.policy->rules.snapshots.value_or(Policy::Snapshots{}).retention,
-                              true};
   files_.records[id] = record;
   bytes_ += record.bytes;
   const SnapshotName name{owner.uid, plan.job.save_as};

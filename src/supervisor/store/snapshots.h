@@ -27,7 +27,7 @@ class Snapshots {
   // As snapshot.list gives them.
   [[nodiscard]] Json list(const std::function<bool(const SnapshotRecord&)>& is_chosen) const;
 
-  Checked<> check_room(uid_t caller, const Plan& plan, std::uint64_t more_bytes = 0) const;
+  Checked<> check_room(uid_t caller, const Plan& plan, const SnapshotRecord& more = {}) const;
   // It sorts after that of the snapshot that the plan starts from.
   static std::string new_id(const Plan& plan);
 

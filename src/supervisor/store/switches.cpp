@@ -57,10 +57,11 @@ Checked<> Switches::check(const Plan& plan) const {
 }
 
 Checked<> Switches::check_not_blocked(const Plan& plan) const {
-  if (!blocked_images.contains(plan.image_digest())) return {};
+  const auto blocked = std::ranges::find_if(blocked_images, std::bind_front(&Plan::uses_image, &plan));
+  if (blocked == blocked_images.end()) return {};
   const ActivePolicy& policy = *plan.policy;
-  if (plan.image_digest() != policy.listing.image_digest) {
-    return refuse(Cause::image_blocked, "an admin has blocked the image " + plan.image_digest(),
+  if (*blocked != policy.listing.image_digest) {
+    return refuse(Cause::image_blocked, "an admin has blocked the image " + *blocked,
                   plan.job.from.empty() ? "/image" : "/from");
   }
   return refuse(Cause::image_blocked,
