@@ -107,6 +107,15 @@ def test_a_compose_file_goes_on_top_of_the_dockerfile(tmp_path):
     assert (result.exception_info, result.verifier_result.rewards) == (None, {"reward": 1})
 
 
+def test_a_compose_files_image_replaces_a_prebuilt_one_but_only_names_a_built_one(tmp_path, client):
+    (agent,), (debian,) = client.images("environment", "agent"), client.images("environment", "debian")
+    write_files(tmp_path, {"docker-compose.yaml": "services: {main: {image: agent}}"})
+    assert contract_of(tmp_path, {})["image_digest"] == agent["digest"]
+    assert contract_of(tmp_path, {"docker_image": "debian"})["image_digest"] == agent["digest"]
+    write_files(tmp_path, {"Dockerfile": "FROM debian"})
+    assert contract_of(tmp_path, {})["image_digest"] == debian["digest"]
+
+
 def test_a_second_service_is_refused_by_name(tmp_path):
     result = trial(tmp_path, TASK | {"environment/docker-compose.yaml": "services: {db: {image: postgres}}"})
     assert "the services 'main', 'db'" in result.exception_info.exception_message
@@ -159,6 +168,8 @@ def test_commands_stream_and_time_out(tmp_path):
             with environment.scoped_output_callback(take):
                 result = await environment.exec("echo $A $PWD $UID >&2; exit 3", cwd="/usr", env={"A": "a"}, user=7)
             assert (result.return_code, result.stderr, pieces) == (3, "a /usr 7\n", [("stderr", "a /usr 7\n")])
+            astray = await environment.exec("true", cwd="/absent")
+            assert (astray.return_code, "/absent" in astray.stderr) == (126, True)
             with pytest.raises(RuntimeError, match="timed out after 1 seconds"):
                 await environment.exec("sleep 25", timeout_sec=1)
 
@@ -175,6 +186,8 @@ def test_files_and_folders_move_without_tar_and_stay_in_their_folder(tmp_path):
     async def main():
         async with started(tmp_path / "environment", limits={"disk_mib": 2}) as environment:
             await environment.upload_dir(source, "/new/folder")
+            await environment.upload_dir(source / "empty", "/new/empty")
+            assert await environment.is_dir("/new/empty")
             await environment.upload_file(source / "link", "/new/other/file")
             await environment.upload_file(source / "a b/key", "/new")
             script = "rm -f /usr/bin/tar; cd /new; ln -s /etc folder/out; stat -c %a folder/a*/key other/file key"

@@ -51,9 +51,22 @@ def test_the_model_is_told_of_limits_and_bad_commands(tmp_path, monkeypatch):
     assert (late["output"], late["returncode"], late["extra"]["exception_type"]) == ("so far\n", -1, "TimeoutExpired")
     assert "memory_mib" in environment.execute({"command": "python3 -c \"b'x' * (256 << 20)\""})["exception_info"]
     assert environment.execute({"command": "echo \0"})["returncode"] == -1
+    assert environment.execute({"command": "rmdir /srv"})["returncode"] == 0
+    assert "cannot enter" in environment.execute({"command": "ls"})["exception_info"]
     with pytest.raises(ValueError, match="run_args"):
         SandboxdEnvironment(run_args=["--network=none"])
     del environment
+
+
+def test_cleaning_up_after_the_daemon_has_stopped_is_no_error(start_daemon, monkeypatch):
+    own = start_daemon()
+    with monkeypatch.context() as patch:
+        patch.setenv("SANDBOXD_SOCKET", str(own.socket))
+        environment = SandboxdEnvironment(policy="default")
+    own.process.terminate()
+    own.process.wait()
+    environment.cleanup()
+    assert not environment.cleanup.alive
 
 
 def test_the_swebench_runner_gets_each_instances_image(monkeypatch):

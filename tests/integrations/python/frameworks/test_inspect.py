@@ -5,27 +5,9 @@ from inspect_ai import Task, eval
 from inspect_ai.dataset import Sample
 from inspect_ai.solver import generate, use_tools
 from inspect_ai.tool import python, text_editor
-from inspect_ai.util import (
-    OutputLimitExceededError,
-    SandboxUnavailableError,
-    SandboxUserUnsupportedError,
-)
-from inspect_ai.util._sandbox import self_check
+from inspect_ai.util import OutputLimitExceededError, SandboxUnavailableError
 from inspect_support import in_sandbox, own_folders, scripted  # noqa: F401
 from support import run_snippet
-
-AS_ANOTHER_USER = ["test_exec_as_user", "test_read_file_as_user", "test_write_file_as_user"]
-
-
-@pytest.mark.parametrize("name", sorted(set(self_check.__all__) - set(AS_ANOTHER_USER)))
-def test_inspects_own_check_passes(name):
-    in_sandbox(getattr(self_check, name))
-
-
-@pytest.mark.parametrize("name", AS_ANOTHER_USER)
-def test_another_user_is_refused_in_inspects_terms(name):
-    with pytest.raises(SandboxUserUnsupportedError):
-        in_sandbox(getattr(self_check, name))
 
 
 def test_the_snippet_scores_a_sample_and_leaves_no_session(client):

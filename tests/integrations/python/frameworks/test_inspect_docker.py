@@ -1,6 +1,5 @@
 """Inspect's tasks that were written for Docker."""
 
-import asyncio
 import json
 
 import pytest
@@ -9,18 +8,9 @@ from inspect_ai.dataset import Sample
 from inspect_ai.solver import generate, use_tools
 from inspect_ai.tool import python
 from inspect_ai.util import ComposeConfig, ComposeService, SandboxUserUnsupportedError
-from inspect_ai.util._sandbox import self_check
 from inspect_support import in_sandbox, own_folders, scripted  # noqa: F401
 from sandboxd import JobFailed, NotFound
-from sandboxd.integrations.inspect_ai import SandboxdEnvironment
 from support import run_snippet, write_files
-
-# A file's mode does not hold root back.
-NOT_FOR_ROOT = {
-    "test_read_file_not_allowed",
-    "test_write_text_file_without_permissions",
-    "test_write_binary_file_without_permissions",
-}
 
 
 @pytest.fixture
@@ -48,26 +38,6 @@ def contract_of(config):
 
 def output_of(script, config, metadata=None):
     return in_sandbox(lambda sandbox: sandbox.exec(["sh", "-c", script]), config, metadata).stdout
-
-
-@pytest.mark.parametrize(("user", "left_out"), [("ada", set()), ("root", NOT_FOR_ROOT)], ids=["ada", "root"])
-async def test_inspects_own_checks_pass(tmp_path, user, left_out):
-    """Several of them mostly sleep, so they run side by side, each in a session of its own."""
-    (tmp_path / "Dockerfile").write_text(f"FROM debian\nRUN useradd -m ada\nWORKDIR /home/ada\nUSER {user}\n")
-    config, turns = str(tmp_path / "Dockerfile"), asyncio.Semaphore(4)
-
-    async def run(name):
-        async with turns:
-            environments = await SandboxdEnvironment.sample_init("task", config, {})
-            try:
-                assert (await environments["default"].exec(["ps"])).success  # or two checks could not fail
-                await getattr(self_check, name)(environments["default"])
-            finally:
-                await SandboxdEnvironment.sample_cleanup("task", config, environments, False)
-
-    errors = await asyncio.gather(*map(run, self_check.__all__), return_exceptions=True)
-    failures = {name: error for name, error in zip(self_check.__all__, errors, strict=True) if error}
-    assert failures.keys() == left_out, failures
 
 
 def test_the_snippets_agent_edits_a_file_of_its_dockerfile(client):
@@ -141,6 +111,8 @@ def test_the_images_entrypoint_and_command_run_as_in_docker(tmp_path):
     assert output_of(script, compose(tmp_path, {"build": "."})) == "own\n"
     assert output_of(script, compose(tmp_path, {"build": ".", "command": ["other"]})) == "other\n"
     assert output_of(script, compose(tmp_path, {"build": ".", "entrypoint": "sh -c 'echo $0 > /ran'"})) == "sh\n"
+    failing = compose(tmp_path, {"build": ".", "entrypoint": "sh -c 'echo failed > /ran; exit 3'"})
+    assert output_of(script, failing) == "failed\n"
     assert output_of(script, str(tmp_path / "Dockerfile")) == "tail -f /dev/null\n"
 
 

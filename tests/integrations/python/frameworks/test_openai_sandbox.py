@@ -75,6 +75,15 @@ async def test_failures_come_in_the_sdks_terms(policy):
             await sandbox.hydrate_workspace(io.BytesIO(archive.getvalue()))
 
 
+async def test_the_start_of_a_huge_file_can_be_read():
+    async with await create() as sandbox:
+        await sandbox.exec("printf ab | tee small > huge; truncate -s 2G huge")
+        assert await sandbox.read_bounded(Path("small"), max_bytes=3) == b"ab"
+        assert await sandbox.read_bounded(Path("huge"), max_bytes=5 << 20) == b"ab".ljust(5 << 20, b"\0")
+        with pytest.raises(errors.WorkspaceReadNotFoundError):
+            await sandbox.read_bounded(Path("absent"), max_bytes=1)
+
+
 async def test_a_command_is_left_running_and_typed_into():
     async with await create() as sandbox:
         started = await sandbox.pty_exec_start("read word; echo got $word; exit 4", tty=True, yield_time_s=0)

@@ -36,3 +36,7 @@ async def unpack(
     session: AsyncSession, archive: Path, destination: str, *options: str, user: str | None = None
 ) -> None:
     (await session.exec([_COPY, "unpack", *options, "--", destination], stdin=archive, user=user)).check()
+
+
+async def make_folder(session: AsyncSession, path: str, user: str | None = None) -> None:
+    (await session.exec([_COPY, "folder", "--", path], user=user)).check()

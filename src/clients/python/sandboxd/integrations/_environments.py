@@ -171,13 +171,15 @@ def _command_of(service: Service, settings: Json) -> list[str]:
 
 
 async def _start_command(session: AsyncSession, argv: list[str]) -> None:
+    """Raises if the program cannot start. How it ends, however soon, does not matter to the session."""
     if not argv or tuple(argv) in _IDLE_COMMANDS:
         return
     process = await session.start(argv)
     process.detach()
     await process.write(eof=True)
-    if not await process.signal("SIGCONT"):  # which only asks whether it runs
-        (await process.wait()).check()
+    is_running = await process.signal("SIGCONT")  # which changes nothing
+    if not is_running and "exec_errno" in (result := await process.wait()).json:
+        result.check()
 
 
 async def _wait_until_healthy(session: AsyncSession, check: Healthcheck) -> None:

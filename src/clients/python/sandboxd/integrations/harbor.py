@@ -19,8 +19,8 @@ from harbor.environments.definition import (
 )
 from harbor.environments.options import EnvironmentOptions
 
-from .. import AsyncClient, AsyncSession, Output
-from ._archives import pack, unpack
+from .. import AsyncClient, AsyncSession, FileError, Output
+from ._archives import make_folder, pack, unpack
 from ._build import Build, BuildFailed
 from ._compose import Compose
 from ._environments import IDLE, Options, Service, open_service, wall_s_within
@@ -86,11 +86,11 @@ class SandboxdEnvironment(BaseEnvironment):
             variables = {"CONTEXT_DIR": str(folder), "PREBUILT_IMAGE_NAME": config.docker_image or ""}
             compose = Compose.read(folder / COMPOSE_FILE_NAME, variables | self._startup_env())
             service = compose.service(besides=[MAIN_SERVICE_NAME])
-        source: str | Build | None = Build(folder, folder / DOCKERFILE_NAME)
+        source = service.source
         if should_use_prebuilt_docker_image(folder, docker_image=config.docker_image, force_build=force_build):
-            source = config.docker_image
-        elif isinstance(service.source, Build) or not (folder / DOCKERFILE_NAME).exists():
-            source = service.source or source
+            source = source if source and isinstance(source, str) else config.docker_image
+        elif not source or (isinstance(source, str) and (folder / DOCKERFILE_NAME).exists()):
+            source = Build(folder, folder / DOCKERFILE_NAME)  # and a compose file's `image` is only its name
         limits = {
             "cpus": self._effective_cpus,
             "memory_mib": self._effective_memory_mb,
@@ -129,14 +129,17 @@ class SandboxdEnvironment(BaseEnvironment):
                 await callback(output.text, "stdout" if output.stream == "stdout" else "stderr")
 
         wall_s = wall_s_within(self.session, timeout_sec)
-        result = await self.session.exec(
-            ["bash", "-c", command],
-            cwd=cwd,
-            env=self._merge_env(env),
-            user=self._resolve_user(user),
-            wall_s=wall_s,
-            on_output=on_output if callback else None,
-        )
+        try:
+            result = await self.session.exec(
+                ["bash", "-c", command],
+                cwd=cwd,
+                env=self._merge_env(env),
+                user=self._resolve_user(user),
+                wall_s=wall_s,
+                on_output=on_output if callback else None,
+            )
+        except FileError as error:  # it cannot enter `cwd`, which under Docker only fails the command
+            return ExecResult(stdout="", stderr=str(error), return_code=126)
         if result.status == "timeout":
             raise RuntimeError(f"Command timed out after {wall_s} seconds")  # as Harbor's own environments do
         if result.status in ("sandbox_error", "cancelled"):
@@ -148,6 +151,7 @@ class SandboxdEnvironment(BaseEnvironment):
         await self._upload(source, source.name, target_path, *([] if target_path.endswith("/") else ["--or-file"]))
 
     async def upload_dir(self, source_dir: Path | str, target_dir: str) -> None:
+        await make_folder(self.session, target_dir, user="0")  # which an empty archive would not
         await self._upload(Path(source_dir), "", target_dir)
 
     async def _upload(self, source: Path, name: str, target: str, *options: str) -> None:

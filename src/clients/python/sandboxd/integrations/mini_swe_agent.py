@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import platform
 import runpy
@@ -14,7 +15,7 @@ from minisweagent.exceptions import Submitted
 from minisweagent.utils.serialize import recursive_merge
 from pydantic import Field
 
-from .. import Client, InvalidRequest, Session, TooLarge
+from .. import Client, FileError, InvalidRequest, NotFound, Session, TooLarge, Unavailable
 from .._connection import Json
 from .._runtime import complete
 from ._environments import Options, Service, open_service, source_from, wall_s_within
@@ -58,7 +59,7 @@ class SandboxdEnvironment:
         wall_s = wall_s_within(self.session._core, timeout or self.config.timeout)
         try:
             result = self.session.exec(argv, cwd=cwd or None, wall_s=wall_s)
-        except (InvalidRequest, TooLarge) as error:  # the model's doing, such as a NUL
+        except (FileError, InvalidRequest, TooLarge) as error:  # the model's doing: a NUL, or a removed `cwd`
             return _failure("", type(error).__name__, str(error))
         output = result.stdout + result.stderr
         if result.status in ("timeout", "cpu_limit"):
@@ -91,8 +92,8 @@ def _failure(output: str, kind: str, message: str) -> Json:
 
 def _close(session: Session, owner: int) -> None:
     if os.getpid() == owner:  # a fork's end is not the session's
-        with session:
-            pass
+        with contextlib.suppress(NotFound, Unavailable):  # it has ended, or its daemon has
+            session.close()
 
 
 if __name__ == "__main__":

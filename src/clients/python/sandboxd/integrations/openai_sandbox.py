@@ -39,6 +39,7 @@ from pydantic import Field
 
 from .. import AsyncClient, AsyncSession, FileError, SandboxdError
 from .._connection import MIB, Json
+from .._session import PIECE_BYTES
 from ._archives import pack, unpack
 from ._build import Build
 from ._environments import Options, Service, build, open_service, source_from, wall_s_within
@@ -210,12 +211,20 @@ class SandboxdSession(BaseSandboxSession):
 
     async def read(self, path: Path, *, user: str | User | None = None) -> io.IOBase:
         inside = await self._validate_path_access(path)
-        try:
+        with _as_read_error(path):
             return io.BytesIO(await self.session.read(inside.as_posix(), user=_name_of(user)))
-        except SandboxdError as error:
-            is_missing = isinstance(error, FileError) and error.errno == errno.ENOENT
-            kind = WorkspaceReadNotFoundError if is_missing else WorkspaceArchiveReadError
-            raise kind(path=path, context={"reason": str(error)}, cause=error) from error
+
+    async def _read_bounded(self, path: Path, *, max_bytes: int) -> bytes:
+        """The SDK would fetch the whole file, and drop the rest."""
+        file = {"id": self.session.id, "path": (await self._validate_path_access(path)).as_posix(), "raw": True}
+        content = bytearray()
+        with _as_read_error(path):
+            while length := min(max_bytes - len(content), PIECE_BYTES):
+                piece = await self._client.call("session.read", **file, offset=len(content), length=length)
+                content += piece["content"]
+                if piece["eof"]:
+                    break
+        return bytes(content)
 
     async def write(self, path: Path, data: io.IOBase, *, user: str | User | None = None) -> None:
         content = coerce_write_payload(path=path, data=data).stream
@@ -305,6 +314,16 @@ def _as_exec_error(command: Sequence[str | Path]) -> Iterator[None]:
         yield
     except SandboxdError as error:
         raise ExecTransportError(command=command, message=str(error), cause=error) from error
+
+
+@contextlib.contextmanager
+def _as_read_error(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except SandboxdError as error:
+        is_missing = isinstance(error, FileError) and error.errno == errno.ENOENT
+        kind = WorkspaceReadNotFoundError if is_missing else WorkspaceArchiveReadError
+        raise kind(path=path, context={"reason": str(error)}, cause=error) from error
 
 
 @contextlib.contextmanager
