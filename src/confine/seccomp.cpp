@@ -226,8 +226,10 @@ Result<std::string> compile_filter(SyscallGrants grants) {
   filter.allow("seccomp", {lacks(1, SECCOMP_FILTER_FLAG_NEW_LISTENER)});
   filter.allow("socketpair", {is(0, AF_UNIX)});
   if (grants.sockets) allow_sockets(filter);
-  // As on a kernel without auditing. useradd and PAM give up at any other error.
-  filter.answer(SCMP_ACT_ERRNO(EPROTONOSUPPORT), "socket", {is(0, AF_NETLINK), is(2, NETLINK_AUDIT)});
+  // As on a kernel without these. useradd and PAM give up at any other error, and ss reads /proc instead.
+  for (const std::uint32_t protocol : std::array<std::uint32_t, 2>{NETLINK_AUDIT, NETLINK_SOCK_DIAG}) {
+    filter.answer(SCMP_ACT_ERRNO(EPROTONOSUPPORT), "socket", {is(0, AF_NETLINK), is(2, protocol)});
+  }
   if (grants.debuggers) filter.allow("process_vm_readv process_vm_writev ptrace");
   allow_socket_options(filter);
   allow_threads_and_processes(filter, grants.subprocess);

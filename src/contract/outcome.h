@@ -126,8 +126,8 @@ struct Outcome {
   std::vector<Artifact> artifacts;
   std::vector<Skipped> skipped;
   Usage usage;
-  std::string snapshot;       // the id under which its files were saved
-  std::string why_not_saved;  // if it had failed already
+  std::string snapshot;  // the id under which its files were saved
+  std::string unsaved;   // or, for its message, why they were not
 
   // Of a job with cases. Those past the end of the list were skipped.
   std::vector<CaseResult> cases;

@@ -162,8 +162,9 @@ std::string verdict(const Plan& plan, const Outcome& outcome, bool has_room) {
     if (!names.empty()) more += words + names + ")";
   }
   more += network_hint(plan, outcome);
-  if (!outcome.why_not_saved.empty())
-    more += "; its files were not saved: " + printable(outcome.why_not_saved);
+  if (!outcome.unsaved.empty() && outcome.unsaved != outcome.ending.detail) {
+    more += "; " + printable(outcome.unsaved);
+  }
   if (outcome.is_state_kept == false && !outcome.is_session_over) {
     more += "; the session's interpreter was replaced, so its variables are gone, but its files are kept";
   }

@@ -268,3 +268,9 @@ def test_a_checker_does_not_run_on_a_blocked_image(start_daemon):
     assert client.run(**checked)["status"] == "ok"
     client.call("admin.block", image=WRITABLE["image"])
     assert (client.run(**job)["status"], refusal(client.run, **checked).cause) == ("ok", "image_blocked")
+
+
+def test_a_working_folder_that_is_gone_is_named(open_session):
+    session = open_session(cwd="/app")
+    session.shell("rmdir /app")
+    assert 'cannot enter "/app"' in refusal(session.shell, "pwd").message

@@ -116,7 +116,8 @@ void Scorecard::sum_up(Outcome& outcome) {
 
   const auto failed = std::ranges::find_if(results_, &CaseResult::has_failed);
   // Any other ending of the cell is not the program's doing, and is what its caller must learn.
-  const bool is_graded = outcome.ending.status == Status::ok || outcome.ending.cause == Cause::total_s;
+  const bool is_graded = outcome.ending.status == Status::ok || outcome.ending.cause == Cause::total_s ||
+                         outcome.ending.cause == Cause::snapshots_full;
   if (failed != results_.end()) {
     if (is_graded) take_ending(outcome, *failed);
     if (grading_.stops_at_failure) results_.erase(failed + 1, results_.end());

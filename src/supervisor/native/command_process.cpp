@@ -66,7 +66,8 @@ void CommandProcess::on_command_end(const CommandEnd& end) {
     cell().helpers().clear();
     return on_helpers_changed();  // the cell may have been cleared already
   }
-  this->end(end.explained(plan_.user(), folder_));
+  const bool is_working_folder = plan_.environment && folder_ == ".";
+  this->end(end.explained(plan_.user(), is_working_folder ? plan_.environment->folder : folder_));
 }
 
 void CommandProcess::on_interpreter_end(const ProcessEnd& end, bool was_ready) {

@@ -162,10 +162,11 @@ void CellLease::save() {
 void CellLease::on_saved(const std::string& id, const Checked<>& kept) {
   if (kept) {
     outcome_.snapshot = id;
-  } else if (outcome_.ending.status == Status::ok) {
-    outcome_.ending = Ending::fault(kept.error().cause, "its files were not saved: " + kept.error().message);
   } else {
-    outcome_.why_not_saved = kept.error().message;  // a job must not be able to hide its own failure
+    outcome_.unsaved = "its files were not saved: " + kept.error().message;
+    // A job must not be able to hide its own failure.
+    if (outcome_.ending.status == Status::ok)
+      outcome_.ending = Ending::fault(kept.error().cause, outcome_.unsaved);
   }
   end();
 }
