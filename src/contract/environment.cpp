@@ -51,8 +51,9 @@ Checked<std::shared_ptr<const Snapshot>> grant_snapshot(const Job& job, const Ac
 }
 
 Checked<const ImageListing*> grant_image(const Job& job, const Snapshot* from, const ActivePolicy& policy) {
-  if (from == nullptr)
+  if (from == nullptr) {
     return job.image.empty() ? &policy.listing.images.at(0) : find_image(policy, job.image);
+  }
   if (const auto base = find_image(policy, from->image_digest)) return base;
   return refuse(Cause::no_such_image,
                 "the snapshot stands on image " + from->image_digest + ", which has been removed, or which " +
@@ -121,10 +122,12 @@ Checked<std::shared_ptr<const Environment>> grant_environment(const Job& job, co
   environment.from = TRY(grant_snapshot(job, policy, find_snapshot));
   environment.image = TRY(grant_image(job, environment.from.get(), policy));
   const ImageSettings& settings = environment.settings();
-  if (environment.user.empty() && policy.rules.has_any_user)
+  if (environment.user.empty() && policy.rules.has_any_user) {
     environment.user = settings.user.empty() ? "root" : settings.user;
-  if (environment.folder.empty())
+  }
+  if (environment.folder.empty()) {
     environment.folder = settings.folder.empty() ? "/workspace" : settings.folder;
+  }
   environment.variables = variables_of(settings, policy.rules);
   return std::make_shared<const Environment>(std::move(environment));
 }

@@ -104,8 +104,9 @@ Checked<> parse_root(const Field& root, Job& job) {
     if (root[name]) *value = TRY(root[name].text(kMaxName));
     if (root[name] && value->empty()) return root[name].wrong("must not be empty");
   }
-  if (root["image"] && root["from"])
+  if (root["image"] && root["from"]) {
     return root["from"].wrong("cannot go together with image: a snapshot has its own");
+  }
   if (root["user"]) job.user = TRY(parse_user(root["user"]));
   if (root["cwd"]) {
     TRY(root["cwd"].text(kMaxFolder));

@@ -86,11 +86,13 @@ Checked<Policy::Snapshots> parse_snapshots(const Field& field) {
 Checked<> check_suits_writable(const Field& root, const Policy& policy) {
   constexpr double kMaxDiskMib = 4 * kMiB;
   for (const char* name : {"preload", "warm_up", "packages"}) {
-    if (root[name])
+    if (root[name]) {
       return root[name].wrong("does not go with a writable filesystem, which is the job's to fill");
+    }
   }
-  if (root["start"] && !policy.starts_fresh)
+  if (root["start"] && !policy.starts_fresh) {
     return root["start"].wrong("cannot be warm on a writable filesystem");
+  }
   if (!policy.allow.subprocess || !policy.allow.native_code ||
       policy.allow.programs != std::vector<std::string>{"*"}) {
     return root["allow"].wrong("can take only sockets away on a writable filesystem");

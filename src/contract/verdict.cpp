@@ -86,8 +86,9 @@ std::string failure(const Plan& plan, const Outcome& outcome) {
     return "needs CPython 3.10 or later as python3 on its PATH to run code, and found " +
            (found.empty() ? "none" : printable(found)) + "; install one, or run a command instead";
   }
-  if (outcome.ending.refusal && plan.environment)
+  if (outcome.ending.refusal && plan.environment) {
     return "could not start: " + outcome.ending.refusal->message;
+  }
   if (plan.job.is_session()) {
     return "could not start its interpreter: " + printable(outcome.ending.detail);
   }

@@ -34,10 +34,12 @@ void Omissions::add_defaults(const ImageSettings& settings) {
     if (name != "PATH") variables.push_back(name);
   }
   add_list("of Env only PATH applies; a policy's env can set", variables);
-  if (!settings.folder.empty())
+  if (!settings.folder.empty()) {
     lines_.push_back("jobs start in /workspace, not in " + in_quotes(settings.folder));
-  if (!settings.user.empty())
+  }
+  if (!settings.user.empty()) {
     lines_.push_back("jobs run as the user sandbox, not as " + in_quotes(settings.user));
+  }
 }
 
 void Omissions::add_settings(const Field& configuration) {

@@ -47,7 +47,8 @@ Result<std::string> parse_registry_reference(std::string_view text) {
 }
 
 std::string name_for_reference(const std::string& reference) {
-  constexpr std::size_t kMaxName = 64, kHashLetters = 8;
+  constexpr std::size_t kMaxName = 64;
+  constexpr std::size_t kHashLetters = 8;
   constexpr std::string_view kOfficial = "docker.io/library/";
   std::string name =
       reference.substr(reference.starts_with(kOfficial) ? kOfficial.size() : reference.find('/') + 1);

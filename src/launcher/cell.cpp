@@ -30,8 +30,9 @@ void LaunchedCell::make_writable(const std::shared_ptr<Realm>& realm, const wire
   const std::string datasets = text.substr(std::min(root.size() + 1, text.size()));
   const auto on_mounted = [this, weak = std::weak_ptr(realm), request,
                            datasets](Result<std::vector<Fd>> fds) {
-    if (!fds || fds->size() != wire::MounterReport::kFds)
+    if (!fds || fds->size() != wire::MounterReport::kFds) {
       return give_up(fds ? Error{"no root"} : fds.error());
+    }
     if (is_dying_) return;
     root_ = std::move((*fds)[wire::MounterReport::root]);
     disk_file_ = std::move((*fds)[wire::MounterReport::disk_file]);

@@ -64,7 +64,7 @@ void Mounter::release(const std::string& snapshot, std::function<void(std::strin
   snapshot.empty() || !may_save_ ? channel_.reset() : channel_->send({snapshot});
   exit_.when_readable([this, gone = std::move(gone)] {
     if (channel_) channel_->take_waiting();
-    gone(wait_for(process_) == 0 ? "" : problem_);
+    gone(wait_for(process_).value_or(-1) == 0 ? "" : problem_);
   });
 }
 

@@ -36,8 +36,9 @@ wire::Users users_of(const Policy& rules) {
 }
 
 std::string maker_arguments(const Policy& rules, const Manifest& image) {
-  if (rules.is_writable)
+  if (rules.is_writable) {
     return std::string("sandboxd-init") + '\0' + (rules.has_any_user ? "any_user" : "sandbox");
+  }
   std::vector<std::string> arguments{"sandboxd-init", rules.allow.native_code ? "native" : "no-native"};
   arguments.insert(arguments.end(), rules.allow.programs.begin(), rules.allow.programs.end());
   arguments.insert(arguments.end(), {"--", image.interpreter, std::string(wire::kRuntimeFolder) + "/boot.py",

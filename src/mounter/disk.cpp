@@ -12,19 +12,21 @@ namespace {
 
 // Each feature is named, so that the host's mke2fs.conf adds none. There is no journal, since a disk that was
 // not unmounted cleanly is never mounted again.
+constexpr const char* kFeatures =
+    "-Onone,dir_index,dir_nlink,ext_attr,extent,extra_isize,filetype,flex_bg,huge_file,large_file,"
+    "sparse_super,sparse_super2,uninit_bg";
+
 Result<> make_filesystem(const Fd& file) {
-  const std::vector<std::string> command{
-      "mke2fs",
-      "-q",
-      "-F",
-      "-b4096",
-      "-I256",
-      "-m0",
-      "-i" + std::to_string(kMiB / wire::kFilesPerMib),
-      "-Onone,dir_index,dir_nlink,ext_attr,extent,extra_isize,filetype,flex_bg,huge_file,large_file,"
-      "sparse_super,sparse_super2,uninit_bg",
-      "-Elazy_itable_init=1,nodiscard,num_backup_sb=0",
-      "/proc/self/fd/0"};
+  const std::vector<std::string> command{"mke2fs",
+                                         "-q",
+                                         "-F",
+                                         "-b4096",
+                                         "-I256",
+                                         "-m0",
+                                         "-i" + std::to_string(kMiB / wire::kFilesPerMib),
+                                         kFeatures,
+                                         "-Elazy_itable_init=1,nodiscard,num_backup_sb=0",
+                                         "/proc/self/fd/0"};
   const Fd printed = TRY(memory_file("printed", ""));
   const Process child = TRY(start_process(0, [&] {
     ::setenv("PATH", "/usr/sbin:/sbin", 1);

@@ -170,8 +170,9 @@ class Unpacker {
       TRY(remove_tree(place));
       TRY(make_folders(place));
     }
-    if (kind_ == ArchiveKind::exported && has_opaque_attribute(entry))
+    if (kind_ == ArchiveKind::exported && has_opaque_attribute(entry)) {
       TRY(write_file(place / kOpaqueMark, ""));
+    }
     folder_times_[place] = times_of(entry);
     return set_details(entry, place);
   }

@@ -93,6 +93,19 @@ def test_options_that_cannot_work_are_refused(daemon, options, words):
     assert refused.returncode == 125 and words in refused.stderr
 
 
+def test_exec_runs_a_command_as_run_does_a_script(daemon, folder):
+    script = "cat >/kept; echo $0 >out; exit 3"
+    saved = daemon.sbx(
+        "exec", *ENVIRONMENT, "--save-as", "piped", "-o", folder, "--", "sh", "-c", script, "--json", input="in"
+    )
+    assert (saved.returncode, (folder / "out").read_text()) == (3, "--json\n")
+    assert said(daemon, "exec", *ENVIRONMENT, "--from", "piped", "--", "cat", "/kept") == "in"
+    assert said(daemon, "exec", "whoami") == "sandbox\n"
+    empty = daemon.sbx("exec", "--")
+    assert (empty.returncode, "give the command" in empty.stderr) == (125, True)
+    said(daemon, "snapshot", "rm", "piped")
+
+
 def test_a_snapshot_that_was_not_saved_fails_the_command(daemon):
     options = ("--policy", "tight", "--save-as", "large")
     ran = daemon.sbx("run", "-c", "open('large', 'wb').write(b'x' * (20 << 20))", *options)

@@ -1,7 +1,9 @@
 """What cells of both kinds find in layered images."""
 
+import platform
 import subprocess
 import tarfile
+from pathlib import Path
 
 import pytest
 from archives import docker_archive, image, imported, manifest_of, stored_layers, tar_of
@@ -55,6 +57,20 @@ def test_a_writable_cell_has_the_images_settings_owners_and_deletions(start_daem
     assert found.splitlines() == ["47751 1234:5 1600000000", "107751 1234:5 1600000000", "absent", "absent"]
     assert own.client.run("print(1)")["cause"] == "python_missing"
     assert "writable" in refusal(own.client.run, argv=["describe"], policy="read_only").message
+
+
+def test_commands_files_and_terminals_work_on_musl(start_daemon, folder):
+    subprocess.run(["musl-gcc", "-x", "c", "-o", folder / "describe", "-"], input=DESCRIBE, text=True, check=True)
+    loader = f"lib/ld-musl-{platform.machine()}.so.1"
+    files = ("bin/describe", (folder / "describe").read_bytes()), (loader, Path("/", loader).read_bytes())
+    imported(folder / "images", "musl", tar_of(*files, mode=0o755))
+    session = start_daemon({"default": {**WRITABLE, "image": "musl"}}, images=folder / "images").client.open()
+    session.call("session.write", path="/tmp/note", content="kept", user="7:8")
+    assert session.call("session.read", path="/tmp/note")["content"] == "kept"
+    assert session.call("session.exec", argv=["describe", "/tmp/note"])["stdout"].split()[1] == "7:8"
+    process = session.call("process.start", argv=["describe"], env={"GREETING": "hi"}, pty={"rows": 24, "cols": 80})
+    ended = session.client.call("process.wait", process=process["process"])
+    assert (ended["stdout"], ended["denials"]) == ("0 /workspace hi\r\n", [])
 
 
 def test_prune_spares_the_layers_of_an_open_session(start_daemon, static_archive, folder):

@@ -96,7 +96,8 @@ void fuzz_init(std::string_view bytes) {
   const JobFolder folder(AT_FDCWD, "job_fuzz");
   ArtifactReceiver receiver({folder, kLimit, true}, kLimit);
   const Result<> received =
-      read_outputs(sockets.ours.get(), {{"**"}, kLimit, std::bind_front(&ArtifactReceiver::take, &receiver)});
+      read_outputs(sockets.ours.get(), "/workspace",
+                   {{"**"}, kLimit, std::bind_front(&ArtifactReceiver::take, &receiver)});
   receiver.discard();
   if (!received) return;
   const Collected collected = receiver.take_collected();

@@ -190,8 +190,9 @@ TEST(IgnoreRules, TheLastRuleThatMatchesDecides) {
        {"README.md", "a/b.md", "#a", "a/tmp", "b.o", "a/b/c.o", "logs", "vendor/a/keep/b"}) {
     EXPECT_EQ(rules->visibility_of(path), shown) << path;
   }
-  for (const char* path : {"vendor", "vendor/a"})
+  for (const char* path : {"vendor", "vendor/a"}) {
     EXPECT_EQ(rules->visibility_of(path), only_for_contents) << path;
+  }
   for (const char* text : {"!", "a[b"}) EXPECT_FALSE(IgnoreRules::parse(text)) << text;
 }
 

@@ -82,7 +82,7 @@ def test_terminals_and_datasets_work_inside_the_hardened_unit():
 def test_writable_cells_and_snapshots_work_inside_the_hardened_unit():
     Path("/etc/sandboxd/policies/writable.json").write_text(json.dumps(WRITABLE))
     systemctl("reload", "sandboxd")
-    eventually(lambda: sbx("run", "--policy", "writable", "--", "true").returncode == 0)
+    eventually(lambda: sbx("exec", "--policy", "writable", "--", "true").returncode == 0)
     client = Client(SOCKET)
     change = "chown 7:8 /usr/bin/cat; chmod 6755 /usr/bin/cat; mv /usr/share /moved"
     client.output_of(argv=["sh", "-ec", change], policy="writable", save_as="changed")

@@ -23,6 +23,7 @@ class CommandLine {
   // Each gives the option --key.
   static CLI::Option* add_key_options(CLI::App& command, JobSource& job);
   CLI::Option* add_job_options(CLI::App& command);
+  CLI::Option* add_shared_job_options(CLI::App& command);  // all but the program
 
   // Where the words after "--" go. Null for a command that takes none.
   std::vector<std::string>* trailing_words(std::string_view first, std::string_view second);

@@ -41,6 +41,11 @@ CLI::Option* CommandLine::add_job_options(CLI::App& command) {
                   "A job file, a Python script, or - for stdin; then the script's arguments")
       ->type_name("");
   add_code_option(command, job);
+  return add_shared_job_options(command);
+}
+
+CLI::Option* CommandLine::add_shared_job_options(CLI::App& command) {
+  JobSource& job = run_.job;
   add_policy_options(command, job);
   command.add_option("--stdin", job.input_file, "The job's stdin, or - for ours")->type_name("FILE");
   return add_key_options(command, job);
@@ -64,17 +69,27 @@ void CommandLine::add_run() {
        "sbx run plot.py --policy data -o out", "sudo sbx run --standalone --json -c 'print(1)'",
        "sudo sbx run setup.json --policy environment --image debian --save-as ready"},
       [this] { return run(daemon_, run_); });
-  command->footer(
-      command->get_footer() +
-      "\n\nExit code: the job's own; 128 + N for signal N; 124 for a time limit; 137 for memory;\n"
-      "130 if cancelled; 125 if the job did not run. A job with cases exits as sbx judge does.");
-  command->add_flag("--json", run_.json, "Print only the result");
-  command
-      ->add_option("-o,--output-dir", run_.artifact_folder,
-                   "Save the job's artifacts here; for a script, every file that it leaves")
-      ->type_name("DIR");
   add_job_options(*command);
-  add_daemon_options(*command, true);
+
+  CLI::App* exec =
+      add(app_, "exec", "Run one command as a job, and exit as it did",
+          {"sbx exec -- uname -a", "sudo sbx exec --policy environment --from ready -- make test"}, [this] {
+            run_.job.is_command = true;
+            return run(daemon_, run_);
+          });
+  exec->add_option("COMMAND", run_.job.words, "The program and its arguments, after --")->type_name("");
+  add_shared_job_options(*exec);
+
+  for (CLI::App* each : {command, exec}) {
+    each->footer(each->get_footer() +
+                 "\n\nExit code: the job's own; 128 + N for signal N; 124 for a time limit; 137 for memory;\n"
+                 "130 if cancelled; 125 if the job did not run. A job with cases exits as sbx judge does.");
+    each->add_flag("--json", run_.json, "Print only the result");
+    each->add_option("-o,--output-dir", run_.artifact_folder,
+                     "Save the job's artifacts here; for a script or command, every file that it leaves")
+        ->type_name("DIR");
+    add_daemon_options(*each, true);
+  }
 
   command =
       add(app_, "check", "Show the contract that a job would get, and advice on its code, without running it",

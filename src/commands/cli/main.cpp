@@ -55,7 +55,7 @@ CommandLine::CommandLine() {
 
 void CommandLine::add_commands(std::string_view named) {
   // These start once for each job or step, and building the whole grammar would be much of their time.
-  if (named == "run") return add_run();
+  if (named == "run" || named == "exec") return add_run();
   if (named == "judge") return add_judge();
   if (named == "session") return add_session();
   add_run();
@@ -87,7 +87,7 @@ void CommandLine::add_commands(std::string_view named) {
 }
 
 std::vector<std::string>* CommandLine::trailing_words(std::string_view first, std::string_view second) {
-  if (first == "run" || first == "check" || first == "sign") return &run_.job.words;
+  if (first == "run" || first == "exec" || first == "check" || first == "sign") return &run_.job.words;
   if (first == "judge") return &judge_.job.words;
   if (first == "session" && second == "exec") return &session_.job.words;
   return first == "image" && second == "scan" ? &names_ : nullptr;
@@ -103,8 +103,8 @@ int CommandLine::execute(int argc, char** argv) {
   plug_closed_outputs();
   const std::string_view first = argc > 1 ? argv[1] : "";
   const std::string_view second = argc > 2 ? argv[2] : "";
-  const bool runs_code = first == "run" || first == "judge" || first == "batch" || first == "shell" ||
-                         (first == "session" && (second == "run" || second == "exec"));
+  const bool runs_code = first == "run" || first == "exec" || first == "judge" || first == "batch" ||
+                         first == "shell" || (first == "session" && (second == "run" || second == "exec"));
   const int failure = runs_code ? kDidNotRun : 1;
   if (const char* part = part_for({argv + 1, argv + argc})) {
     return hand_over(part, {argv + 1, argv + argc}, failure);

@@ -20,6 +20,16 @@ Result<LoadedJob> load_file(const std::string& path) {
   return during(path == "-" ? "stdin" : path, parse_job_file(text, folder_of(path)));
 }
 
+Result<LoadedJob> load_program(const JobSource& source) {
+  if (source.code) return LoadedJob{{{"code", to_content(*source.code)}}, {}, true};
+  if (source.words.empty()) {
+    return fail(source.is_command ? "give the command after --; see --help"
+                                  : "name a job file or a script, or give -c CODE; see --help");
+  }
+  if (source.is_command) return LoadedJob{{{"argv", Json::array()}}, {}, true};
+  return load_file(source.words.front());
+}
+
 Result<> add_limit(Json& job, const std::string& setting) {
   const std::size_t equals = setting.find('=');
   const auto value = parse_json(equals == std::string::npos ? "" : setting.substr(equals + 1));
@@ -52,18 +62,14 @@ Result<LoadedJob> with_options(LoadedJob loaded, const JobSource& source) {
 }
 
 Result<LoadedJob> load_job(const JobSource& source) {
-  if (!source.code && source.words.empty()) {
-    return fail("name a job file or a script, or give -c CODE; see --help");
-  }
-  LoadedJob loaded = source.code ? LoadedJob{{{"code", to_content(*source.code)}}, {}, true}
-                                 : TRY(load_file(source.words.front()));
+  LoadedJob loaded = TRY(load_program(source));
   const bool has_changes = source.words.size() > 1 || !source.policy.empty() || !source.input_file.empty() ||
                            !source.limits.empty() || !source.environment.empty() || !source.key_file.empty();
   if (loaded.is_envelope() && has_changes) {
     return fail(source.words.front() + " is signed, so no option or argument can change it");
   }
   Json& job = loaded.job;
-  for (std::size_t index = source.code ? 0 : 1; index < source.words.size(); ++index) {
+  for (std::size_t index = source.code || source.is_command ? 0 : 1; index < source.words.size(); ++index) {
     const std::string& argument = source.words[index];
     if (!is_utf8(argument)) return fail("the argument " + in_quotes(argument) + " is not UTF-8");
     Json& arguments = job[job.contains("argv") ? "argv" : "args"];

@@ -13,6 +13,7 @@ namespace sandboxd::cli {
 struct JobSource {
   std::optional<std::string> code;
   std::vector<std::string> words;  // the file, unless there is `code`; then the script's arguments
+  bool is_command = false;         // then the words are its argv
   std::string policy, input_file;
   std::vector<std::string> limits;                 // NAME=VALUE
   std::string key_file;                            // to sign it with

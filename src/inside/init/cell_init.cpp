@@ -36,8 +36,9 @@ Result<RootShape> shape_of(const wire::CellOrder& order, Packet& attachments) {
   const std::vector<std::string> names = split(attachments.bytes, '\0');
   std::size_t next = 1 + order.cgroup_files;
   const std::size_t roots = order.first_uid != 0 ? 1 : 0;
-  if (attachments.fds.size() != next + roots + names.size())
+  if (attachments.fds.size() != next + roots + names.size()) {
     return fail("a cell's order came without its fds");
+  }
   if (roots == 1) shape.writable_root = std::move(attachments.fds[next++]);
   for (const std::string& name : names) shape.datasets.emplace_back(name, std::move(attachments.fds[next++]));
   attachments.fds.resize(1 + order.cgroup_files);

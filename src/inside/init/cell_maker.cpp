@@ -31,8 +31,9 @@ constexpr std::uint64_t kTemplateDiskMib = 64;
 // The template sees the files that a job does, so that what it has imported is where a job expects it.
 Result<> become_template(const CellRecipe& recipe, const std::vector<std::string>& command, const Fd& forks) {
   TRY(keep_only_fds({0, 1, 2, wire::kRealmFd, wire::kExitsFd, forks.get()}));
-  if (recipe.users != wire::Users::of_read_only)
+  if (recipe.users != wire::Users::of_read_only) {
     return fork_keeper_for_each_cell(recipe.filter, recipe.users);
+  }
   TRY(recipe.root.enter({.disk_mib = kTemplateDiskMib, .cpu_count = 1, .has_own_processes = false}));
   return std::unexpected(execute(command));
 }

@@ -33,8 +33,9 @@ Result<> give_socket_of_each_family(int supervisor) {
   std::vector<Fd> sockets = fd_list(make_tcp_socket(AF_INET), make_tcp_socket(AF_INET6));
   std::erase_if(sockets, [](const Fd& socket) { return !socket; });
   // If there is no answer, the supervisor sees its socket close.
-  if (!order.fds.empty())
+  if (!order.fds.empty()) {
     std::ignore = send_packet(order.fds.front().get(), {"0", std::move(sockets)}, MSG_DONTWAIT);
+  }
   return {};
 }
 

@@ -11,8 +11,9 @@ namespace sandboxd {
 Error execute_command(const std::vector<std::string>& argv) {
   reset_signals();
   const std::string& program = argv.front();
-  if (program.contains('/') && is_env_with_crlf(head_of_program(program)))
+  if (program.contains('/') && is_env_with_crlf(head_of_program(program))) {
     return fail("exec", ENOENT).error();
+  }
   return execute(argv);
 }
 

@@ -28,8 +28,9 @@ inline std::string default_frames(const Plan& plan) {
 
 // The parts of a session's command, or of an interpreter, that say as whom it runs and where.
 inline std::string user_and_folder_frames(const Plan& plan, const std::string& folder) {
-  if (!plan.environment)
+  if (!plan.environment) {
     return wire::frame(wire::Frame::folder, folder.starts_with('/') ? folder : "/workspace/" + folder);
+  }
   return (plan.user().empty() ? "" : wire::frame(wire::Frame::user, plan.user())) +
          wire::frame(wire::Frame::folder, plan.environment->absolute(folder));
 }

@@ -96,8 +96,9 @@ void CellHandle::save(const std::string& snapshot, std::function<void(Result<>)>
   if (is_gone_) return pause_.after({}, [done = std::move(done)] { done(fail("its cell has been lost")); });
   state_ = State::lost;
   link_.replace_listener(id_, [done = std::move(done)](wire::Notice::Kind kind, const Packet& packet) {
-    if (kind == wire::Notice::Kind::cell_gone)
+    if (kind == wire::Notice::Kind::cell_gone) {
       done(packet.bytes.empty() ? Result<>{} : fail(printable(packet.bytes)));
+    }
   });
   let_go_of_disk();
   link_.send({.kind = RequestKind::destroy_cell, .cell = id_}, snapshot);

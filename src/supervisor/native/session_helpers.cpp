@@ -66,8 +66,9 @@ void SessionHelpers::on_interpreter_frame(wire::Frame kind, const std::optional<
       });
     }
   }
-  if (kind == wire::Frame::lacks_python && interpreter_)
+  if (kind == wire::Frame::lacks_python && interpreter_) {
     interpreter_->failure = python_missing(payload.value_or(""));
+  }
   const std::uint64_t pid = leading_number(payload.value_or("")).value_or(0);
   if (kind != wire::Frame::waiting || state_ != State::up || pid < 2 || pid > INT32_MAX || !interpreter_) {
     return;

@@ -165,8 +165,9 @@ void CellLease::on_saved(const std::string& id, const Checked<>& kept) {
   } else {
     outcome_.unsaved = "its files were not saved: " + kept.error().message;
     // A job must not be able to hide its own failure.
-    if (outcome_.ending.status == Status::ok)
+    if (outcome_.ending.status == Status::ok) {
       outcome_.ending = Ending::fault(kept.error().cause, outcome_.unsaved);
+    }
   }
   end();
 }

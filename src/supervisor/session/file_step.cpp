@@ -53,8 +53,9 @@ void FileStep::on_transferred(Result<std::string> payload) {
     const char* verb = kind == OrderedFile::list ? "list" : "read";
     drafts_.on_failed(details_);
     record({{"errno", payload.error().code}});
-    if (payload.error().code == ESRCH)
+    if (payload.error().code == ESRCH) {
       return call_->refuse(unknown_user(details_.user.empty() ? context_.plan.user() : details_.user));
+    }
     return call_->refuse(
         file_refusal(details_.is_write() ? "write" : verb, details_.path, payload.error().code, "/path"));
   }

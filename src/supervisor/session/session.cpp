@@ -158,8 +158,9 @@ Checked<> Session::take(const std::shared_ptr<Call>& call, SessionWork work) {
   if (auto* reply = std::get_if<ToolReply>(&work)) return take_reply(call, *reply);
   if (auto* details = std::get_if<SessionCall>(&work)) return take_call(call, std::move(*details));
   note_request();  // a call comes to the foreground only with its turn
-  if (const auto* connection = std::get_if<ConnectCall>(&work))
+  if (const auto* connection = std::get_if<ConnectCall>(&work)) {
     return take_connection(call, connection->port);
+  }
   auto& file = std::get<FileCall>(work);
   file.user = TRY(grant_user(file.user, *context_.plan.policy));
   const std::size_t bytes = file.content.size();

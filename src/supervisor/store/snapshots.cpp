@@ -73,7 +73,9 @@ Json Snapshots::list(const std::function<bool(const SnapshotRecord&)>& is_chosen
 Checked<> Snapshots::check_room(uid_t caller, const Plan& plan, const SnapshotRecord& more) const {
   const auto& rules = plan.policy->rules.snapshots;
   if (plan.job.save_as.empty() || !rules) return {};
-  std::uint64_t bytes = more.bytes, settings_bytes = more.settings_bytes, count = 0;
+  std::uint64_t bytes = more.bytes;
+  std::size_t settings_bytes = more.settings_bytes;
+  std::size_t count = 0;
   for (const auto& [id, record] : files_.records) {
     if (record.owner.uid != caller) continue;
     ++count;
@@ -157,8 +159,9 @@ void Snapshots::set_name(const SnapshotName& name, const std::string& id, Done d
   enqueue({[folder = folder(), name, id] { return write_snapshot_name(folder, name, id); },
            [this, name, id, done = std::move(done)](const Result<>& written) {
              if (written) files_.ids.erase(name);
-             if (written && files_.records.contains(id) && !files_.records.at(id).is_hidden)
+             if (written && files_.records.contains(id) && !files_.records.at(id).is_hidden) {
                files_.ids[name] = id;
+             }
              done(as_stored(written));
            }});
 }
