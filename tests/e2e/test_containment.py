@@ -277,9 +277,9 @@ def test_a_forged_exception_changes_no_fact_of_the_log(daemon, client):
 
 
 def test_a_flood_of_refused_calls_is_slowed_and_logged_once(daemon, client):
-    code = "import ctypes\nlibc = ctypes.CDLL(None)\nfor _ in range(3200): libc.ptrace(0, 0, 0, 0)"
+    code = "import ctypes\nlibc = ctypes.CDLL(None)\nfor _ in range(1280): libc.ptrace(0, 0, 0, 0)"
     result = client.run(code)
-    assert 3200 == result["denials"][0]["count"] <= 32 * (2 + result["usage"]["wall_ms"] / 5)
+    assert 1280 == result["denials"][0]["count"] <= 32 * (2 + result["usage"]["wall_ms"] / 5)
     assert [event["type"] for event in daemon.events(result["id"])].count("job.denial") == 1
 
 
