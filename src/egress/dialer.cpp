@@ -31,13 +31,15 @@ std::optional<Address> address_in(const sockaddr* place) {
   return Address::parse(text.data());
 }
 
-Result<std::vector<Address>> look_up(const Destination& destination) {
+Result<std::vector<Address>> look_up(NameCache& cache, const Destination& destination) {
   if (const auto address = destination.address()) return std::vector{*address};
+  if (auto known = cache.find(destination.host)) return std::move(*known);
   const AddressList found = TRY(ask_resolver(destination.host, destination.port, 0));
   std::vector<Address> addresses;
   for (const addrinfo* entry = found.get(); entry != nullptr; entry = entry->ai_next) {
     if (const auto address = address_in(entry->ai_addr)) addresses.push_back(*address);
   }
+  cache.add(destination.host, addresses);
   return addresses;
 }
 
@@ -74,7 +76,7 @@ std::unexpected<ProxyError> bad_gateway(const Destination& destination, const Er
 
 ProxyResult<Route> Route::find(Gate& gate, const Destination& destination) {
   TRY(gate.count_look_up(destination));
-  const auto found = look_up(destination);
+  const auto found = look_up(gate.names(), destination);
   // The operator's proxy gets a name, which it looks up again, only if the operator has listed it by more
   // than "*". Behind a proxy, a host often cannot look up outside names at all.
   const auto names_it = [&](const Destination& pattern) {
@@ -143,7 +145,7 @@ Result<> Outbound::connect(const std::vector<Address>& addresses, std::uint16_t 
 }
 
 Result<> Outbound::go_through(const Url& proxy, const Route& route, bool is_tunnel) {
-  TRY(connect(TRY(look_up(proxy.destination)), proxy.destination.port));
+  TRY(connect(TRY(look_up(gate_.names(), proxy.destination)), proxy.destination.port));
   address_ = "proxy";
   if (!is_tunnel && route.addresses.empty()) return {};
   const std::string target =

@@ -8,6 +8,7 @@
 #include "base/sys/packet.h"
 #include "contract/config.h"
 #include "contract/policy.h"
+#include "egress/name_cache.h"
 #include "egress/tls.h"
 #include "wire/gate.h"
 
@@ -41,6 +42,7 @@ class Gate {
 
   // Each counts as a connection would, since a name can carry data.
   ProxyResult<> count_look_up(const Destination& destination);
+  NameCache& names() { return names_; }
   // A connection to the outside is counted from begin_connection(), and reported by end_connection().
   ProxyResult<> begin_connection(const Destination& destination);
   Result<> count_bytes(const Destination& destination, std::size_t bytes);
@@ -85,6 +87,7 @@ class Gate {
   std::map<std::string, std::string> placeholders_;
   std::optional<CertificateAuthority> authority_;
   std::atomic<std::uint64_t> clients_ = 0, bytes_ = 0, denials_ = 0, look_ups_ = 0;
+  NameCache names_;
 
   mutable std::mutex mutex_;  // for the rest
   std::condition_variable on_connection_end_;

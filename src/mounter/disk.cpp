@@ -16,7 +16,7 @@ constexpr const char* kFeatures =
     "-Onone,dir_index,dir_nlink,ext_attr,extent,extra_isize,filetype,flex_bg,huge_file,large_file,"
     "sparse_super,sparse_super2,uninit_bg";
 
-Result<> make_filesystem(const Fd& file) {
+Result<Process> start_mke2fs(const Fd& file, const Fd& printed) {
   const std::vector<std::string> command{"mke2fs",
                                          "-q",
                                          "-F",
@@ -27,16 +27,13 @@ Result<> make_filesystem(const Fd& file) {
                                          kFeatures,
                                          "-Elazy_itable_init=1,nodiscard,num_backup_sb=0",
                                          "/proc/self/fd/0"};
-  const Fd printed = TRY(memory_file("printed", ""));
-  const Process child = TRY(start_process(0, [&] {
+  return start_process(0, [&] {
     ::setenv("PATH", "/usr/sbin:/sbin", 1);
     ::setenv("MKE2FS_CONFIG", "/dev/null", 1);
     if (!keep_only_fds({file.get(), printed.get(), printed.get()})) return 1;
     std::ignore = write_all(STDERR_FILENO, execute(command).message + "; install e2fsprogs");
     return 1;
-  }));
-  if (TRY(wait_for(child)) != 0) return fail("make its filesystem: " + TRY(read_at(printed.get(), 0, kKiB)));
-  return {};
+  });
 }
 
 Result<> copy_without_holes(const Fd& from, const Fd& to) {
@@ -68,17 +65,23 @@ Result<> check_clean(const Fd& disk) {
 
 }  // namespace
 
-Result<Fd> make_blank_disk(const Fd& folder, std::uint64_t mib) {
+Result<NewDisk> NewDisk::start(const Fd& folder, std::uint64_t mib) {
   // The tables of inodes take a sixteenth.
   const auto size = static_cast<off_t>((mib * kMiB * 16 / 15) + (256 * kKiB));
-  // In memory, since mke2fs waits for the disk several times.
-  const Fd blank = TRY(memory_file("blank", ""));
-  Fd disk =
+  NewDisk disk;
+  disk.blank = TRY(memory_file("blank", ""));
+  disk.printed = TRY(memory_file("printed", ""));
+  TRY(check(::ftruncate(disk.blank.get(), size), "size its disk"));
+  disk.mke2fs = TRY(start_mke2fs(disk.blank, disk.printed));
+  disk.file =
       TRY(during("make its disk in the state folder", open_at(folder.get(), ".", O_RDWR | O_TMPFILE, 0600)));
-  for (const int file : {blank.get(), disk.get()}) TRY(check(::ftruncate(file, size), "size its disk"));
-  TRY(make_filesystem(blank));
-  TRY(during("write its disk", copy_without_holes(blank, disk)));
+  TRY(check(::ftruncate(disk.file.get(), size), "size its disk"));
   return disk;
+}
+
+Result<> NewDisk::format(const Fd& device) {
+  if (TRY(wait_for(mke2fs)) != 0) return fail("make its filesystem: " + TRY(read_at(printed.get(), 0, kKiB)));
+  return during("write its disk", copy_without_holes(std::exchange(blank, {}), device));
 }
 
 // The supervisor owns the folder, but can make no file of root's.

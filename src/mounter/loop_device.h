@@ -17,6 +17,7 @@ class LoopDevice {
   LoopDevice& operator=(LoopDevice&&) = delete;
   ~LoopDevice();
 
+  [[nodiscard]] const Fd& device() const { return device_; }
   [[nodiscard]] std::string path() const { return "/dev/loop" + std::to_string(number_); }
   // Until its filesystem is mounted nowhere, and all that was written has reached the file.
   Result<> await_unmount() const;

@@ -35,8 +35,8 @@ Result<> unmount_to_keep(std::vector<Fd> mounts, const LoopDevice& loop) {
 Result<> serve_writable_root(const std::vector<std::string>& arguments, const Fd& image) {
   const Fd folder(wire::kMounterSnapshotsFd);
   const auto first_uid = static_cast<uid_t>(leading_number(arguments[1]).value_or(0));
-  const Fd disk = TRY(make_blank_disk(folder, leading_number(arguments[2]).value_or(0)));
-  const LoopDevice loop = TRY(LoopDevice::attach(disk, false));
+  NewDisk disk = TRY(NewDisk::start(folder, leading_number(arguments[2]).value_or(0)));
+  const LoopDevice loop = TRY(LoopDevice::attach(disk.file, false));
   const Fd users = TRY(make_namespace_of_users(first_uid));
   WritablePart part{users, first_uid, loop.path()};
   std::vector<LoopDevice> snapshots;
@@ -47,15 +47,17 @@ Result<> serve_writable_root(const std::vector<std::string>& arguments, const Fd
   part.own_files = {.has_datasets = arguments[3] == "datasets",
                     .is_for_sandbox = arguments[0] == "sandbox",
                     .is_from_snapshot = !snapshots.empty()};
-  std::vector<Fd> mounts = TRY(mount_overlay(TRY(mount_layers(image, users)), &part));
+  std::vector<Fd> layers = TRY(mount_layers(image, users));
+  TRY(disk.format(loop.device()));
+  std::vector<Fd> mounts = TRY(mount_overlay(std::exchange(layers, {}), &part));
 
   Fd root = TRY(duplicate(mounts.front().get()));
-  Fd disk_file = TRY(open_at(AT_FDCWD, "/proc/self/fd/" + std::to_string(disk.get()), O_PATH));
+  Fd disk_file = TRY(open_at(AT_FDCWD, "/proc/self/fd/" + std::to_string(disk.file.get()), O_PATH));
   TRY(report_mounted(fd_list(std::move(root), std::move(disk_file))));
   const auto order = receive_packet(wire::kMounterSocketFd);
   if (!order) return {};
   TRY(unmount_to_keep(std::move(mounts), loop));
-  return keep_as_snapshot(disk, folder, order->bytes);
+  return keep_as_snapshot(disk.file, folder, order->bytes);
 }
 
 Result<> serve(const std::vector<std::string>& arguments) {

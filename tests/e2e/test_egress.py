@@ -317,6 +317,11 @@ def test_a_name_is_resolved_once_and_that_address_is_dialled(start_online, world
     assert (world.lookups, [request["at"] for request in world.requests]) == (["moving.test"] * 2, [OUTSIDE, NEIGHBOUR])
 
 
+def test_a_job_keeps_the_answer_for_its_next_requests(online, world):
+    online.client.output_of(RAW + "for _ in range(5): get('http://api.example.com/echo')", network=[PLAIN_API])
+    assert (world.lookups, len(world.requests)) == (["api.example.com"], 5)
+
+
 def test_this_host_is_reached_only_where_allow_private_lists_it(start_online, world):
     code = (
         RAW + "for host in ['local.a.test', 'local.b.test', 'self.test', 'absent.test']: print(get(f'http://{host}/'))"

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import itertools
 import os
 import random
 import statistics
@@ -20,9 +21,9 @@ from .runtimes import Runtime, apart_from_the_host
 from .service import Json, Service, field_of, stdout_of
 
 POLICY, IMAGE = "environment", "debian"
-# Another name for the same files would get the policy's spare cells, so the job names a second image.
-OTHER_IMAGE = "python"
-OURS, NAMED, RUNC = "sandboxd", "sandboxd, an image that the job names", "runc"
+# Spare cells follow an image that is asked for twice in a row, so these take turns.
+OTHER_IMAGES = ("python", "data")
+OURS, COLD, RUNC = "sandboxd", "sandboxd, with no spare cell", "runc"
 TRUE = ["true"]
 FILES = 20_000
 TURN_S = 2
@@ -39,9 +40,10 @@ class Contestant(Protocol):
 
 
 class Sandboxd:
-    def __init__(self, service: Service, **job: object) -> None:
+    def __init__(self, service: Service, images: Sequence[str]) -> None:
         self.service = service
-        self.job = {"policy": POLICY, "cwd": "/workspace", **job}
+        self.images = itertools.cycle(images)
+        self.job = {"policy": POLICY, "cwd": "/workspace"}
 
     def run_once(self, stack: ExitStack, argv: Sequence[str], *, ends_later: bool) -> None:
         del ends_later  # closing is always a call of its own
@@ -49,7 +51,8 @@ class Sandboxd:
 
     def open(self, stack: ExitStack, files: dict[str, bytes]) -> str:
         contents = {name: {"base64": base64.b64encode(content).decode()} for name, content in files.items()}
-        session = str(self.service.control.call("session.open", job={**self.job, "files": contents})["id"])
+        job = {**self.job, "image": next(self.images), "files": contents}
+        session = str(self.service.control.call("session.open", job=job)["id"])
         stack.callback(self.service.control.call, "session.close", id=session)
         return session
 
@@ -125,7 +128,7 @@ def measure_starts(service: Service, contestants: Contestants, targets: Targets,
     print_table(header, rows)
     targets.at_least("Open a session and run `true`, paced, against runc", lead(paced, OURS), 2, 10)
     targets.at_least("the same, back to back", lead(sustained, OURS), 2, 10)
-    targets.at_least("the same, paced, on an image that the job names", lead(paced, NAMED), 2, 10)
+    targets.at_least("the same, paced, with no spare cell", lead(paced, COLD), 2, 10)
     targets.at_least("`true` in an open session, against runc", lead(commands, OURS), 5, 20)
 
 
@@ -240,11 +243,11 @@ def measure(images: str, project: Path, targets: Targets, rounds: int, turns: in
         folder.chmod(0o711)
         options = ["--policy-dir", str(BIN.parent / "share/sandboxd/policies")]
         service = Service(stack.enter_context(running_daemon(images, *options, state_folder=str(folder / "state"))))
-        ours = Sandboxd(service)
+        ours = Sandboxd(service, [IMAGE])
         stack.enter_context(apart_from_the_host())
         contestants: Contestants = {OURS: ours, **enter_runtimes(folder, Path(images, IMAGE), ours)}
-        named = Sandboxd(service, image=OTHER_IMAGE)
-        measure_starts(service, {OURS: ours, NAMED: named, **contestants}, targets, rounds, turns)
+        cold = Sandboxd(service, OTHER_IMAGES)
+        measure_starts(service, {OURS: ours, COLD: cold, **contestants}, targets, rounds, turns)
         for work in works:
             measure_work(service, contestants, targets, work, turns)
         measure_idle(contestants, targets, folder, most_idle)
