@@ -28,6 +28,7 @@ TRUE = ["true"]
 FILES = 20_000
 TURN_S = 2
 PAUSE_S = 0.15  # in which the last cell is removed and a spare one made, so that no peer pays for that
+PEERS_IDLE = 200  # enough to show what each costs, and more take minutes to remove
 RESERVE_KIB = 1 << 20  # of the host's memory and disk, which idle environments must leave free
 
 
@@ -193,9 +194,10 @@ def hold_idle(contestant: Contestant, folder: Path, most: int) -> tuple[int, lis
 
 
 def measure_idle(contestants: Contestants, targets: Targets, folder: Path, most: int) -> None:
-    held = {name: hold_idle(each, folder, most) for name, each in contestants.items()}
-    rows = [[name, f"{count:,}", *sizes] for name, (count, sizes) in held.items()]
-    print_table([f"Idle environments, of {most:,}", "Answered", "Memory of each, MiB", "Disk of each, MiB"], rows)
+    asked = {name: most if name == OURS else min(most, PEERS_IDLE) for name in contestants}
+    held = {name: hold_idle(each, folder, asked[name]) for name, each in contestants.items()}
+    rows = [[name, f"{count:,} of {asked[name]:,}", *sizes] for name, (count, sizes) in held.items()]
+    print_table(["Idle environments", "Answered", "Memory of each, MiB", "Disk of each, MiB"], rows)
     targets.at_least(f"Idle environments that answer, of {most:,}", held[OURS][0], 500, 900, is_count=True)
 
 
