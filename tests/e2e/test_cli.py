@@ -3,12 +3,13 @@
 import json
 import os
 import pty
+import re
 import shutil
 import signal
 import subprocess
 
 import pytest
-from harness import IMAGES, PATIENCE_S, SBX, SLEEP, eventually, sbx
+from harness import IMAGES, PATIENCE_S, REPOSITORY, SBX, SLEEP, eventually, sbx
 
 STANDALONE = ["--standalone", "--image-dir", IMAGES]
 
@@ -240,6 +241,7 @@ def test_doctor_fails_a_promise_that_it_does_not_see_kept(start_daemon):
     [
         "",
         "run",
+        "exec",
         "batch",
         "check",
         "ps",
@@ -266,6 +268,8 @@ def test_doctor_fails_a_promise_that_it_does_not_see_kept(start_daemon):
         "image verify",
         "image rm",
         "image import",
+        "image pull",
+        "image prune",
         "image export",
         "image lock",
         "image sbom",
@@ -277,6 +281,18 @@ def test_help_has_examples(command):
     shown = sbx(*command.split(), "--help")
     assert shown.returncode == 0
     assert f"sbx {command}" in shown.stdout.split("Examples:")[1]
+
+
+def test_every_option_that_the_docs_give_to_a_command_exists():
+    pages = [REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md")]
+    text = "\n".join(page.read_text().replace("\\\n", " ") for page in pages)
+    used = {}
+    for command, rest in re.findall(r"\bsbx ([a-z]+(?: [a-z]+)?)((?:(?! -- |\bsbx )[^`|#\n])*)", text):
+        words = ("batch", "--nats", "URL") if "--nats" in rest and "batch" in command else tuple(command.split())
+        used.setdefault(words, set()).update(re.findall(r"(?<= )--[a-z-]+", rest))
+    assert "--save-as" in used["exec",]
+    for words, options in used.items():
+        assert options <= set(re.findall(r"--[a-z-]+", sbx(*words, "--help").stdout)), words
 
 
 def test_batch_gives_the_cause_of_its_own_refusals_and_of_the_daemons(daemon):

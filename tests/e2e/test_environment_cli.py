@@ -86,6 +86,7 @@ def test_options_replace_what_a_job_file_says_and_a_snapshot_lasts_until_it_is_r
         (("--cwd", b"/\xff"), "not UTF-8"),
         (("--standalone", "--save-as", "a"), "needs a --state-dir"),
         (("--user", "root"), "writable"),
+        (("--network", "http://a"), "--network takes"),
     ],
 )
 def test_options_that_cannot_work_are_refused(daemon, options, words):
@@ -104,6 +105,17 @@ def test_exec_runs_a_command_as_run_does_a_script(daemon, folder):
     empty = daemon.sbx("exec", "--")
     assert (empty.returncode, "give the command" in empty.stderr) == (125, True)
     said(daemon, "snapshot", "rm", "piped")
+
+
+def test_a_job_or_session_reaches_the_hosts_that_the_option_names(start_online, world):
+    (world.site / "named.txt").write_text("fetched")
+    online = start_online({"environment": WRITABLE})
+    code = "import urllib.request as r; print(r.urlopen('http://api.example.com/named.txt').read().decode())"
+    fetch = ("--", "python3", "-c", code)
+    assert said(online, "exec", *ENVIRONMENT, "--network", "api.example.com", *fetch) == "fetched\n"
+    assert "403" in online.sbx("exec", *ENVIRONMENT, "--network", "api.example.com:443", *fetch).stderr
+    session = said(online, "session", "open", *ENVIRONMENT, "--network", "a.test", "--network", "api.example.com:80")
+    assert said(online, "session", "exec", session.strip(), *fetch) == "fetched\n"
 
 
 def test_a_snapshot_that_was_not_saved_fails_the_command(daemon):

@@ -5,7 +5,6 @@
 #include "commands/build/step_runner.h"
 #include "commands/common/job_source.h"
 #include "commands/common/terminal.h"
-#include "contract/destination.h"
 
 namespace sandboxd::build {
 namespace {
@@ -51,20 +50,6 @@ std::string local_name(const BaseMap& bases, const std::string& reference) {
     if (const auto found = bases.find(full_reference(spelling)); found != bases.end()) return found->second;
   }
   return reference;
-}
-
-Result<std::vector<std::string>> parse_network(const std::vector<std::string>& hosts) {
-  std::set<std::string> destinations;
-  for (const std::string& host : hosts) {
-    if (Destination::parse_pattern(host)) {
-      destinations.insert(host);
-    } else if (Destination::parse_pattern(host + ":80")) {
-      destinations.insert({host + ":80", host + ":443"});
-    } else {
-      return fail("--network takes HOST or HOST:PORT, not " + in_quotes(host));
-    }
-  }
-  return std::vector(destinations.begin(), destinations.end());
 }
 
 Result<Json> find_policy(Client& client, const std::string& name) {
@@ -119,7 +104,7 @@ Result<> build(const cli::DaemonOptions& daemon, const BuildOptions& options) {
   PlanOptions plan_options{.target = options.target};
   plan_options.arguments = TRY(parse_build_arguments(options.arguments));
   JobTerms terms{.ignores_cache = options.ignores_cache};
-  terms.network = TRY(parse_network(options.network));
+  terms.network = TRY(cli::parse_network(options.network));
   const cli::JobSource source{.policy = options.policy, .limits = options.limits};
   terms.common = TRY(cli::with_options({Json::object()}, source)).job;
   const Context context = TRY(Context::open(options.folder, options.dockerfile));

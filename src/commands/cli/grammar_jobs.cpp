@@ -9,6 +9,11 @@ void CommandLine::add_policy_options(CLI::App& command, JobSource& job) {
   command.add_option("--limit", job.limits, "A limit, such as wall_s=60 or stack_mib=256; may be repeated")
       ->type_name("NAME=N")
       ->allow_extra_args(false);
+  command
+      .add_option("--network", job.network,
+                  "What it may reach; a host alone means 80 and 443; may be repeated")
+      ->type_name("HOST[:PORT]")
+      ->allow_extra_args(false);
   add_environment_options(command, job);
 }
 
@@ -146,7 +151,8 @@ void CommandLine::add_batch() {
           [this] { return batch(daemon_, batch_); });
   command->footer(command->get_footer() +
                   "\n\nA line that does not run gives {\"line\", \"error\"}, and the exit code 125.\n"
-                  "A job that is cancelled, or that the sandbox fails, also gives that exit code.");
+                  "A job that is cancelled, or that the sandbox fails, also gives that exit code.\n"
+                  "To run the jobs on many hosts, see sbx batch --nats URL --help.");
   command->add_option("FILE", batch_.file, "JSON lines, or - for stdin")->type_name("")->required();
   command->add_option("-j,--jobs", batch_.in_flight, "How many to hand to the daemon at a time")
       ->check(CLI::Range(1, 100'000))

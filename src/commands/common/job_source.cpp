@@ -1,7 +1,10 @@
 #include "commands/common/job_source.h"
 
+#include <set>
+
 #include "base/codec/text.h"
 #include "base/signing/dsse.h"
+#include "contract/destination.h"
 
 namespace sandboxd::cli {
 namespace {
@@ -53,10 +56,25 @@ Result<> set_environment(Json& job, const std::map<std::string, std::string>& fi
 
 }  // namespace
 
+Result<std::vector<std::string>> parse_network(const std::vector<std::string>& hosts) {
+  std::set<std::string> destinations;
+  for (const std::string& host : hosts) {
+    if (Destination::parse_pattern(host)) {
+      destinations.insert(host);
+    } else if (Destination::parse_pattern(host + ":80")) {
+      destinations.insert({host + ":80", host + ":443"});
+    } else {
+      return fail("--network takes HOST or HOST:PORT, not " + in_quotes(host));
+    }
+  }
+  return std::vector(destinations.begin(), destinations.end());
+}
+
 Result<LoadedJob> with_options(LoadedJob loaded, const JobSource& source) {
   if (!source.policy.empty()) loaded.job["policy"] = source.policy;
   if (!source.input_file.empty()) TRY(loaded.set_input(source.input_file));
   for (const std::string& setting : source.limits) TRY(add_limit(loaded.job, setting));
+  if (!source.network.empty()) loaded.job["network"] = TRY(parse_network(source.network));
   TRY(set_environment(loaded.job, source.environment));
   return loaded;
 }
@@ -64,7 +82,8 @@ Result<LoadedJob> with_options(LoadedJob loaded, const JobSource& source) {
 Result<LoadedJob> load_job(const JobSource& source) {
   LoadedJob loaded = TRY(load_program(source));
   const bool has_changes = source.words.size() > 1 || !source.policy.empty() || !source.input_file.empty() ||
-                           !source.limits.empty() || !source.environment.empty() || !source.key_file.empty();
+                           !source.limits.empty() || !source.network.empty() || !source.environment.empty() ||
+                           !source.key_file.empty();
   if (loaded.is_envelope() && has_changes) {
     return fail(source.words.front() + " is signed, so no option or argument can change it");
   }
