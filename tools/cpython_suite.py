@@ -71,6 +71,7 @@ def main() -> int:
             if failures := failures_in(output, result["status"] != "ok"):
                 inside[module] = failures
                 if options.logs:
+                    options.logs.mkdir(parents=True, exist_ok=True)
                     (options.logs / module).write_text(output)
         root = image_root(f"{folder}/images", "suite")
         only_inside = {module for module, failures in inside.items() if failures - failures_outside(root, module)}
