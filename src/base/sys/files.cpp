@@ -52,7 +52,13 @@ Result<Fd> open_folder(const std::string& path, int parent) {
 
 Result<Fd> open_in_root(const Fd& root, const std::string& path) {
   const open_how how{.flags = O_RDONLY | O_NONBLOCK | O_CLOEXEC, .resolve = RESOLVE_IN_ROOT};
-  Fd file = TRY(own(::syscall(SYS_openat2, root.get(), path.c_str(), &how, sizeof how), "open", path));
+  long opened = -1;
+  // The kernel gives up on a ".." whenever anything on the host is mounted or renamed meanwhile.
+  for (int tries = 10'000; tries > 0; --tries) {
+    opened = ::syscall(SYS_openat2, root.get(), path.c_str(), &how, sizeof how);
+    if (opened >= 0 || errno != EAGAIN) break;
+  }
+  Fd file = TRY(own(opened, "open", path));
   struct stat status {};
   TRY(check(::fstat(file.get(), &status), "stat", path));
   if (!S_ISREG(status.st_mode)) return fail("open " + path, EISDIR);
