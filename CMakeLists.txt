@@ -12,7 +12,7 @@ set(folders
     base/sys base/draft base/codec base/signing base/loop base/http wire confine contract
     image unpack audit/reading audit/writing egress
     inside/forking inside/init inside/keeper inside/runner inside/copier
-    launcher loader mounter
+    launcher loader mounter disk_tool
     supervisor/call supervisor/cell supervisor/queue supervisor/store supervisor/run supervisor/session
     supervisor/grading supervisor/jobs supervisor/api supervisor/native supervisor/main
     clients/cpp commands/common commands/mcp commands/cli
@@ -21,7 +21,7 @@ foreach(folder ${folders})
   add_subdirectory(src/${folder})
 endforeach()
 add_subdirectory(policies)
-add_custom_target(programs DEPENDS sandboxd sbx supervisor loader mounter proxy unpack init keeper runner gateway fleet)
+add_custom_target(programs DEPENDS sandboxd sbx supervisor loader mounter disk-tool proxy unpack init keeper runner gateway fleet)
 add_dependencies(programs builder copier)
 include(cmake/Package.cmake)
 

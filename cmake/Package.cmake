@@ -1,6 +1,6 @@
 # `cmake --install`, and the .deb that `cpack` makes. Programs find libexec/ and share/ beside their own bin/.
 install(TARGETS sandboxd sbx DESTINATION bin)
-install(TARGETS supervisor loader mounter proxy unpack init DESTINATION libexec/sandboxd)
+install(TARGETS supervisor loader mounter disk-tool proxy unpack init DESTINATION libexec/sandboxd)
 install(TARGETS keeper DESTINATION libexec/sandboxd/runner)
 install(DIRECTORY ${SANDBOXD_LIBEXEC}/runner DESTINATION libexec/sandboxd PATTERN keeper EXCLUDE PATTERN copy EXCLUDE)
 install(DIRECTORY ${SANDBOXD_SHARE}/policies DESTINATION share/sandboxd)

@@ -154,6 +154,7 @@ Result<> CgroupTree::make(const std::string& cell, const wire::CgroupLimits& lim
                      : write_setting(cell + "/memory.swappiness", "0", memory.folder.get()));
   if (delegate_) {
     TRY(give_file(cell + "/cpu.idle", branches_[cpu_].folder, *delegate_));
+    TRY(give_file(cell + "/cgroup.freeze", branches_.front().folder, *delegate_));
     // It is inherited, but a cell's own limit must still kill.
     if (!memory.unified) TRY(write_setting(cell + "/memory.oom_control", "0", memory.folder.get()));
   }

@@ -25,7 +25,8 @@ class CgroupTree {
   CgroupTree& operator=(const CgroupTree&) = delete;
   ~CgroupTree();
 
-  // For sessions. `supervisor` may then cap the memory of the whole, and make it or a cell yield its CPUs.
+  // For sessions. `supervisor` may then cap the memory of the whole, make it or a cell yield its CPUs, and
+  // freeze a cell.
   Result<> delegate_to(uid_t supervisor);
   // As in wire::kJobCgroupsFd. Their files can be read through them.
   Result<std::vector<Fd>> open_folders() const;

@@ -24,6 +24,8 @@ void grant(std::vector<PathGrant>& grants, const std::vector<std::string>& folde
   }
 }
 
+std::string path_of(int fd) { return "/proc/self/fd/" + std::to_string(fd); }
+
 Result<> confine_self(const std::vector<PathGrant>& grants, std::string_view filter) {
   TRY(check(::prctl(PR_SET_DUMPABLE, 0), "hide"));
   TRY(apply_landlock(TRY(make_landlock_ruleset(grants))));
@@ -42,10 +44,10 @@ Result<> confine_supervisor(const std::vector<int>& own_folders, const std::vect
     if (kChecksLeaks) grant(grants, {"/proc"}, use);
   }
   for (const int folder : own_folders) {
-    grants.push_back({"/proc/self/fd/" + std::to_string(folder), PathGrant::Use::change});
+    grants.push_back({path_of(folder), PathGrant::Use::change});
   }
   for (const int folder : cgroups) {
-    grants.push_back({"/proc/self/fd/" + std::to_string(folder), PathGrant::Use::read_and_write});
+    grants.push_back({path_of(folder), PathGrant::Use::read_and_write});
   }
   return confine_self(grants, TRY(compile_supervisor_filter(kChecksLeaks)));
 }
@@ -59,5 +61,20 @@ Result<> confine_proxy() {
 }
 
 Result<> confine_loader() { return confine_self({}, TRY(compile_loader_filter())); }
+
+Result<> confine_disk_checker(int disk) {
+  std::vector<PathGrant> grants{{path_of(disk), PathGrant::Use::read_and_write}};
+  grant(grants, {"/usr", "/lib", "/lib64", "/sbin"}, PathGrant::Use::run);
+  grant(grants, {"/etc/ld.so.cache", "/dev/null"}, PathGrant::Use::read);
+  return confine_self(grants, TRY(compile_filter({false, false, false})));
+}
+
+Result<> confine_merger(int source, int target) {
+  TRY(check(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "set no_new_privs"));
+  return confine_self({{path_of(source), PathGrant::Use::read},
+                       {path_of(source), PathGrant::Use::list},
+                       {path_of(target), PathGrant::Use::change}},
+                      TRY(compile_filter({false, false, false})));
+}
 
 }  // namespace sandboxd

@@ -20,8 +20,8 @@ std::string Catalog::encode(const Files& files, Budget host, const std::vector<P
                     problem_cause, images] : listings) {
     Json rows = Json::array();
     for (const ImageListing& image : images) {
-      rows.push_back(
-          Json::array({image.digest, image.reference, image.python, image.names, image.settings.to_json()}));
+      rows.push_back(Json::array({image.digest, image.reference, image.python, image.names,
+                                  image.settings.to_json(), image.is_only_for_snapshots}));
     }
     policies.push_back(Json::array({name, text, problem, revision, image_digest, python, image_bytes,
                                     image_wheels, problem_cause, rows}));
@@ -51,7 +51,8 @@ Checked<Catalog> Catalog::decode(std::string_view text) {
                           row.at(5), row.at(6), row.at(7), row.at(8)};
     for (const Json& image : row.at(9)) {
       ImageSettings settings = TRY(ImageSettings::parse(Field(image.at(4), "the settings")));
-      listing.images.push_back({image.at(0), image.at(1), image.at(2), image.at(3), std::move(settings)});
+      listing.images.push_back(
+          {image.at(0), image.at(1), image.at(2), image.at(3), std::move(settings), image.at(5)});
     }
     if (!listing.problem.empty()) {
       catalog.problems[listing.name] = {listing.problem_cause, listing.problem, "/policy"};

@@ -15,6 +15,7 @@ struct ImageListing {
   std::string digest, reference, python;
   std::vector<std::string> names;
   ImageSettings settings;
+  bool is_only_for_snapshots = false;  // it has been removed or replaced, so no job may name it
 
   [[nodiscard]] Json to_json() const;
 };

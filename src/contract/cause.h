@@ -54,6 +54,7 @@ enum class Reason : std::uint8_t {
   X(no_such_package, not_found)          \
   X(no_such_image, not_found)            \
   X(no_such_snapshot, not_found)         \
+  X(no_such_volume, not_found)           \
   X(no_such_user, not_found)             \
   X(connection_refused, not_found)       \
   X(image_not_blocked, not_found)        \
@@ -69,6 +70,7 @@ enum class Reason : std::uint8_t {
   X(too_many_nonces, busy)               \
   X(queue_timeout, busy)                 \
   X(host_out_of_disk, busy)              \
+  X(volume_in_use, busy)                 \
   X(file_error, file_error)              \
   X(deadline, expired)                   \
   X(approval_expired, expired)           \
@@ -106,6 +108,7 @@ enum class Reason : std::uint8_t {
   X(caller_hung_up, unavailable)         \
   X(deleted, unavailable)                \
   X(interrupted, unavailable)            \
+  X(session_restored, unavailable)       \
   X(key_revoked, unavailable)            \
   X(upload_timeout, unavailable)         \
   X(setup_failed, unavailable)           \

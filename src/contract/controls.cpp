@@ -23,6 +23,13 @@ Checked<> grant_classification(Plan& plan) {
     subject = "the dataset " + in_quotes(asked) + " is ";
     field = "/datasets/" + std::to_string(index);
   }
+  for (std::size_t index = 0; index < plan.job.volumes.size(); ++index) {
+    const Classification level = rules.volumes.at(plan.job.volumes[index]).classification;
+    if (level <= plan.classification) continue;
+    plan.classification = level;
+    subject = "the volume " + in_quotes(plan.job.volumes[index]) + " is ";
+    field = "/volumes/" + std::to_string(index);
+  }
   const Snapshot* from = plan.environment ? plan.environment->from.get() : nullptr;
   if (from != nullptr && from->classification > plan.classification) {
     plan.classification = from->classification;
@@ -35,11 +42,12 @@ Checked<> grant_classification(Plan& plan) {
                       named(*plan.policy) + " is " + name_of(rules.max_classification),
                   field);
   }
-  if (plan.is_regulated() && plan.environment) {
-    return refuse(
-        Cause::classification,
-        subject + "regulated, so it cannot have a writable filesystem, which is on the disk in the clear",
-        field);
+  if (plan.is_regulated() && (plan.environment || !plan.job.volumes.empty())) {
+    return refuse(Cause::classification,
+                  subject +
+                      "regulated, so it cannot have a writable filesystem or a volume, which are on the disk "
+                      "in the clear",
+                  field);
   }
   if (plan.is_regulated() && plan.has_gate()) {
     return refuse(Cause::classification, subject + "regulated, so it cannot go with a network or secrets",
@@ -58,7 +66,8 @@ void list_approvals(Plan& plan) {
                                        {"network", plan.has_gate()},
                                        {"secrets", !job.secrets.empty()},
                                        {"packages", !job.packages.empty()},
-                                       {"datasets", !job.datasets.empty()}}) {
+                                       {"datasets", !job.datasets.empty()},
+                                       {"volumes", !job.volumes.empty()}}) {
     if (is_asked && is_listed(name)) plan.to_approve.emplace_back(name);
   }
   plan.holds_outputs = is_listed("outputs");

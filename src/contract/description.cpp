@@ -24,6 +24,16 @@ Json snapshots_json(const std::optional<Policy::Snapshots>& rules) {
           {"from_policies", rules->from_policies}};
 }
 
+Json volumes_json(const Policy& rules) {
+  Json json = Json::object();
+  for (const auto& [name, volume] : rules.volumes) {
+    json[name] = {{"size_mib", volume.size_mib},
+                  {"scope", volume.is_shared ? "shared" : "caller"},
+                  {"classification", name_of(volume.classification)}};
+  }
+  return json;
+}
+
 // Who the job is, and where its files are.
 void explain_files(Json& json, const Plan& plan) {
   const Environment* environment = plan.environment.get();
@@ -52,6 +62,7 @@ void explain_files(Json& json, const Plan& plan) {
     files["given"].push_back("... and " + std::to_string(more) + " more");
   }
   for (const std::string& dataset : job.datasets) files["read_only"].push_back("/data/" + dataset);
+  for (const std::string& volume : job.volumes) files["writable"].push_back("/volumes/" + volume);
 }
 
 Json destinations_of(const Plan& plan) {
@@ -142,6 +153,7 @@ Json describe(const ActivePolicy& policy) {
           {"images", rules.images},
           {"debuggers", rules.allows_debuggers},
           {"snapshots", snapshots_json(rules.snapshots)},
+          {"volumes", volumes_json(rules)},
           {"image_packages", policy.listing.image_wheels},
           {"preload", rules.preload},
           {"callers",

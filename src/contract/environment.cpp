@@ -43,10 +43,7 @@ Checked<std::shared_ptr<const Snapshot>> grant_snapshot(const Job& job, const Ac
   if (!job.signed_by.empty() && job.from != snapshot.id) {
     return refuse(Cause::invalid_field, "a signed job must give a snapshot's id, not its name", "/from");
   }
-  if (!job.save_as.empty() && snapshot.lineage().size() == Snapshot::kMaxDepth) {
-    return refuse(Cause::field_too_large, "snapshots can stand 128 deep, and this one is the last of so many",
-                  "/from");
-  }
+  if (!job.save_as.empty()) TRY(check_may_save(policy, &snapshot, "/from"));
   return from;
 }
 
@@ -54,9 +51,11 @@ Checked<const ImageListing*> grant_image(const Job& job, const Snapshot* from, c
   if (from == nullptr) {
     return job.image.empty() ? &policy.listing.images.at(0) : find_image(policy, job.image);
   }
-  if (const auto base = find_image(policy, from->image_digest)) return base;
+  const std::vector<ImageListing>& images = policy.listing.images;
+  const auto base = std::ranges::find(images, from->image_digest, &ImageListing::digest);
+  if (base != images.end()) return &*base;
   return refuse(Cause::no_such_image,
-                "the snapshot stands on image " + from->image_digest + ", which has been removed, or which " +
+                "the snapshot stands on image " + from->image_digest + ", which this host lacks, or which " +
                     named(policy) + " does not allow",
                 "/from");
 }
@@ -72,8 +71,8 @@ Variables variables_of(const ImageSettings& settings, const Policy& rules) {
 
 }  // namespace
 
-std::vector<std::string> Snapshot::lineage() const {
-  std::vector<std::string> ids = parent ? parent->lineage() : std::vector<std::string>();
+std::vector<std::string> Snapshot::layers() const {
+  std::vector<std::string> ids = base ? base->layers() : std::vector<std::string>();
   ids.push_back(id);
   return ids;
 }
@@ -83,7 +82,7 @@ Checked<const ImageListing*> find_image(const ActivePolicy& policy, const std::s
   const auto reference = ImageReference::parse(wanted).value_or(ImageReference{});
   auto found = std::ranges::find_if(images, [&](const ImageListing& image) {
     return reference.digest.empty() ? std::ranges::count(image.names, wanted) > 0
-                                    : image.digest == reference.digest;
+                                    : image.digest == reference.digest && !image.is_only_for_snapshots;
   });
   if (found == images.end() && reference.digest.empty()) {
     // One that has lost its name has been pulled again since.
@@ -101,6 +100,17 @@ Checked<const ImageListing*> find_image(const ActivePolicy& policy, const std::s
                 named(policy) + " has no image " + in_quotes(wanted) +
                     "; `sbx image list` shows those of this host, and `sudo sbx image pull` adds one",
                 "/image");
+}
+
+Checked<> check_may_save(const ActivePolicy& policy, const Snapshot* from, const char* field) {
+  if (!policy.rules.snapshots)
+    return refuse(Cause::not_in_policy, named(policy) + " has no snapshots", field);
+  if (from == nullptr || from->layers().size() < Snapshot::kMaxLayers) return {};
+  return refuse(
+      Cause::field_too_large,
+      "the snapshot stands on 128 layers that could not be merged, for lack of disk or because a path "
+      "in them is longer than 4096 bytes; `sbx snapshot export` makes an image of it",
+      field);
 }
 
 Checked<std::string> grant_user(const std::string& user, const ActivePolicy& policy) {

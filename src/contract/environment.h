@@ -7,17 +7,22 @@
 
 namespace sandboxd {
 
-// The files of a writable cell that has ended: what it changed of its parent, or else of its image.
+// The files of a writable cell at one instant: what differs from its base, or else from its image.
 struct Snapshot {
-  static constexpr std::size_t kMaxDepth = 128;
+  // One that would stand on so many takes in the changes of all but the lowest. Those are often the largest,
+  // and shared by many.
+  static constexpr std::size_t kLayersToMerge = 32, kLayersKept = 16;
+  // Only merges that fail again and again lead here.
+  static constexpr std::size_t kMaxLayers = 128;
 
   std::string id, policy, image_digest;
-  std::shared_ptr<const Snapshot> parent;
+  std::string parent;                    // what its cell started from, which may be gone
+  std::shared_ptr<const Snapshot> base;  // its parent, unless it was merged
   Classification classification{};
   ImageSettings settings;
 
   // Its id, after those of all that it stands on.
-  [[nodiscard]] std::vector<std::string> lineage() const;
+  [[nodiscard]] std::vector<std::string> layers() const;
 };
 
 // Among one caller's, by id or name.
@@ -40,6 +45,9 @@ struct Environment {
 
 // Among those of a writable policy: by name, by digest, or as it is called in its registry.
 Checked<const ImageListing*> find_image(const ActivePolicy& policy, const std::string& wanted);
+
+// Whether a cell that has started from `from`, which may be null, can become a snapshot.
+Checked<> check_may_save(const ActivePolicy& policy, const Snapshot* from, const char* field);
 
 // These two are parts of resolve(). The first gives null under a read-only policy.
 Checked<std::shared_ptr<const Environment>> grant_environment(const Job& job, const ActivePolicy& policy,

@@ -17,6 +17,7 @@ constexpr std::size_t kMaxVariables = 1024;
 constexpr std::size_t kMaxOutputs = 256;
 constexpr std::size_t kMaxDatasets = 16;
 constexpr std::size_t kMaxDataset = 512;
+constexpr std::size_t kMaxVolumes = 8;
 constexpr std::size_t kMaxLabels = 32;
 constexpr std::size_t kMaxLabel = 256;
 constexpr std::size_t kMaxNonce = 128;
@@ -83,6 +84,16 @@ Checked<std::vector<std::string>> parse_datasets(const Field& field) {
     datasets.push_back(std::move(name));
   }
   return datasets;
+}
+
+Checked<std::vector<std::string>> parse_volumes(const Field& field) {
+  std::vector<std::string> volumes;
+  for (const Field& item : TRY(field.items(kMaxVolumes))) {
+    std::string name = TRY(item.text(kMaxLabel));
+    if (std::ranges::count(volumes, name) > 0) return item.wrong("repeats " + in_quotes(name));
+    volumes.push_back(std::move(name));
+  }
+  return volumes;
 }
 
 Checked<std::map<std::string, std::string>> parse_labels(const Field& field) {
@@ -230,10 +241,11 @@ Checked<std::string> parse_snapshot_name(const Field& field) {
 
 Checked<Job> parse_job(const Json& json, Job::Role role) {
   const Field root(json, "the job");
-  TRY(root.has_only({"code",           "args",     "argv",     "stdin",        "files",   "outputs", "env",
-                     "policy",         "limits",   "datasets", "packages",     "network", "secrets", "labels",
-                     "classification", "deadline", "nonce",    "cases",        "grading", "image",   "from",
-                     "user",           "cwd",      "save_as",  "save_settings"}));
+  TRY(root.has_only({"code",          "args",   "argv",           "stdin",    "files",    "outputs",
+                     "env",           "policy", "limits",         "datasets", "packages", "network",
+                     "secrets",       "labels", "classification", "deadline", "nonce",    "cases",
+                     "grading",       "image",  "from",           "user",     "cwd",      "save_as",
+                     "save_settings", "volumes"}));
   Job job{.role = role};
   job.files = TRY(parse_files(root["files"]));
   TRY(parse_program(root, job));
@@ -246,6 +258,7 @@ Checked<Job> parse_job(const Json& json, Job::Role role) {
   job.policy = root["policy"] ? TRY(root["policy"].text()) : "default";
   job.limits = TRY(Limits::parse(root["limits"]));
   job.datasets = TRY(parse_datasets(root["datasets"]));
+  job.volumes = TRY(parse_volumes(root["volumes"]));
   job.packages = TRY(Requirement::parse_all(root["packages"]));
   job.network = TRY(parse_destinations(root["network"]));
   job.secrets = TRY(root["secrets"].texts(kMaxLabels, kMaxLabel));
@@ -267,7 +280,7 @@ std::size_t Job::size_bytes() const {
   const auto sum = [](const auto&... parts) { return (heap_bytes(parts) + ...); };
   return kWaitingBytes + sum(arguments, files, input, grading, outputs, variables, policy, datasets, secrets,
                              packages, network, labels, code_sha256, nonce, signed_by, image, from, user,
-                             folder, save_as, saved_settings);
+                             folder, save_as, saved_settings, volumes);
 }
 
 }  // namespace sandboxd

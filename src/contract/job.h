@@ -31,7 +31,7 @@ struct Job {
   Variables variables;
   std::string policy;
   Limits limits;
-  std::vector<std::string> datasets, secrets;
+  std::vector<std::string> datasets, volumes, secrets;
   std::vector<Requirement> packages;
   Destinations network;
   std::map<std::string, std::string> labels;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "base/codec/crypto.h"
 #include "base/codec/json.h"
 #include "base/codec/text.h"
 #include "base/sys/files.h"
@@ -90,6 +91,17 @@ Checked<> grant_datasets(const std::vector<std::string>& asked, const ActivePoli
                   named(policy) + " has no dataset " + in_quotes(name) + "; " +
                       suggestion(name, keys_of(policy.rules.datasets)),
                   "/datasets/" + std::to_string(index));
+  }
+  return {};
+}
+
+Checked<> grant_volumes(const std::vector<std::string>& asked, const ActivePolicy& policy) {
+  for (std::size_t index = 0; index < asked.size(); ++index) {
+    if (policy.rules.volumes.contains(asked[index])) continue;
+    return refuse(Cause::not_in_policy,
+                  named(policy) + " has no volume " + in_quotes(asked[index]) + "; " +
+                      suggestion(asked[index], keys_of(policy.rules.volumes)),
+                  "/volumes/" + std::to_string(index));
   }
   return {};
 }
@@ -220,6 +232,10 @@ Checked<std::shared_ptr<const ActivePolicy>> find_policy(const std::string& name
   return found->second;
 }
 
+std::string volume_id(const std::string& policy, const std::string& name, std::optional<uid_t> owner) {
+  return "volume_" + sha256(policy + "/" + name + "/" + (owner ? std::to_string(*owner) : "")).substr(0, 32);
+}
+
 Checked<Plan> resolve(Job job, const Caller& caller, const Catalog& catalog,
                       const SnapshotFinder& find_snapshot) {
   auto policy = TRY(find_policy(job.policy, caller, catalog));
@@ -229,6 +245,11 @@ Checked<Plan> resolve(Job job, const Caller& caller, const Catalog& catalog,
   if (signer != nullptr) {
     plan.signer = signer->name;
     plan.signer_key = signer->key.id();
+  }
+  for (const std::string& name : plan.job.volumes) {
+    const bool is_shared = plan.policy->rules.volumes.at(name).is_shared;
+    plan.volume_ids.push_back(
+        volume_id(plan.job.policy, name, is_shared ? std::nullopt : std::optional(caller.uid)));
   }
   TRY(apply_controls(plan));
   return plan;
@@ -245,6 +266,7 @@ Checked<Plan> resolve_under(Job job, std::shared_ptr<const ActivePolicy> policy,
                   "/limits/processes");
   }
   TRY(grant_datasets(job.datasets, *plan.policy));
+  TRY(grant_volumes(job.volumes, *plan.policy));
   TRY(grant_packages(job.packages, *plan.policy));
   TRY(grant_network(job.network, *plan.policy));
   TRY(grant_secrets(job, *plan.policy));
@@ -254,6 +276,16 @@ Checked<Plan> resolve_under(Job job, std::shared_ptr<const ActivePolicy> policy,
   plan.job = std::move(job);
   if (plan.job.grading) TRY(grant_grading(plan, budget));
   return plan;
+}
+
+Checked<Plan> resolve_restore(Plan session, const std::string& snapshot,
+                              const SnapshotFinder& find_snapshot) {
+  TRY(check_may_save(*session.policy, nullptr, "/id"));
+  session.job.image.clear();
+  session.job.from = snapshot;
+  session.environment = TRY(grant_environment(session.job, *session.policy, find_snapshot));
+  TRY(apply_controls(session));
+  return session;
 }
 
 Checked<Plan> resolve_call(Job call, const Plan& session) {
@@ -271,6 +303,7 @@ Checked<Plan> resolve_call(Job call, const Plan& session) {
   }
   call.labels = session.job.labels;
   call.datasets = session.job.datasets;
+  call.volumes = session.job.volumes;
   call.network = session.job.network;
   call.secrets = session.job.secrets;
   return Plan{.job = std::move(call),
@@ -326,6 +359,7 @@ Json Plan::contract(bool fresh) const {
             {"datasets", job.datasets},
             {"classification", name_of(classification)}};
   if (environment) add_environment(json, *this);
+  if (!job.volumes.empty()) json["volumes"] = job.volumes;
   if (policy->rules.allows_debuggers) json["debuggers"] = true;
   if (!signer.empty()) json["signer"] = {{"name", signer}, {"key", signer_key}};
   if (job.deadline) json["deadline"] = timestamp(*job.deadline);

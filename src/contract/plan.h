@@ -28,6 +28,7 @@ struct Plan {
   std::uint64_t max_input_file_bytes = 0;
   const TestCase* test = nullptr;                  // whose stdin a test_program has
   std::shared_ptr<const Environment> environment;  // on a writable filesystem
+  std::vector<std::string> volume_ids;             // for each of the job's volumes
 
   [[nodiscard]] bool is_regulated() const { return classification == Classification::regulated; }
   [[nodiscard]] bool starts_fresh() const {
@@ -62,11 +63,16 @@ struct Plan {
 Checked<std::shared_ptr<const ActivePolicy>> find_policy(const std::string& name, const Caller& caller,
                                                          const Catalog& catalog);
 
+// `owner` is the caller, unless it is shared.
+std::string volume_id(const std::string& policy, const std::string& name, std::optional<uid_t> owner);
+
 // The only places that grant anything.
 Checked<Plan> resolve(Job job, const Caller& caller, const Catalog& catalog,
                       const SnapshotFinder& find_snapshot = {});
 Checked<Plan> resolve_under(Job job, std::shared_ptr<const ActivePolicy> policy, const Budget& budget,
                             const SnapshotFinder& find_snapshot = {});
+// The same session, as if it had started from this snapshot.
+Checked<Plan> resolve_restore(Plan session, const std::string& snapshot, const SnapshotFinder& find_snapshot);
 // A call has its session's limits, but for wall_s.
 Checked<Plan> resolve_call(Job call, const Plan& session);
 // Of one process in the cell of a job with cases, so far with only the job's own arguments.

@@ -150,13 +150,29 @@ Checked<> parse_datasets(const Field& field, Policy& policy) {
   return {};
 }
 
+Checked<> parse_volumes(const Field& field, Policy& policy) {
+  for (const Field& volume : TRY(field.members())) {
+    if (!is_plain_name(volume.key())) return volume.wrong(std::string("must have ") + kPlainName);
+    TRY(volume.has_only({"size_mib", "scope", "classification"}));
+    Policy::Volume& rules = policy.volumes[volume.key()];
+    rules.size_mib = TRY(volume["size_mib"].whole(8, 4 * kMiB));
+    rules.is_shared = TRY(volume["scope"].one_of({"caller", "shared"}, "caller")) == "shared";
+    rules.classification = TRY(parse_classification(volume["classification"]));
+    if (rules.classification == Classification::regulated) {
+      return volume["classification"].wrong(
+          "cannot be regulated, since a volume is on the disk in the clear");
+    }
+  }
+  return {};
+}
+
 Checked<> parse_controls(const Field& root, Policy& policy) {
   policy.max_classification = TRY(parse_classification(root["max_classification"]));
   policy.requires_signature = TRY(root["require_signature"].flag(false));
   for (const Field& item : TRY(root["approve"].items())) {
     TRY(item.text());
     policy.approve.push_back(
-        TRY(item.one_of({"run", "network", "secrets", "packages", "datasets", "outputs"}, {})));
+        TRY(item.one_of({"run", "network", "secrets", "packages", "datasets", "volumes", "outputs"}, {})));
   }
   return {};
 }
@@ -224,7 +240,8 @@ Checked<Policy> parse_policy(std::string_view text, const Budget& budget) {
                      "users",
                      "images",
                      "debuggers",
-                     "snapshots"}));
+                     "snapshots",
+                     "volumes"}));
   Policy policy;
   if (root["owner"]) policy.owner = TRY(root["owner"].text());
   const auto image = ImageReference::parse(TRY(root["image"].text()));
@@ -241,6 +258,7 @@ Checked<Policy> parse_policy(std::string_view text, const Budget& budget) {
   TRY(parse_filesystem(root, policy));
   TRY(parse_environment(root["env"], policy));
   TRY(parse_datasets(root["datasets"], policy));
+  TRY(parse_volumes(root["volumes"], policy));
   policy.packages = TRY(PackageRules::parse(root["packages"]));
   policy.network = TRY(NetworkRules::parse(root["network"]));
   policy.secrets = TRY(parse_secrets(root["secrets"]));

@@ -36,6 +36,12 @@ struct Policy {
     std::vector<std::string> from_policies;  // globs, besides its own name
   };
 
+  struct Volume {
+    std::uint64_t size_mib = 0;
+    bool is_shared = false;  // otherwise each caller has its own
+    Classification classification{};
+  };
+
   std::string owner;
   ImageReference image;
   bool is_writable = false, has_any_user = false, allows_debuggers = false;
@@ -51,6 +57,7 @@ struct Policy {
   Variables variables;                         // every job's environment: ours, then the policy's
   std::vector<std::string> allowed_variables;  // globs
   std::map<std::string, Dataset> datasets;
+  std::map<std::string, Volume> volumes;
   PackageRules packages;
   NetworkRules network;
   std::map<std::string, SecretRules> secrets;

@@ -166,6 +166,10 @@ std::string verdict(const Plan& plan, const Outcome& outcome, bool has_room) {
   if (!outcome.unsaved.empty() && outcome.unsaved != outcome.ending.detail) {
     more += "; " + printable(outcome.unsaved);
   }
+  if (plan.job.is_session() && outcome.ending.status != Status::ok && !outcome.snapshot.empty()) {
+    more +=
+        R"(; its files are saved, so to go on, open a session with "from": )" + in_quotes(plan.job.save_as);
+  }
   if (outcome.is_state_kept == false && !outcome.is_session_over) {
     more += "; the session's interpreter was replaced, so its variables are gone, but its files are kept";
   }

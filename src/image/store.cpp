@@ -9,12 +9,17 @@
 #include "base/codec/json.h"
 #include "base/codec/text.h"
 #include "base/sys/files.h"
+#include "wire/mounter.h"
 
 namespace sandboxd {
 namespace {
 
 constexpr std::string_view kImagePrefix = "sha256-";
 constexpr const char* kLeftoverPrefix = ".unnamed-";
+// Then comes a random part, a dot, and the entry that it was.
+constexpr const char* kRemovedPrefix = ".removed-";
+
+std::string entry_before_removal(const std::string& entry) { return entry.substr(entry.rfind('.') + 1); }
 
 std::string entry_of(std::string digest) {
   std::ranges::replace(digest, ':', '-');
@@ -48,7 +53,8 @@ Result<Image> ImageStore::load(const std::string& entry) const {
   Image image{.folder = folder_ + "/" + entry};
   const std::string path = image.folder + "/manifest.json";
   image.manifest = TRY(during(path, Manifest::parse(TRY(read_all(TRY(open_(path, false)).get())))));
-  if (entry_of(image.manifest.digest) != entry) return fail(path + " names another digest than its folder");
+  if (entry_of(image.manifest.digest) != entry_before_removal(entry))
+    return fail(path + " names another digest than its folder");
   return image;
 }
 
@@ -98,6 +104,15 @@ Result<std::vector<Image>> ImageStore::list(std::vector<Error>* damaged) const {
   return images;
 }
 
+std::vector<Image> ImageStore::list_removed() const {
+  std::vector<Image> images;
+  for (const auto& [entry, names] : read_names().value_or(NamesByEntry())) {
+    if (!entry.starts_with(kRemovedPrefix)) continue;
+    if (Result<Image> image = load(entry)) images.push_back(std::move(*image));
+  }
+  return images;
+}
+
 Result<ImageStore::Draft> ImageStore::start_draft() const {
   TRY(make_folders(folder_));
   clear_leftovers();
@@ -126,9 +141,22 @@ Result<> ImageStore::publish(const Draft& draft, const Manifest& manifest) const
   return rename_path(link, folder_ + "/" + manifest.name);
 }
 
-Result<> ImageStore::discard(const std::string& path) const {
-  const Fd store = TRY(lock());
-  return rename_path(path, folder_ + "/" + kLeftoverPrefix + random_hex(8));
+// By the records of each daemon that has left a link here. It need not be running.
+std::set<std::string> ImageStore::entries_under_snapshots() const {
+  std::set<std::string> entries;
+  const std::string links = folder_ + "/" + kSnapshotLinksFolder;
+  for (const std::string& link : list_folder(links).value_or(std::vector<std::string>())) {
+    const Result<Fd> snapshots = open_folder(links + "/" + link);
+    if (!snapshots) continue;
+    for (const std::string& name : list_folder(snapshots->get()).value_or(std::vector<std::string>())) {
+      if (name.ends_with(wire::kDiskSuffix)) continue;
+      const Result<Fd> file = open_in_root(*snapshots, name);
+      const Json record =
+          parse_json(file ? read_all(file->get(), 8 * kMiB).value_or("") : "").value_or(Json());
+      entries.insert(entry_of(Field(record, "the record")["image_digest"].text().value_or("")));
+    }
+  }
+  return entries;
 }
 
 Result<bool> ImageStore::remove(const ImageReference& reference) const {
@@ -148,7 +176,11 @@ Result<bool> ImageStore::remove(const ImageReference& reference) const {
       TRY(remove_tree(folder_ + "/" + name));
     }
   }
-  if (!is_still_named) TRY(discard(folder_ + "/" + entry));
+  if (!is_still_named) {
+    const Fd store = TRY(lock());
+    TRY(rename_path(folder_ + "/" + entry, folder_ + "/" + kRemovedPrefix + random_hex(8) + "." + entry));
+  }
+  if (!is_still_named && entries_under_snapshots().contains(entry)) return false;
   // A daemon lets go of the image a moment after it sees it leave.
   for (int tries = 0; tries < 20; ++tries) {
     if (clear_leftovers()) return true;
@@ -162,11 +194,23 @@ bool ImageStore::clear_leftovers() const {
   if (!store) return false;
   bool is_clear = true;
   for (const std::string& entry : list_folder(folder_).value_or(std::vector<std::string>{})) {
-    if (!entry.starts_with(kLeftoverPrefix)) continue;
-    const std::string path = folder_ + "/" + entry;
+    const bool is_removed_image = entry.starts_with(kRemovedPrefix);
+    if (!is_removed_image && !entry.starts_with(kLeftoverPrefix)) continue;
+    std::string path = folder_ + "/" + entry;
     const auto folder = open_folder(path);
-    const bool is_used = folder && ::flock(folder->get(), LOCK_EX | LOCK_NB) != 0;
-    is_clear = !is_used && remove_tree(path) && is_clear;
+    if (folder && ::flock(folder->get(), LOCK_EX | LOCK_NB) != 0) {
+      is_clear = false;
+      continue;
+    }
+    if (is_removed_image) {
+      // Only now, since a cell that held it may have become a snapshot.
+      const std::string removed = entry_before_removal(entry);
+      if (!exists(folder_ + "/" + removed) && entries_under_snapshots().contains(removed)) continue;
+      // So that half of one is never taken for the whole.
+      const std::string bin = folder_ + "/" + kLeftoverPrefix + random_hex(8);
+      if (rename_path(path, bin)) path = bin;
+    }
+    is_clear = remove_tree(path) && is_clear;
   }
   return is_clear;
 }

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -47,13 +48,15 @@ class ImageStore {
   Result<Image> find(const ImageReference& reference) const;
   // Leaves out those whose manifest cannot be read, and adds why to `damaged`.
   Result<std::vector<Image>> list(std::vector<Error>* damaged = nullptr) const;
+  // Those that have been removed, but whose files are still there.
+  [[nodiscard]] std::vector<Image> list_removed() const;
 
   // A folder to build in, which the next build or removal clears away if it is never published.
   Result<Draft> start_draft() const;
   // Moves the draft's name to it in one step.
   Result<> publish(const Draft& draft, const Manifest& manifest) const;
-  // By name, the image stays while it has another. Gives false if its files stay until running jobs have
-  // ended.
+  // By name, the image stays while it has another. Gives false if its files stay for running jobs or for
+  // snapshots.
   Result<bool> remove(const ImageReference& reference) const;
   // Gives whether nothing was in use.
   bool clear_leftovers() const;
@@ -65,7 +68,7 @@ class ImageStore {
   // Empty if the name leads nowhere.
   [[nodiscard]] std::string entry_named(const std::string& name) const;
   Result<Image> load(const std::string& entry) const;
-  Result<> discard(const std::string& path) const;
+  [[nodiscard]] std::set<std::string> entries_under_snapshots() const;
 
   std::string folder_;
   Opener open_;

@@ -6,7 +6,6 @@
 #include "base/sys/files.h"
 #include "confine/inspect.h"
 #include "launcher/datasets.h"
-#include "wire/mounter.h"
 #include "wire/realm.h"
 
 namespace sandboxd {
@@ -16,65 +15,82 @@ using NoticeKind = wire::Notice::Kind;
 
 }  // namespace
 
-void LaunchedCell::make(const std::shared_ptr<Realm>& realm, const wire::Request& request,
-                        const std::string& datasets) {
+void LaunchedCell::make(const std::shared_ptr<Realm>& realm, const Revision* revision,
+                        const wire::Request& request, const std::string& text, const MounterFiles& files) {
   realm_ = realm;
-  const Result<> ordered = realm ? order(*realm, request, datasets) : fail("the template ended");
-  if (!ordered) give_up(ordered.error(), lacks_dataset_ ? NoticeKind::no_dataset : NoticeKind::cell_failed);
+  const Result<> begun = realm ? begin(*revision, request, text, files) : fail("the template ended");
+  if (!begun) give_up(begun.error());
 }
 
-void LaunchedCell::make_writable(const std::shared_ptr<Realm>& realm, const wire::Request& request,
-                                 const std::string& text, const MounterFiles& files,
-                                 const Revision& revision) {
-  const std::string root = text.substr(0, text.find('\0'));
-  const std::string datasets = text.substr(std::min(root.size() + 1, text.size()));
-  const auto on_mounted = [this, weak = std::weak_ptr(realm), request,
-                           datasets](Result<std::vector<Fd>> fds) {
-    if (!fds || fds->size() != wire::MounterReport::kFds) {
-      return give_up(fds ? Error{"no root"} : fds.error());
-    }
+Result<> LaunchedCell::begin(const Revision& revision, const wire::Request& request, const std::string& text,
+                             const MounterFiles& files) {
+  const auto realm = realm_.lock();
+  const std::string disks = text.substr(0, text.find('\0'));
+  const std::string datasets = text.substr(disks.size());
+  TRY(revision.check_limits(request.limits, request.disk_mib));
+  slot_ = TRY(realm->take_slot());
+  if (revision.is_writable()) uids_ = TRY(UidRange::take_for_cell());
+  if (!uids_.lock && disks.empty()) return order(request, datasets, {});
+  const auto on_mounted = [this, request, datasets](std::vector<Fd> fds) {
     if (is_dying_) return;
-    root_ = std::move((*fds)[wire::MounterReport::root]);
-    disk_file_ = std::move((*fds)[wire::MounterReport::disk_file]);
-    make(weak.lock(), request, datasets);
+    if (const auto ordered = order(request, datasets, std::move(fds)); !ordered) give_up(ordered.error());
   };
-  Result<> started = revision.check_limits(request.limits, request.disk_mib);
-  const std::vector<std::string> shape{std::to_string(request.disk_mib),
-                                       datasets.empty() ? "no_datasets" : "datasets"};
-  if (started) started = mounter_.emplace(loop_).start(files, revision, root, shape, on_mounted);
-  if (!started) give_up(started.error());
+  const auto pass_on = [this](std::string_view report) { notify_(NoticeKind::disk_report, report, {}); };
+  return mounter_
+      .emplace(loop_, Mounter::Events{on_mounted, std::bind_front(&LaunchedCell::give_up, this), pass_on})
+      .start(files, revision, disks,
+             {std::to_string(uids_.lock ? uids_.first : job_uid(*realm)), std::to_string(request.disk_mib),
+              datasets.size() > 1 ? "datasets" : "no_datasets"});
 }
 
 // On the host, of its first process.
 uid_t LaunchedCell::job_uid(const Realm& realm) const {
-  if (!mounter_) return realm.first_uid() + wire::job_uid(slot_.value_or(0));
-  return first_uid() + (realm.revision().has_root() ? 0 : wire::kSandboxUid);
+  if (!uids_.lock) return realm.first_uid() + wire::job_uid(slot_.value_or(0));
+  return uids_.first + (realm.revision().has_root() ? 0 : wire::kSandboxUid);
 }
 
-Result<> LaunchedCell::order(Realm& realm, const wire::Request& request, const std::string& datasets) {
-  TRY(realm.revision().check_limits(request.limits, request.disk_mib));
-  const std::uint64_t slot = slot_.emplace(TRY(realm.take_slot()));
+Result<> LaunchedCell::order(const wire::Request& request, const std::string& datasets,
+                             std::vector<Fd> disks) {
+  const auto realm = realm_.lock();
+  if (!realm) return fail("the template ended");
+  const std::vector<std::string> volumes = mounter_ ? mounter_->volumes() : std::vector<std::string>();
+  if (disks.size() != volumes.size() + (uids_.lock ? 2 : 0)) return fail("the cell came without its disks");
   wire::Stopwatch stopwatch;
   stopwatch.resume();
   TRY(cgroups_.make(name_, request.limits));
   SocketPair reports = TRY(make_identifying_pair());
   std::vector<Fd> fds = TRY(cgroups_.open_entrances(name_));
   stopwatch.finish(wire::Step::cgroup);
-  const wire::CellOrder order{
-      request.cell, slot, request.disk_mib, (request.limits.millicpus + 999) / 1000, fds.size(),
-      stopwatch,    {},   first_uid()};
+  const wire::CellOrder order{request.cell,
+                              slot_.value_or(0),
+                              request.disk_mib,
+                              (request.limits.millicpus + 999) / 1000,
+                              fds.size(),
+                              stopwatch,
+                              {},
+                              uids_.first};
   fds.insert(fds.begin(), std::move(reports.theirs));
-  if (root_) fds.push_back(std::move(root_));
+  if (uids_.lock) {
+    fds.push_back(std::move(disks[volumes.size()]));
+    disk_file_ = std::move(disks.back());
+  }
+  std::string places;
+  for (std::size_t index = 0; index < volumes.size(); ++index) {
+    places += "volumes/" + volumes[index] + '\0';
+    fds.push_back(std::move(disks[index]));
+  }
   for (const std::string& name : split(datasets, '\0')) {
-    if (fds.size() == Packet::kMaxFds) return fail("a cell cannot have so many datasets");
-    auto mount = mount_dataset(TRY(realm.revision().find_dataset(name)), job_uid(realm));
+    auto mount = mount_dataset(TRY(realm->revision().find_dataset(name)), job_uid(*realm));
     if (!mount) {
       lacks_dataset_ = mount.error().code == ENOENT;
       return std::unexpected(mount.error());
     }
     fds.push_back(std::move(*mount));
+    places += "data/" + name + '\0';
+    if (fds.size() > Packet::kMaxFds) break;
   }
-  realm.order_cell(Packet::of(order, datasets, std::move(fds)));
+  if (fds.size() > Packet::kMaxFds) return fail("a cell cannot have so many volumes and datasets");
+  realm->order_cell(Packet::of(order, places, std::move(fds)));
   await_reports(std::move(reports.ours));
   return {};
 }
@@ -121,7 +137,7 @@ Result<> LaunchedCell::order_restart(std::uint64_t job) {
       fd_list(std::move(input.write), std::move(output.read), std::move(errors.read), std::move(runner.ours));
   realm->order_cell(Packet::of(
       wire::CellOrder{
-          .cell = job, .slot = *slot_, .kind = wire::CellOrder::Kind::restart, .first_uid = first_uid()},
+          .cell = job, .slot = *slot_, .kind = wire::CellOrder::Kind::restart, .first_uid = uids_.first},
       {}, std::move(fds)));
   await_reports(std::move(reports.ours));
   return {};
@@ -193,19 +209,24 @@ void LaunchedCell::interrupt() const {
   notify_(NoticeKind::interrupted, {}, {});
 }
 
-void LaunchedCell::destroy(const std::string& snapshot) {
-  if (!is_dying_) snapshot_ = snapshot;
+void LaunchedCell::order_disk(const std::string& order) {
+  if (mounter_ && !is_dying_) mounter_->order(order);
+}
+
+void LaunchedCell::destroy(const std::string& last_order) {
+  if (!is_dying_) last_order_ = last_order;
   // A cell that is being made goes on to its next report, so that init is known and can be ended.
   if (!std::exchange(is_dying_, true) && !reports_) end_processes();
 }
 
-void LaunchedCell::give_up(const Error& error, NoticeKind kind) {
+void LaunchedCell::give_up(const Error& error) {
   reports_.reset();
   streams_.clear();
   // The session keeps its files. The process gets no work, and the supervisor empties the cgroup.
   if (std::exchange(is_restarting_, false) && !is_dying_) {
     return notify_(NoticeKind::not_restarted, error.message, {});
   }
+  const NoticeKind kind = lacks_dataset_ ? NoticeKind::no_dataset : NoticeKind::cell_failed;
   if (!std::exchange(is_dying_, true)) notify_(kind, error.message, {});
   end_processes();
 }
@@ -225,12 +246,9 @@ void LaunchedCell::remove_cgroup() {
     return retry_.after(std::chrono::milliseconds(5), [this] { remove_cgroup(); });
   }
   if (const auto realm = realm_.lock(); realm && slot_) realm->free_slot(*slot_);
-  const auto tell = [this](const std::string& problem) {
-    std::exchange(notify_, nullptr)(NoticeKind::cell_gone, problem, {});
-  };
-  root_.reset();
+  const auto tell = [this] { std::exchange(notify_, nullptr)(NoticeKind::cell_gone, {}, {}); };
   disk_file_.reset();
-  mounter_ ? mounter_->release(snapshot_, tell) : tell({});
+  mounter_ ? mounter_->release(last_order_, tell) : tell();
 }
 
 }  // namespace sandboxd

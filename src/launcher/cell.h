@@ -19,28 +19,29 @@ class LaunchedCell {
         notify_(std::move(notify)),
         retry_(loop) {}
 
-  // `realm` is null if the supervisor named one that is gone.
-  void make(const std::shared_ptr<Realm>& realm, const wire::Request& request, const std::string& datasets);
-  // The same once a mounter has made its root. `text` is that of the request.
-  void make_writable(const std::shared_ptr<Realm>& realm, const wire::Request& request,
-                     const std::string& text, const MounterFiles& files, const Revision& revision);
+  // `realm` and `revision` are null if the supervisor named a realm that is gone. `text` is the request's.
+  void make(const std::shared_ptr<Realm>& realm, const Revision* revision, const wire::Request& request,
+            const std::string& text, const MounterFiles& files);
   void set_limits(const wire::CgroupLimits& limits);
   void attach_layer(const Fd& cache, const std::string& key);
   void restart_job(std::uint64_t job);
   void interrupt() const;
-  void destroy(const std::string& snapshot);
+  void order_disk(const std::string& order);
+  void destroy(const std::string& last_order);
 
  private:
-  Result<> order(Realm& realm, const wire::Request& request, const std::string& datasets);
+  Result<> begin(const Revision& revision, const wire::Request& request, const std::string& text,
+                 const MounterFiles& files);
+  // `disks` are the fds of a MounterReport.
+  Result<> order(const wire::Request& request, const std::string& datasets, std::vector<Fd> disks);
   Result<> order_layer(const Fd& cache, const std::string& key);
   Result<> order_restart(std::uint64_t job);
   void await_reports(Fd socket);
   Result<> on_report(Packet packet);
   Result<> check_and_hand_over(Packet job_ready, wire::Stopwatch stopwatch);
-  void give_up(const Error& error, wire::Notice::Kind kind = wire::Notice::Kind::cell_failed);
+  void give_up(const Error& error);
   void end_processes();
   void remove_cgroup();
-  [[nodiscard]] uid_t first_uid() const { return mounter_ ? mounter_->first_uid() : 0; }
   [[nodiscard]] uid_t job_uid(const Realm& realm) const;
 
   EventLoop& loop_;
@@ -54,8 +55,9 @@ class LaunchedCell {
   Process init_;
   Fd landlock_, job_;  // the rules and the first process's pidfd, which only a session needs again
   std::optional<Mounter> mounter_;
-  Fd root_, disk_file_;  // from the mounter, until they are passed on
-  std::string snapshot_;
+  UidRange uids_;  // of a writable cell
+  Fd disk_file_;   // until it is passed on
+  std::string last_order_;
   Watch init_exit_;
   Timer retry_;
   bool is_dying_ = false, lacks_dataset_ = false, is_restarting_ = false;

@@ -1,8 +1,5 @@
 #include "launcher/datasets.h"
 
-#include <linux/openat2.h>
-#include <sys/syscall.h>
-
 #include <algorithm>
 
 #include "base/sys/files.h"
@@ -10,12 +7,6 @@
 
 namespace sandboxd {
 namespace {
-
-Result<Fd> open_beneath(const Fd& parent, const std::string& path) {
-  const open_how how{.flags = O_PATH | O_DIRECTORY | O_CLOEXEC,
-                     .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV};
-  return own(::syscall(SYS_openat2, parent.get(), path.c_str(), &how, sizeof how), "open", path);
-}
 
 // What a client names only picks among the entries that the folder lists, so it can never be "..". Links and
 // mounts are not followed, as they would not be in the whole dataset.

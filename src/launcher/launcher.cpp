@@ -68,6 +68,9 @@ Result<> Launcher::serve(Packet packet) {
     case Kind::destroy_cell:
       if (cell != cells_.end()) cell->second->destroy(packet.bytes);
       return {};
+    case Kind::order_disk:
+      if (cell != cells_.end()) cell->second->order_disk(packet.bytes);
+      return {};
     case Kind::restart_job:
       if (cell != cells_.end()) cell->second->restart_job(request.job);
       return {};
@@ -104,22 +107,20 @@ void Launcher::open_realm(const wire::Request& request) {
   realms_[id] = std::move(realm);
 }
 
-void Launcher::make_cell(const wire::Request& request, const std::string& datasets) {
+void Launcher::make_cell(const wire::Request& request, const std::string& text) {
   const std::uint64_t id = request.cell;
   const auto realm = realms_.find(request.realm);
   const CgroupTree& tree = request.limits.is_session != 0 ? *cgroups_.sessions : *cgroups_.jobs;
   cells_[id] = std::make_unique<LaunchedCell>(
-      loop_, tree, id, [this, id](NoticeKind kind, std::string_view text, std::vector<Fd> fds) {
-        tell({kind, id}, text, std::move(fds));
+      loop_, tree, id, [this, id](NoticeKind kind, std::string_view told, std::vector<Fd> fds) {
+        tell({kind, id}, told, std::move(fds));
         if (kind == NoticeKind::cell_gone) cells_.erase(id);
       });
-  if (realm == realms_.end() || !realm->second->revision().is_writable()) {
-    return cells_[id]->make(realm == realms_.end() ? nullptr : realm->second, request, datasets);
-  }
+  if (realm == realms_.end()) return cells_[id]->make(nullptr, nullptr, request, text, mounter_);
   // Its list of images may have changed since the realm began.
   const auto revision = configuration_.find(realm->second->revision().limits.revision);
-  cells_[id]->make_writable(realm->second, request, datasets, mounter_,
-                            revision ? *revision : realm->second->revision());
+  cells_[id]->make(realm->second, revision ? revision.get() : &realm->second->revision(), request, text,
+                   mounter_);
 }
 
 void Launcher::tell(wire::Notice notice, std::string_view text, std::vector<Fd> fds) {

@@ -20,7 +20,7 @@ class Launcher {
  private:
   Result<> serve(Packet packet);
   void open_realm(const wire::Request& request);
-  void make_cell(const wire::Request& request, const std::string& datasets);
+  void make_cell(const wire::Request& request, const std::string& text);
   void tell(wire::Notice notice, std::string_view text = {}, std::vector<Fd> fds = {});
   void take_signals();
   void reload(Configuration::Change change);

@@ -42,6 +42,16 @@ Result<> fill_in(Options& options, Leftovers& leftovers) {
   return {};
 }
 
+// By this link, `sbx image rm` knows which images must stay for snapshots.
+Result<> link_snapshots(const Options& options) {
+  const std::string snapshots = std::filesystem::absolute(options.state_folder) / "snapshots";
+  const std::string folder = options.image_folder + "/" + kSnapshotLinksFolder;
+  const std::string link = folder + "/" + std::to_string(std::hash<std::string>{}(snapshots));
+  TRY(make_folders(folder, 0700));
+  if (::symlink(snapshots.c_str(), link.c_str()) == 0 || errno == EEXIST) return {};
+  return fail_errno("link", link);
+}
+
 Result<Fd> open_api(const Options& options, Leftovers& leftovers) {
   if (options.is_private()) return Fd(options.private_fd);
   if (::sd_listen_fds(1) == 1) return Fd(SD_LISTEN_FDS_START);
@@ -79,7 +89,7 @@ Result<Process> start_supervisor(const Options& options, Fd launcher, Fd api, co
   const Fd program = TRY(options.open_program("supervisor"));
   std::vector<Fd> folders;
   std::vector fds{launcher.get(), api.get()};
-  for (const char* name : {"audit", "store", "", "layers", "control", "snapshots"}) {
+  for (const char* name : {"audit", "store", "", "layers", "control", "snapshots", "volumes"}) {
     fds.push_back(*name == 0 ? state.get() : folders.emplace_back(TRY(open_folder(name, state.get()))).get());
   }
   const std::vector<Fd> of_jobs = TRY(cgroups.jobs->open_folders());
@@ -112,6 +122,7 @@ Result<> run_daemon(Options options) {
   TRY(allow_many_files());
   Leftovers leftovers;
   TRY(fill_in(options, leftovers));
+  const bool keeps_state = leftovers.paths.empty();
 
   const CgroupPlaces places = TRY(find_own_cgroups());
   Fd image_watch = watch_images(options);  // first, so that no change after the load is missed
@@ -121,13 +132,18 @@ Result<> run_daemon(Options options) {
   CgroupTrees cgroups;
   cgroups.jobs = TRY(CgroupTree::create(places));
   cgroups.sessions = TRY(CgroupTree::create(places));
+  if (const auto linked = keeps_state ? link_snapshots(options) : Result<>{}; !linked) {
+    log::warning("removing an image will break the snapshots on it: " + linked.error().message);
+  }
+  MounterFiles mounter{TRY(options.open_program("mounter")), TRY(open_folder(".", state.get())),
+                       TRY(options.open_program("disk-tool"))};
+  if (keeps_state) TRY(recover_disks(mounter));
   SocketPair link = TRY(make_socket_pair(SOCK_SEQPACKET));
   Fd api = TRY(open_api(options, leftovers));
   const Process supervisor =
       TRY(start_supervisor(options, std::move(link.theirs), std::move(api), state, cgroups));
 
   EventLoop loop;
-  MounterFiles mounter{TRY(options.open_program("mounter")), TRY(open_folder("snapshots", state.get()))};
   Launcher launcher(loop, options, configuration, cgroups, TRY(open_folder("layers", state.get())),
                     std::move(mounter), std::move(link.ours), std::move(signals));
   Watch child_signals(loop, TRY(open_signal_fd({SIGCHLD})));

@@ -31,7 +31,8 @@ Result<Revision> Revision::from_report(const wire::RevisionLimits& limits, const
                   .environment = split(texts[Index::variables], '\0'),
                   .datasets = paths_by_name(texts[Index::datasets]),
                   .secrets = paths_by_name(texts[Index::secrets]),
-                  .images = paths_by_name(texts[Index::images])};
+                  .images = paths_by_name(texts[Index::images]),
+                  .volumes = paths_by_name(texts[Index::volumes])};
 }
 
 Result<> Revision::check_limits(const wire::CgroupLimits& asked, std::uint64_t disk_mib) const {

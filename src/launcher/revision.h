@@ -25,6 +25,7 @@ struct Revision {
   std::vector<std::string> arguments, environment;       // of the cell maker
   std::map<std::string, std::string> datasets, secrets;  // the host's path for each name
   std::map<std::string, std::string> images;             // for each digest that a writable cell may have
+  std::map<std::string, std::string> volumes;            // the MiB of each
 
   static Result<Revision> from_report(const wire::RevisionLimits& limits, const Packet& report);
 

@@ -49,7 +49,7 @@ Result<Fd> open_state_folder(const std::string& path) {
     }
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
   }
-  for (const char* name : {"audit", "store", "layers", "control", "snapshots"}) {
+  for (const char* name : {"audit", "store", "layers", "control", "snapshots", "volumes"}) {
     TRY(make_folders(path + "/" + name, 0700));
     TRY(during(path, hand_over(folder.get(), name, supervisor_account())));
   }

@@ -18,6 +18,6 @@ struct UidRange {
 
 // For the supervisor, on a host that has no user named sandboxd.
 inline constexpr uid_t kSpareUid = 0x7000'0000;
-inline constexpr uid_t kProxyUid = kSpareUid + 1, kLoaderUid = kSpareUid + 2;
+inline constexpr uid_t kProxyUid = kSpareUid + 1, kLoaderUid = kSpareUid + 2;  // then wire::kCheckerUid
 
 }  // namespace sandboxd

@@ -1,6 +1,7 @@
 #include "loader/catalog_builder.h"
 
 #include <filesystem>
+#include <set>
 
 #include "base/codec/crypto.h"
 #include "base/codec/json.h"
@@ -120,26 +121,33 @@ Result<> CatalogBuilder::replace_files() {
   return {};
 }
 
-std::vector<Image> CatalogBuilder::images_of(const Policy& rules, const Image& own) {
-  std::vector<Image> images{own};
-  if (rules.images.empty()) return images;
+CatalogBuilder::MarkedImages CatalogBuilder::images_of(const Policy& rules, const Image& own) {
+  MarkedImages images{{own, false}};
+  if (rules.images.empty() && !rules.snapshots) return images;
   if (!all_images_) {
-    all_images_ = ImageStore(paths_.image_folder, open_by_launcher).list().value_or(std::vector<Image>());
-    std::erase_if(*all_images_, [](const Image& image) {
+    const ImageStore store(paths_.image_folder, open_by_launcher);
+    all_images_.emplace();
+    const auto add = [this](const Image& image, bool is_removed) {
       const Result<Fd> folder = open_by_launcher(image.folder);
-      return !folder || !check_trusted(folder->get(), image.folder);
-    });
+      if (folder && check_trusted(folder->get(), image.folder)) all_images_->emplace_back(image, is_removed);
+    };
+    for (const Image& image : store.list().value_or(std::vector<Image>())) add(image, false);
+    for (const Image& image : store.list_removed()) add(image, true);
     // An image with no files is any folder that has no layers.
-    all_images_->push_back(
-        {paths_.prefix + "/share/sandboxd", {.digest = "sha256:" + sha256("")}, {"scratch"}});
+    all_images_->emplace_back(
+        Image{paths_.prefix + "/share/sandboxd", {.digest = "sha256:" + sha256("")}, {"scratch"}}, false);
   }
   const auto is_listed = [&](const std::string& name) { return matches_any(rules.images, name); };
-  for (const Image& image : *all_images_) {
+  std::set<std::string> digests{own.manifest.digest};
+  for (const auto& [image, is_removed] : *all_images_) {
     // Snapshots may stand on one whose name has moved on.
     const std::string& old_name = image.manifest.name;
     const bool is_allowed =
         image.names.empty() ? is_listed(old_name) : std::ranges::any_of(image.names, is_listed);
-    if (is_allowed && image.manifest.digest != own.manifest.digest) images.push_back(image);
+    const bool was_own = rules.image.digest.empty() && old_name == rules.image.name;
+    if ((is_allowed || was_own) && digests.insert(image.manifest.digest).second) {
+      images.emplace_back(image, is_removed || !is_allowed);
+    }
   }
   return images;
 }
@@ -161,9 +169,10 @@ Checked<PolicyListing> CatalogBuilder::activate(const std::string& name, const s
 
   std::vector<ImageListing> images;
   std::map<std::string, std::string> image_folders;
-  for (const Image& each : rules.is_writable ? images_of(rules, *image) : std::vector<Image>()) {
+  for (const auto& [each, is_only_for_snapshots] :
+       rules.is_writable ? images_of(rules, *image) : MarkedImages()) {
     image_folders[each.manifest.digest] = images.empty() ? "" : each.folder;
-    images.push_back(listing_of(each));
+    images.emplace_back(listing_of(each)).is_only_for_snapshots = is_only_for_snapshots;
   }
   const auto check_and_report = [&]() -> Result<> {
     TRY(check_trusted(TRY(open_by_launcher(image->folder)).get(), image->folder));

@@ -26,6 +26,9 @@ class CatalogBuilder {
   Result<> publish();
 
  private:
+  // Each with whether it is there only for the snapshots that stand on it.
+  using MarkedImages = std::vector<std::pair<Image, bool>>;
+
   struct PolicyFile {
     std::string text, problem;  // one of the two
   };
@@ -41,7 +44,7 @@ class CatalogBuilder {
                                           std::vector<std::string>& problems);
   Checked<PolicyListing> activate(const std::string& name, const std::string& text);
   // Those that a writable policy allows, with its own first.
-  std::vector<Image> images_of(const Policy& rules, const Image& own);
+  MarkedImages images_of(const Policy& rules, const Image& own);
   [[nodiscard]] std::string state() const;
 
   Paths paths_;
@@ -50,7 +53,7 @@ class CatalogBuilder {
   std::map<std::string, PolicyFile> policy_files_;
   std::map<std::string, InForce> in_force_;
   std::uint64_t last_revision_ = 0;
-  std::optional<std::vector<Image>> all_images_;  // once a policy has needed them
+  std::optional<MarkedImages> all_images_;  // once a policy has needed them
 };
 
 }  // namespace sandboxd::loader

@@ -80,7 +80,9 @@ Result<> report_revision(std::uint64_t revision, const std::string& text, const 
   return report({wire::LoaderReport::Kind::revision, limits}, image.folder,
                 {text, filter, rules.warm_up, maker_arguments(rules, image.manifest), assignments(variables),
                  assignments(rules.datasets, &Policy::Dataset::path),
-                 assignments(rules.secrets, &SecretRules::file), assignments(image_folders)});
+                 assignments(rules.secrets, &SecretRules::file), assignments(image_folders),
+                 assignments(rules.volumes,
+                             [](const Policy::Volume& volume) { return std::to_string(volume.size_mib); })});
 }
 
 }  // namespace sandboxd::loader

@@ -5,14 +5,14 @@
 
 #include "base/sys/process.h"
 
-// A cell's disk is a sparse file with an ext4 filesystem, whose blocks only the kernel ever writes. It has no
-// name unless it becomes a snapshot.
+// A disk is a sparse file with an ext4 filesystem, whose blocks only the kernel and e2fsck ever write. An fd
+// of one holds a lock, which its loop device keeps: a disk that can be written is in no other use.
 namespace sandboxd {
 
 // An empty ext4 filesystem with room for so many MiB. Its caller can do other work until format().
 struct NewDisk {
-  static Result<NewDisk> start(const Fd& folder, std::uint64_t mib);
-  // Through the file's loop device, whose direct I/O would otherwise wait for the file's cache.
+  static Result<NewDisk> start(const Fd& folder, std::uint64_t mib, bool has_journal = false);
+  // Through the file's loop device, if it has one, whose direct I/O would otherwise wait for the cache.
   Result<> format(const Fd& device);
 
   Fd file;            // sparse, and without a name
@@ -20,9 +20,17 @@ struct NewDisk {
   Process mke2fs;
 };
 
-// Both hold `id` to the form of a snapshot's, since it comes from the supervisor.
-Result<Fd> open_snapshot(const Fd& folder, const std::string& id);
-// It must have been unmounted.
-Result<> keep_as_snapshot(const Fd& disk, const Fd& folder, const std::string& id);
+// Holds `id` to the form of a snapshot's or volume's, since it comes from the supervisor.
+Result<std::string> file_name_of(const std::string& id, const char* suffix);
+// `access` is O_RDONLY or O_RDWR. Waits for the disk's last user to let go of it.
+Result<Fd> open_disk(const Fd& folder, const std::string& name, int access);
+// It has no name yet.
+Result<Fd> copy_disk(const Fd& disk, const Fd& folder);
+Result<> name_disk(const Fd& disk, const Fd& folder, const std::string& name);
+
+enum class DiskState : std::uint8_t { clean, unclean, damaged };
+Result<DiskState> state_of(const Fd& disk);
+// Runs a confined e2fsck, unless it is clean.
+Result<> make_clean(const Fd& disk);
 
 }  // namespace sandboxd

@@ -1,70 +1,119 @@
-#include <linux/fs.h>
-#include <sys/ioctl.h>
 #include <sys/prctl.h>
 
+#include <optional>
 #include <span>
 
 #include "base/sys/files.h"
 #include "base/sys/packet.h"
-#include "confine/users.h"
+#include "confine/mounts.h"
 #include "mounter/disk.h"
-#include "mounter/loop_device.h"
-#include "mounter/overlay.h"
-#include "wire/mounter.h"
+#include "mounter/volume.h"
+#include "mounter/writable_root.h"
+#include "wire/realm.h"
 
 namespace sandboxd {
 namespace {
 
-using Report = wire::MounterReport;
+using OrderKind = wire::DiskOrder::Kind;
+using ReportKind = wire::MounterReport::Kind;
 
-Result<> report_mounted(std::vector<Fd> fds) {
-  return send_packet(wire::kMounterSocketFd, Packet::of(Report{Report::Kind::mounted}, {}, std::move(fds)));
+Result<> report(ReportKind kind, std::string_view text = {}, std::vector<Fd> fds = {}) {
+  return send_packet(wire::kMounterSocketFd, Packet::of(wire::MounterReport{kind}, text, std::move(fds)));
 }
 
-// Lets go of the filesystem, and has what is left of it take no more of the host's disk than its files do.
-Result<> unmount_to_keep(std::vector<Fd> mounts, const LoopDevice& loop) {
-  mounts.front().reset();
-  TRY(check(::syncfs(mounts.back().get()), "write its disk"));
-  fstrim_range all{.len = UINT64_MAX};
-  ::ioctl(mounts.back().get(), FITRIM, &all);  // the host's filesystem may have no holes
-  mounts.clear();
-  return loop.await_unmount();
+Result<ReportKind> save(WritableRoot& root, const Fd& folder, const wire::DiskOrder& order,
+                        const std::string& id) {
+  const std::string name = TRY(file_name_of(id, wire::kDiskSuffix));
+  const Fd disk = TRY(order.kind == OrderKind::copy ? root.copy() : root.unmount());
+  if (order.kind == OrderKind::copy) TRY(report(ReportKind::copied));
+  TRY(make_clean(disk));
+  // One that cannot be merged is whole all the same.
+  const Fd merged = order.merged_mib > 0 ? root.merge(disk, order).value_or(Fd()) : Fd();
+  const Fd& kept = merged ? merged : disk;
+  TRY(check(::fsync(kept.get()), "write its disk"));
+  ::posix_fadvise(kept.get(), 0, 0, POSIX_FADV_DONTNEED);  // cells read it through a loop device
+  TRY(name_disk(kept, folder, name));
+  return merged ? ReportKind::saved_merged : ReportKind::saved;
+}
+
+// If the launcher dies, a disk keeps the name that it has been given.
+Result<> take_orders(WritableRoot& root, const Fd& folder) {
+  std::string live_name;
+  while (auto packet = receive_packet(wire::kMounterSocketFd)) {
+    const auto order = TRY(packet->take_header<wire::DiskOrder>());
+    if (order.kind == OrderKind::name) {
+      live_name = TRY(file_name_of(packet->bytes, wire::kLiveDiskSuffix));
+      std::ignore = name_disk(root.file(), folder, live_name);  // on a full disk, the cell still goes on
+    } else if (order.kind == OrderKind::copy || order.kind == OrderKind::keep) {
+      const Result<ReportKind> saved = save(root, folder, order, packet->bytes);
+      TRY(saved ? report(*saved) : report(ReportKind::failed, saved.error().message));
+      if (order.kind == OrderKind::keep) break;
+    } else {
+      ::unlinkat(folder.get(), live_name.c_str(), 0);
+      break;
+    }
+  }
+  return {};
 }
 
 // Unmounting takes long. This process is the last to hold the mounts, so that no other waits for it.
-Result<> serve_writable_root(const std::vector<std::string>& arguments, const Fd& image) {
-  const Fd folder(wire::kMounterSnapshotsFd);
-  const auto first_uid = static_cast<uid_t>(leading_number(arguments[1]).value_or(0));
-  NewDisk disk = TRY(NewDisk::start(folder, leading_number(arguments[2]).value_or(0)));
-  const LoopDevice loop = TRY(LoopDevice::attach(disk.file, false));
-  const Fd users = TRY(make_namespace_of_users(first_uid));
-  WritablePart part{users, first_uid, loop.path()};
+Result<> serve_cell(const std::vector<std::string>& arguments, const Fd& image) {
+  const bool is_writable = arguments[0] != "read_only";
+  const bool has_root = arguments[0] == "any_user";
+  const std::string map = is_writable ? "0 " + arguments[1] + " " + std::to_string(wire::kCellUids)
+                                      : std::to_string(wire::kSandboxUid) + " " + arguments[1] + " 1";
+  const Fd users = TRY(make_user_namespace(map, map));
+  const Fd folder = TRY(open_folder("snapshots", wire::kMounterStateFd));
+  CellLayers layers{users,
+                    static_cast<uid_t>(leading_number(arguments[1]).value_or(0)),
+                    {.has_datasets = arguments[3] == "datasets", .is_for_sandbox = !has_root}};
   std::vector<LoopDevice> snapshots;
-  for (const std::string& id : std::span(arguments).subspan(4)) {
-    snapshots.push_back(TRY(LoopDevice::share(TRY(open_snapshot(folder, id)))));
-    part.snapshot_devices.push_back(snapshots.back().path());
+  std::vector<Volume> volumes;
+  std::vector<Fd> fds;
+  for (const std::string& item : std::span(arguments).subspan(4)) {
+    if (item.contains('=')) {
+      const Fd of_volumes = TRY(open_folder("volumes", wire::kMounterStateFd));
+      volumes.push_back(TRY(Volume::open(of_volumes, item, users, has_root ? 0 : wire::kSandboxUid)));
+      fds.push_back(TRY(duplicate(volumes.back().mount.get())));
+      layers.own_files.has_volumes = true;
+      continue;
+    }
+    const Fd disk = TRY(open_disk(folder, TRY(file_name_of(item, wire::kDiskSuffix)), O_RDONLY));
+    if (TRY(state_of(disk)) != DiskState::clean) return fail(item + " was not unmounted cleanly");
+    layers.snapshot_devices.push_back(snapshots.emplace_back(TRY(LoopDevice::share(disk))).path());
   }
-  part.own_files = {.has_datasets = arguments[3] == "datasets",
-                    .is_for_sandbox = arguments[0] == "sandbox",
-                    .is_from_snapshot = !snapshots.empty()};
-  std::vector<Fd> layers = TRY(mount_layers(image, users));
-  TRY(disk.format(loop.device()));
-  std::vector<Fd> mounts = TRY(mount_overlay(std::exchange(layers, {}), &part));
+  std::optional<WritableRoot> root;
+  if (is_writable) {
+    root.emplace(TRY(WritableRoot::make(folder, image, layers, leading_number(arguments[2]).value_or(0))));
+    fds.push_back(TRY(duplicate(root->root().get())));
+    fds.push_back(TRY(open_at(AT_FDCWD, "/proc/self/fd/" + std::to_string(root->file().get()), O_PATH)));
+  }
+  TRY(report(ReportKind::mounted, {}, std::move(fds)));
+  if (root) return take_orders(*root, folder);
+  std::ignore = receive_packet(wire::kMounterSocketFd);
+  return {};
+}
 
-  Fd root = TRY(duplicate(mounts.front().get()));
-  Fd disk_file = TRY(open_at(AT_FDCWD, "/proc/self/fd/" + std::to_string(disk.file.get()), O_PATH));
-  TRY(report_mounted(fd_list(std::move(root), std::move(disk_file))));
-  const auto order = receive_packet(wire::kMounterSocketFd);
-  if (!order) return {};
-  TRY(unmount_to_keep(std::move(mounts), loop));
-  return keep_as_snapshot(disk.file, folder, order->bytes);
+// Afterwards each disk that was live is clean, or gone. Only a crash of the host leaves one unclean.
+Result<> recover() {
+  const Fd folder = TRY(open_folder("snapshots", wire::kMounterStateFd));
+  for (const std::string& name : TRY(list_folder(folder.get()))) {
+    if (!name.ends_with(wire::kLiveDiskSuffix)) continue;
+    const Result<Fd> disk = open_disk(folder, name, O_RDWR);
+    const Result<> cleaned = disk ? make_clean(*disk) : std::unexpected(disk.error());
+    if (cleaned && ::fsync(disk->get()) == 0) continue;
+    ::unlinkat(folder.get(), name.c_str(), 0);
+    std::ignore = write_all(STDERR_FILENO, "sandboxd: " + name + " is lost, since it could not be mended\n");
+  }
+  return {};
 }
 
 Result<> serve(const std::vector<std::string>& arguments) {
   const Fd image(wire::kMounterImageFd);
-  if (arguments.size() >= 4) return serve_writable_root(arguments, image);
+  if (arguments.size() >= 4) return serve_cell(arguments, image);
   if (arguments.size() != 1) return fail("only sandboxd starts this program");
-  return report_mounted(TRY(mount_overlay(TRY(mount_layers(image, {})), nullptr)));
+  if (arguments[0] == "recover") return recover();
+  return report(ReportKind::mounted, {}, TRY(mount_overlay(TRY(mount_layers(image, {})), nullptr)));
 }
 
 }  // namespace
@@ -75,8 +124,6 @@ int main(int argc, char** argv) {
   using namespace sandboxd;
   ::prctl(PR_SET_NAME, "sandboxd-mount");
   const Result<> served = serve({argv + 1, argv + argc});
-  if (served) return 0;
-  const wire::MounterReport failure{wire::MounterReport::Kind::failed};
-  std::ignore = send_packet(wire::kMounterSocketFd, Packet::of(failure, served.error().message));
-  return 1;
+  if (!served) std::ignore = report(ReportKind::failed, served.error().message);
+  return served ? 0 : 1;
 }

@@ -36,45 +36,37 @@ class Stack {
   std::string names_;
 };
 
-// Gives its top folder. Nothing waits for the host's disk, and nothing is read or zeroed ahead of need.
-Result<Fd> mount_disk(const std::string& device, unsigned long flags) {
-  const std::string folder = device.substr(device.rfind('/') + 1);
-  TRY(make_folders(folder));
-  TRY(check(::mount(device.c_str(), folder.c_str(), "ext4", flags | kHarmless | MS_NOATIME,
-                    "errors=remount-ro,nobarrier,noauto_da_alloc,noinit_itable,no_prefetch_block_bitmaps"),
-            "mount", device));
-  return open_folder(folder);
-}
+// Nothing waits for the host's disk.
+constexpr const char* kHasty = "nobarrier,noauto_da_alloc";
 
-Result<Fd> add_writable_part(Stack& stack, const WritablePart& part) {
-  for (const std::string& device : part.snapshot_devices) {
-    const Fd upper = TRY(open_folder("upper", TRY(mount_disk(device, MS_RDONLY)).get()));
-    TRY(stack.push(TRY(copy_mount(upper.get(), kReadOnlyMount, part.users))));
-  }
-  Fd disk = TRY(mount_disk(part.device, 0));
+Result<Fd> add_writable_disk(const CellLayers& cell, const Fd& newest_snapshot) {
+  Fd disk = TRY(mount_disk(cell.device, 0, kHasty));
   for (const char* name : {"upper", "work"}) TRY(check(::mkdirat(disk.get(), name, 0755), "make", name));
   TRY(check(::fchdir(TRY(open_folder("upper", disk.get())).get()), "enter", "upper"));
-  TRY(make_own_files(part.own_files));
+  TRY(make_own_files(cell.own_files, newest_snapshot));
   TRY(check(::chdir(kWorkFolder), "enter", kWorkFolder));
-  TRY(attach_mount(TRY(copy_mount(disk.get(), 0, part.users)), "disk"));
+  TRY(attach_mount(TRY(copy_mount(disk.get(), 0, cell.users)), "disk"));
   // The overlay acts as whoever mounts it, and can make files only as a user that the disk has.
-  TRY(take_identity(part.first_uid, part.first_uid));
+  TRY(take_identity(cell.first_uid, cell.first_uid));
   return disk;
 }
 
-Result<std::vector<Fd>> put_together(const std::vector<Fd>& layers, const WritablePart* writable) {
-  TRY(make_mounts_private());
-  TRY(mount_new("tmpfs", kWorkFolder, kHarmless, "mode=0755,size=4k,nr_inodes=1024"));
-  TRY(check(::chdir(kWorkFolder), "enter", kWorkFolder));
+Result<std::vector<Fd>> put_together(const std::vector<Fd>& layers, const CellLayers* cell) {
   for (const char* name : {"disk", "empty", "root"}) TRY(make_folders(name));
   Stack stack;
   for (const Fd& layer : layers) TRY(stack.push(layer));
+  Fd snapshot;
+  for (const std::string& device : cell != nullptr ? cell->snapshot_devices : std::vector<std::string>()) {
+    snapshot = TRY(open_folder("upper", TRY(mount_disk(device, MS_RDONLY, kHasty)).get()));
+    TRY(stack.push(TRY(copy_mount(snapshot.get(), kReadOnlyMount, cell->users))));
+  }
   std::vector<Fd> mounts;
-  if (writable == nullptr) {
-    TRY(mount_new("overlay", "root", kHarmless | MS_RDONLY, stack.options()));
+  if (cell == nullptr || cell->device.empty()) {
+    const char* renames = cell != nullptr ? ",redirect_dir=follow" : "";
+    TRY(mount_new("overlay", "root", kHarmless | MS_RDONLY, stack.options() + renames));
   } else {
-    mounts.push_back(TRY(add_writable_part(stack, *writable)));
-    // `volatile` makes fsync free: a disk outlives no crash of the host.
+    mounts.push_back(TRY(add_writable_disk(*cell, snapshot)));
+    // `volatile` makes fsync free. What is to outlive a crash of the host belongs in a snapshot or volume.
     TRY(mount_new("overlay", "root", kHarmless,
                   stack.options() + ",upperdir=disk/upper,workdir=disk/work,redirect_dir=on,volatile"));
   }
@@ -83,6 +75,37 @@ Result<std::vector<Fd>> put_together(const std::vector<Fd>& layers, const Writab
 }
 
 }  // namespace
+
+Result<std::vector<Fd>> mount_apart(const std::function<Result<std::vector<Fd>>()>& make) {
+  const auto make_in_empty_folder = [&]() -> Result<std::vector<Fd>> {
+    TRY(make_mounts_private());
+    TRY(mount_new("tmpfs", kWorkFolder, kHarmless, "mode=0755,size=4k,nr_inodes=1024"));
+    TRY(check(::chdir(kWorkFolder), "enter", kWorkFolder));
+    return make();
+  };
+  SocketPair sockets = TRY(make_socket_pair(SOCK_SEQPACKET));
+  const Process child = TRY(start_process(CLONE_NEWNS, [&] {
+    auto mounts = make_in_empty_folder();
+    const Packet answer = mounts ? Packet{"0", std::move(*mounts)} : Packet{mounts.error().message};
+    return send_packet(sockets.theirs.get(), answer) ? 0 : 1;
+  }));
+  sockets.theirs.reset();
+  TRY(wait_for(child));
+  Packet answer = TRY(receive_packet(sockets.ours.get()));
+  if (answer.fds.empty()) return fail(answer.bytes);
+  return std::move(answer.fds);
+}
+
+// Nothing is read or zeroed ahead of need.
+Result<Fd> mount_disk(const std::string& device, unsigned long flags, const std::string& options) {
+  const std::string folder = device.substr(device.rfind('/') + 1);
+  const std::string all_options = "errors=remount-ro,noinit_itable,no_prefetch_block_bitmaps," + options;
+  TRY(make_folders(folder));
+  TRY(check(
+      ::mount(device.c_str(), folder.c_str(), "ext4", flags | kHarmless | MS_NOATIME, all_options.c_str()),
+      "mount", device));
+  return open_folder(folder);
+}
 
 Result<std::vector<Fd>> mount_layers(const Fd& image, const Fd& users) {
   std::vector<std::string> paths;
@@ -101,18 +124,8 @@ Result<std::vector<Fd>> mount_layers(const Fd& image, const Fd& users) {
   return layers;
 }
 
-Result<std::vector<Fd>> mount_overlay(const std::vector<Fd>& layers, const WritablePart* writable) {
-  SocketPair sockets = TRY(make_socket_pair(SOCK_SEQPACKET));
-  const Process child = TRY(start_process(CLONE_NEWNS, [&] {
-    auto mounts = put_together(layers, writable);
-    const Packet answer = mounts ? Packet{"0", std::move(*mounts)} : Packet{mounts.error().message};
-    return send_packet(sockets.theirs.get(), answer) ? 0 : 1;
-  }));
-  sockets.theirs.reset();
-  TRY(wait_for(child));
-  Packet answer = TRY(receive_packet(sockets.ours.get()));
-  if (answer.fds.empty()) return fail(answer.bytes);
-  return std::move(answer.fds);
+Result<std::vector<Fd>> mount_overlay(const std::vector<Fd>& layers, const CellLayers* cell) {
+  return mount_apart([&] { return put_together(layers, cell); });
 }
 
 }  // namespace sandboxd

@@ -18,9 +18,10 @@ inline constexpr int kStateLockFd = 7;  // only held, so that no second daemon w
 inline constexpr int kLayerFolderFd = 8;
 inline constexpr int kControlFolderFd = 9;
 inline constexpr int kSnapshotFolderFd = 10;
+inline constexpr int kVolumeFolderFd = 11;
 // Each is the first of four folders, which hold the cells' cgroups: in the v2 hierarchy, and in those with
 // the controllers of memory, processes and CPU.
-inline constexpr int kJobCgroupsFd = 11, kSessionCgroupsFd = 15;
+inline constexpr int kJobCgroupsFd = 12, kSessionCgroupsFd = 16;
 
 inline std::string cgroup_name(std::uint64_t cell) { return "cell-" + std::to_string(cell); }
 
@@ -40,9 +41,11 @@ struct Request {
     open_realm,    // realm, revision
     close_realm,   // realm; the text says why
     make_cell,     // realm, cell, limits, disk_mib; the text lists datasets, each ended by a NUL.
-                   // For a writable cell, an image's digest and the ids of its snapshots come first, as one
+                   // Ahead of them is one item, which may be empty, with blanks between its parts: a writable
+                   // cell's image digest and the ids of its snapshots, then NAME=ID for each volume
     set_limits,    // cell, limits
-    destroy_cell,  // cell; the text is empty, or the id of the snapshot that its files become
+    destroy_cell,  // cell; the text is empty, or a DiskOrder to keep its files
+    order_disk,    // cell; the text is a DiskOrder
     restart_job,   // cell, job: a session's cell, which is empty, gets a new first process
     interrupt,     // cell: SIGINT for a session's first process
     attach_layer,  // cell; the text is the layer's key
@@ -79,7 +82,8 @@ struct Notice {
     restarted,    // as cell_ready, with the fds up to `refusals`
     interrupted,
     not_restarted,  // the cell lives on
-    cell_gone,      // the text says why it was not saved
+    disk_report,    // the text is a MounterReport
+    cell_gone,
   };
   Kind kind{};
   std::uint64_t id = 0;  // the realm or cell

@@ -35,9 +35,19 @@ struct LoaderReport {
     done,      // the fds of DoneFd, and egress.ca_file for the text
     failed,    // nothing can be served; the text says why
   };
-  // The lists have a NUL after each item. Those of the last three are NAME=PATH.
-  enum RevisionFd : std::uint8_t { policy, filter, warm_up, arguments, variables, datasets, secrets, images };
-  static constexpr std::size_t kRevisionFds = images + 1;
+  // The lists have a NUL after each item. Those of the last four are NAME=PATH, or for volumes NAME=MIB.
+  enum RevisionFd : std::uint8_t {
+    policy,
+    filter,
+    warm_up,
+    arguments,
+    variables,
+    datasets,
+    secrets,
+    images,
+    volumes,
+    kRevisionFds
+  };
   enum DoneFd : std::uint8_t { catalog, state, config, kDoneFds };
 
   Kind kind{};

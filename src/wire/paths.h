@@ -7,4 +7,7 @@ inline constexpr const char* kDefaultConfigFile = "/etc/sandboxd/sandboxd.json";
 inline constexpr const char* kOperatorsPolicyFolder = "/etc/sandboxd/policies";
 inline constexpr const char* kDefaultImageFolder = "/var/lib/sandboxd/images";
 
+// In an image folder. It has a link to the snapshots of each daemon that uses these images.
+inline constexpr const char* kSnapshotLinksFolder = ".snapshots";
+
 }  // namespace sandboxd

@@ -73,9 +73,10 @@ struct UidsMapped {
   std::uint32_t first = 0;
 };
 
-// Launcher to cell maker. Its fds: the cell's socket, the cgroup files, any writable root, then the datasets.
-// Its text: the datasets' names, each ended by a NUL. For a restart, its fds are those of a ForkOrder. For
-// a layer, they are a socket for the report, init's pidfd, and the mount.
+// Launcher to cell maker. Its fds: the cell's socket, the cgroup files, any writable root, then the volumes
+// and datasets. Its text: their places, as volumes/NAME and data/NAME, each ended by a NUL. For a restart,
+// its fds are those of a ForkOrder. For a layer, they are a socket for the report, init's pidfd, and the
+// mount.
 struct CellOrder {
   enum class Kind : std::uint64_t { make, restart, attach_layer };
   std::uint64_t cell = 0;

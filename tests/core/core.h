@@ -91,9 +91,10 @@ class Core {
   Switches switches;
   Metrics metrics;
   Approvals approvals{loop, *audit, admission, catalog};
-  Snapshots snapshots{loop, folder.open("snapshots")};
-  DiskBudget disks{loop, snapshots};
-  Jobs jobs{{loop, *audit, admission, host, metrics, snapshots, disks}, replay_guard};
+  Snapshots snapshots{loop, *audit, folder.open("snapshots")};
+  Volumes volumes{loop, *audit, folder.open("volumes")};
+  DiskBudget disks{loop, snapshots, volumes};
+  Jobs jobs{{loop, *audit, admission, host, metrics, snapshots, volumes, disks}, replay_guard};
   Packages packages{jobs, layers, catalog};
   Intake intake{jobs, catalog, switches, replay_guard, store, packages, approvals};
   SessionApi session_api{catalog, switches, intake, jobs, store};

@@ -68,6 +68,7 @@ FakeCell::FakeCell(FakeHost& host, const Plan& for_plan) : plan(for_plan), host_
 FakeCell::~FakeCell() {
   EXPECT_TRUE(processes.empty()) << "a cell was destroyed before its processes";
   EXPECT_FALSE(collected_) << "a cell was destroyed while its outputs were read";
+  EXPECT_FALSE(saved_) << "a cell was destroyed while it was saved";
   host_.cells.remove(this);
 }
 
@@ -121,6 +122,8 @@ void FakeCell::go_on() {
   if (collected_) return end_collection();
   if (!is_ready_ && !is_lost_) return become_ready();
   if (transferred_) return std::exchange(transferred_, nullptr)(std::string("0\0", 2));
+  if (saved_ && (processes.empty() || !is_killed))
+    return std::exchange(saved_, nullptr)(fail("it has no files"));
   if (processes.empty()) return;
   FakeProcess& last = *processes.back();
   if (is_killed || last.is_stopped) {

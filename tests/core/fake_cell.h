@@ -53,9 +53,9 @@ class FakeCell final : public Cell {
   std::unique_ptr<CellProcess> start(const ProcessOrder& order, CellProcess::Listener& listener) override;
   void transfer(const FileCall& call, std::function<void(Result<std::string>)> done) override;
   void collect(CollectOrder order, std::function<void(Result<>)> done) override;
-  void save(const std::string& /*snapshot*/, std::function<void(Result<>)> done) override {
-    done(fail("it has no files"));
-  }
+  void save(const SaveOrder& /*order*/, SaveOrder::Done done) override { saved_ = std::move(done); }
+  void snapshot(const SaveOrder& order, SaveOrder::Done done) override { save(order, std::move(done)); }
+  void keep_after_crash(const std::string& /*snapshot*/) override {}
   void kill() override;
   CellCounters counters() override { return used; }
   [[nodiscard]] std::chrono::microseconds cpu_time() const override { return used.cpu; }
@@ -94,6 +94,7 @@ class FakeCell final : public Cell {
   Events events_;
   bool is_ready_ = false, is_lost_ = false;
   std::function<void(Result<std::string>)> transferred_;
+  SaveOrder::Done saved_;
   CollectOrder collection_;
   std::function<void(Result<>)> collected_;
 };

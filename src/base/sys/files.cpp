@@ -5,6 +5,7 @@
 #include <poll.h>
 #include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/sendfile.h>
 #include <sys/syscall.h>
 
 #include <algorithm>
@@ -63,6 +64,12 @@ Result<Fd> open_in_root(const Fd& root, const std::string& path) {
   TRY(check(::fstat(file.get(), &status), "stat", path));
   if (!S_ISREG(status.st_mode)) return fail("open " + path, EISDIR);
   return file;
+}
+
+Result<Fd> open_beneath(const Fd& parent, const std::string& path) {
+  const open_how how{.flags = O_PATH | O_DIRECTORY | O_CLOEXEC,
+                     .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV};
+  return own(::syscall(SYS_openat2, parent.get(), path.c_str(), &how, sizeof how), "open", path);
 }
 
 Result<Fd> hold_folder(const std::string& path) {
@@ -162,6 +169,18 @@ Result<> write_all(int fd, std::string_view bytes) {
     bytes.remove_prefix(static_cast<std::size_t>(written));
   }
   return {};
+}
+
+Result<> copy_without_holes(const Fd& from, const Fd& to) {
+  for (off_t at = 0; (at = ::lseek(from.get(), at, SEEK_DATA)) >= 0;) {
+    const off_t end = TRY(check(::lseek(from.get(), at, SEEK_HOLE), "seek"));
+    TRY(check(::lseek(to.get(), at, SEEK_SET), "seek"));
+    while (at < end) {
+      const auto size = static_cast<std::size_t>(end - at);
+      if (TRY(check(::sendfile(to.get(), from.get(), &at, size), "copy")) == 0) return fail("copy", EIO);
+    }
+  }
+  return errno == ENXIO ? Result<>{} : fail_errno("seek");
 }
 
 Result<> write_file(const std::string& path, std::string_view bytes, mode_t mode, int folder) {

@@ -21,6 +21,8 @@ Result<Fd> open_at(int folder, const std::string& path, int flags, mode_t mode =
 Result<Fd> open_folder(const std::string& path, int parent = AT_FDCWD);
 // A regular file, for reading. Links and ".." resolve as if `root` were the root.
 Result<Fd> open_in_root(const Fd& root, const std::string& path);
+// A folder, only to find it by. No link, mount or ".." leads out of `parent`.
+Result<Fd> open_beneath(const Fd& parent, const std::string& path);
 // With a shared lock, which says that it is in use until the fd is closed.
 Result<Fd> hold_folder(const std::string& path);
 Result<Fd> duplicate(int fd);
@@ -51,6 +53,8 @@ bool has_hung_up(int fd);
 bool read_available(int fd, std::string& into, std::size_t limit);
 
 Result<> write_all(int fd, std::string_view bytes);
+// To the same offsets. It does not set the size of `to`.
+Result<> copy_without_holes(const Fd& from, const Fd& to);
 // Creates or replaces a file.
 Result<> write_file(const std::string& path, std::string_view bytes, mode_t mode = 0644,
                     int folder = AT_FDCWD);

@@ -43,7 +43,8 @@ Result<> print_contract(const Json& contract) {
   rows["outputs"] = survives["outputs"];
   rows["survives"] = "its audit events, and its result and outputs; what is stored is kept " + kept +
                      in_words(survives["retain_s"]) + " s" +
-                     (contract.contains("save_as") ? ". All its files stay, as a snapshot" : "");
+                     (contract.contains("save_as") ? ". All its files stay, as a snapshot" : "") +
+                     (contract.contains("volumes") ? ". What it writes in /volumes stays" : "");
   TRY(print_members(rows));
   TRY(print_line(contract["advice"].empty() ? "\nNothing in the code stands out." : ""));
   for (const Json& advice : contract["advice"]) {

@@ -35,6 +35,7 @@ class CommandLine {
   void add_job_commands();
   void add_session();
   void add_snapshot();
+  void add_volume();
   void add_mcp();
   void add_signing();
   void add_approve();
@@ -57,8 +58,10 @@ class CommandLine {
   std::map<std::string, std::string> admin_params_;
   DoctorOptions doctor_;
   ImportOptions import_;
+  std::optional<uid_t> owner_;
+  std::size_t count_ = 1;
   std::vector<std::string> names_;
-  std::string name_, image_, file_, scanner_;
+  std::string name_, image_, file_, scanner_, policy_;
   std::string image_folder_ = kDefaultImageFolder;
   bool all_ = false, json_ = false, is_strict_ = false, prometheus_ = false, is_for_store_ = false;
 };

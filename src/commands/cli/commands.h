@@ -47,6 +47,12 @@ Result<int> open_session(const DaemonOptions& daemon, const SessionOptions& opti
 Result<int> run_in_session(const DaemonOptions& daemon, const SessionOptions& options);
 Result<int> exec_in_session(const DaemonOptions& daemon, const SessionOptions& options);
 Result<int> close_session(const DaemonOptions& daemon, const SessionOptions& options);
+// `name` may be empty.
+Result<int> snapshot_session(const DaemonOptions& daemon, const std::string& session,
+                             const std::string& name);
+Result<int> restore_session(const DaemonOptions& daemon, const std::string& session,
+                            const std::string& snapshot);
+Result<int> fork_session(const DaemonOptions& daemon, const std::string& session, std::size_t count);
 Result<int> list_sessions(const DaemonOptions& daemon, bool json);
 // One of the two is ID:PATH.
 Result<int> copy(const DaemonOptions& daemon, const std::string& source, const std::string& destination,
@@ -57,6 +63,13 @@ Result<int> shell(const DaemonOptions& daemon, const JobSource& job);
 
 Result<int> list_snapshots(const DaemonOptions& daemon, bool json);
 Result<int> remove_snapshots(const DaemonOptions& daemon, const std::vector<std::string>& snapshots);
+// It is read in a session under `policy`, or else under its own.
+Result<int> export_snapshot(const DaemonOptions& daemon, const std::string& snapshot, const std::string& file,
+                            const std::string& policy);
+Result<int> list_volumes(const DaemonOptions& daemon, bool json);
+// `owner` is for an admin.
+Result<int> remove_volume(const DaemonOptions& daemon, const std::string& policy, const std::string& name,
+                          std::optional<uid_t> owner);
 
 struct DoctorOptions {
   std::string policy, image;

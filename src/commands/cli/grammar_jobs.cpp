@@ -14,6 +14,10 @@ void CommandLine::add_policy_options(CLI::App& command, JobSource& job) {
                   "What it may reach; a host alone means 80 and 443; may be repeated")
       ->type_name("HOST[:PORT]")
       ->allow_extra_args(false);
+  command
+      .add_option("--volume", job.volumes, "One of the policy's volumes, at /volumes/NAME; may be repeated")
+      ->type_name("NAME")
+      ->allow_extra_args(false);
   add_environment_options(command, job);
 }
 

@@ -32,6 +32,15 @@ void CommandLine::add_session() {
           {"sbx session forward $id 8000", "sbx session forward $id 8080:80",
            "sbx session forward $id ./app.sock:80"},
           [this] { return forward_port(daemon_, session_.id, name_); });
+  CLI::App* snapshot = add(*group, "snapshot", "Save a writable session's files, and print the snapshot's id",
+                           {"sbx session snapshot $id --name prepared"},
+                           [this] { return snapshot_session(daemon_, session_.id, name_); });
+  CLI::App* restore = add(
+      *group, "restore", "Take a session back to a snapshot. Its processes and variables end",
+      {"sbx session restore $id prepared"}, [this] { return restore_session(daemon_, session_.id, name_); });
+  CLI::App* fork =
+      add(*group, "fork", "Open new sessions with a session's files, and print their ids",
+          {"sbx session fork $id -n 8"}, [this] { return fork_session(daemon_, session_.id, count_); });
   add(*group, "list", "List the open sessions", {"sbx session list"}, [this] {
     return list_sessions(daemon_, json_);
   })->add_flag("--json", json_, "One JSON object a line");
@@ -49,9 +58,15 @@ void CommandLine::add_session() {
         ->expected(0, 1);
     add_policy_options(*command, session_.job);
   }
-  for (CLI::App* command : {run, exec, forward, close}) {
+  for (CLI::App* command : {run, exec, forward, snapshot, restore, fork, close}) {
     command->add_option("ID", session_.id, "As sbx session open printed it")->type_name("")->required();
   }
+  snapshot->add_option("--name", name_, "Without a name, it expires")->type_name("NAME");
+  restore->add_option("SNAPSHOT", name_, "A name or an id")->type_name("")->required();
+  fork->add_option("-n,--count", count_, "How many")
+      ->type_name("N")
+      ->check(CLI::Range(1, 1000))
+      ->capture_default_str();
   forward->add_option("PORT", name_, "Or LOCAL:PORT, where LOCAL is a port, 0 for any, or a socket's path")
       ->type_name("")
       ->required();

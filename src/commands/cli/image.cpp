@@ -180,8 +180,10 @@ Result<int> remove_images(const std::string& folder, const std::vector<std::stri
     const Result<Image> found = store.find(reference);
     has_left_layers = has_left_layers || (found && found->manifest.is_layered());
     const bool is_cleared = TRY(store.remove(reference));
-    TRY(print_line("removed " + image +
-                   (is_cleared ? "" : "; files that are still in use go with the next build or removal")));
+    TRY(print_line(
+        "removed " + image +
+        (is_cleared ? ""
+                    : "; files that jobs or snapshots still use go with a later build, removal or prune")));
   }
   if (has_left_layers) complain("to free the layers that no image uses, run: sudo sbx image prune");
   return 0;
@@ -189,6 +191,7 @@ Result<int> remove_images(const std::string& folder, const std::vector<std::stri
 
 Result<int> prune_layers(const std::string& folder) {
   if (::geteuid() != 0) return fail("pruning needs root; run it with sudo");
+  ImageStore(folder).clear_leftovers();
   const LayerStore::Pruned pruned = TRY(LayerStore(ImageStore(folder)).prune());
   TRY(print_line("removed " + std::to_string(pruned.layers) + (pruned.layers == 1 ? " layer" : " layers") +
                  " and freed " + std::to_string((pruned.bytes + kMiB - 1) / kMiB) + " MiB"));

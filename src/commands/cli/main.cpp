@@ -64,6 +64,7 @@ void CommandLine::add_commands(std::string_view named) {
   add_job_commands();
   add_session();
   add_snapshot();
+  add_volume();
   add_mcp();
   app_.add_subcommand("build", "Run a Dockerfile's steps in cells, and save a snapshot");
   app_.add_subcommand("serve", "Serve jobs over HTTP");
@@ -94,7 +95,9 @@ std::vector<std::string>* CommandLine::trailing_words(std::string_view first, st
 }
 
 bool CommandLine::saves_into_nothing() const {
-  const auto saves = [](const JobSource& job) { return job.environment.contains("save_as"); };
+  const auto saves = [](const JobSource& job) {
+    return job.environment.contains("save_as") || !job.volumes.empty();
+  };
   return daemon_.standalone && daemon_.state_folder.empty() &&
          (saves(run_.job) || saves(judge_.job) || saves(session_.job));
 }
@@ -118,7 +121,7 @@ int CommandLine::execute(int argc, char** argv) {
     if (words != nullptr && own_count < argc) words->insert(words->end(), argv + own_count + 1, argv + argc);
     const Result<int> done =
         saves_into_nothing()
-            ? fail("with --standalone, --save-as needs a --state-dir to keep the snapshot in")
+            ? fail("with --standalone, --save-as or --volume needs a --state-dir to keep the files in")
             : action_();
     if (!done) complain(done.error().message);
     return done.value_or(failure);

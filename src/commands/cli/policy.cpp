@@ -65,7 +65,8 @@ std::vector<std::string> doubts_about(const Policy& policy) {
   for (const auto& [name, is_offered] : {std::pair{"network", has_network},
                                          {"secrets", !policy.secrets.empty()},
                                          {"packages", !policy.packages.allow.empty()},
-                                         {"datasets", !policy.datasets.empty()}}) {
+                                         {"datasets", !policy.datasets.empty()},
+                                         {"volumes", !policy.volumes.empty()}}) {
     if (approves(name) && !is_offered) {
       doubts.push_back(std::string("/approve lists ") + name + ", which this policy gives no job");
     }

@@ -76,6 +76,39 @@ Result<int> exec_in_session(const DaemonOptions& daemon, const SessionOptions& o
   return call_in_session(daemon, options, "session.exec", std::move(call));
 }
 
+Result<int> snapshot_session(const DaemonOptions& daemon, const std::string& session,
+                             const std::string& name) {
+  Json params{{"id", session}};
+  if (!name.empty()) params["name"] = name;
+  const Json saved = TRY(Daemon::reach(daemon))->client().call("session.snapshot", params);
+  TRY(print_line(saved["snapshot"].get<std::string>()));
+  return 0;
+}
+
+Result<int> restore_session(const DaemonOptions& daemon, const std::string& session,
+                            const std::string& snapshot) {
+  TRY(Daemon::reach(daemon))->client().call("session.restore", {{"id", session}, {"snapshot", snapshot}});
+  return 0;
+}
+
+// Each id is printed as its session opens, so none is lost if a later one is refused.
+Result<int> fork_session(const DaemonOptions& daemon, const std::string& session, std::size_t count) {
+  const auto connection = TRY(Daemon::reach(daemon));
+  Client& client = connection->client();
+  const Json snapshot = client.call("session.snapshot", {{"id", session}})["snapshot"];
+  for (std::size_t sent = 0; sent < count; ++sent) {
+    client.send("session.fork", {{"id", session}, {"snapshot", snapshot}});
+  }
+  std::optional<ClientError> refusal;
+  for (std::size_t answered = 0; answered < count; ++answered) {
+    const Json answer = client.receive().value_or(Json());
+    if (answer.contains("error")) refusal.emplace(answer["error"]);
+    if (answer.contains("result")) TRY(print_line(answer["result"]["id"].get<std::string>()));
+  }
+  client.call("snapshot.delete", {{"snapshot", snapshot}});  // its files stay for as long as the forks
+  return refusal ? fail(refusal->what()) : Result<int>(0);
+}
+
 Result<int> close_session(const DaemonOptions& daemon, const SessionOptions& options) {
   const Fd folder = TRY(open_output_folder(options.artifact_folder));
   const auto connection = TRY(Daemon::reach(daemon));

@@ -15,10 +15,11 @@ struct JobSource {
   std::vector<std::string> words;  // the file, unless there is `code`; then the script's arguments
   bool is_command = false;         // then the words are its argv
   std::string policy, input_file;
-  std::vector<std::string> limits;                 // NAME=VALUE
-  std::vector<std::string> network;                // HOST or HOST:PORT
-  std::string key_file;                            // to sign it with
-  std::int64_t valid_s = 3600;                     // until its deadline, if it is signed and has none
+  std::vector<std::string> limits;   // NAME=VALUE
+  std::vector<std::string> network;  // HOST or HOST:PORT
+  std::string key_file;              // to sign it with
+  std::int64_t valid_s = 3600;       // until its deadline, if it is signed and has none
+  std::vector<std::string> volumes;
   std::map<std::string, std::string> environment;  // the job's image, from, user, cwd and save_as
 };
 
@@ -26,7 +27,7 @@ struct JobSource {
 Result<std::vector<std::string>> parse_network(const std::vector<std::string>& hosts);
 
 Result<LoadedJob> load_job(const JobSource& source);
-// With the policy, stdin, limits, network and environment that the source names.
+// With the policy, stdin, limits, network, volumes and environment that the source names.
 Result<LoadedJob> with_options(LoadedJob loaded, const JobSource& source);
 // Makes it an envelope, if the source names a key.
 Result<> sign_if_asked(LoadedJob& loaded, const JobSource& source);

@@ -90,6 +90,9 @@ Checked<Claims> Claims::read(const Json& envelope) {
   if (root["save_as"]) {
     return root["save_as"].wrong("does not work in a fleet, since a snapshot stays on the host that made it");
   }
+  if (root["volumes"] && !root["volumes"].json().empty()) {
+    return root["volumes"].wrong("do not work in a fleet, since each host has its own");
+  }
   if (const auto cpus = root["limits"]["cpus"].number(0, 1e9)) claims.cpus = *cpus;
   if (const auto memory = root["limits"]["memory_mib"].number(0, 1e9)) claims.memory_mib = *memory;
   claims.has_checker = static_cast<bool>(root["grading"]["checker"]);

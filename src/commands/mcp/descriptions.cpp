@@ -83,6 +83,9 @@ std::string reach_of(const Terms& terms) {
   Words datasets = terms.contract["datasets"];
   for (std::string& name : datasets) name.insert(0, "/data/");
   if (!datasets.empty()) text += " Read-only data is in: " + listed(datasets) + ".";
+  Words volumes = terms.contract.value("volumes", Words());
+  for (std::string& name : volumes) name.insert(0, "/volumes/");
+  if (!volumes.empty()) text += " Files outlive the sandbox in: " + listed(volumes) + ".";
   return text;
 }
 
@@ -163,6 +166,17 @@ Json describe_tools(const Result<Terms>& terms, std::size_t text_bytes, bool wit
       schema({{"path", path}, {"offset", offset}}, {"path"}), reads);
   add("write_file", "Write a file", "Creates or replaces a text file in the sandbox, and makes its folders.",
       schema({{"path", path}, {"content", text_argument("The whole text")}}, {"path", "content"}), replaces);
+  if (terms && terms->undo_calls > 0) {
+    const Json calls{{"type", "integer"},
+                     {"minimum", 1},
+                     {"maximum", terms->undo_calls},
+                     {"description", "How many; 1 by default"}};
+    add("undo", "Undo calls",
+        "Takes all files back to how they were before the last calls of run_python, run_command and "
+        "write_file. "
+        "All variables and processes are lost. What went over the network, or into /volumes, stays.",
+        schema({{"calls", calls}}, {}), {{"openWorldHint", false}});
+  }
   add("reset", "Reset the sandbox",
       "Replaces the sandbox by a new one. All variables, processes and changes to files are lost." +
           facts.lifetime,

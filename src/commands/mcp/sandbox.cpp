@@ -89,33 +89,101 @@ Result<Terms> Sandbox::terms() try {
   const Json contract = daemon_->client().call("job.check", {{"job", std::move(job)}});
   const Json info = daemon_->client().call("daemon.info");
   for (const Json& policy : info["policies"]) {
-    if (policy["name"] == contract["policy"] && policy["problem"].is_null()) return Terms{contract, policy};
+    if (policy["name"] == contract["policy"] && policy["problem"].is_null()) {
+      return Terms{contract, policy, policy.value("snapshots", Json()).is_null() ? 0 : undo_calls_};
+    }
   }
   return fail("the daemon's policies have just changed; try again");
 } catch (const ClientError& error) {
   return fail(error.what());
 }
 
-ToolResult<> Sandbox::open() {
-  cli::LoadedJob loaded = TRY(load());
+ToolResult<> Sandbox::open() { return open(TRY(load())); }
+
+ToolResult<> Sandbox::open(cli::LoadedJob loaded) {
   Json answer = TRY(request("session.open", {{"job", std::move(loaded.job)}}, std::move(loaded.uploads)));
-  session_.id = TRY(to_result(std::move(answer)))["id"];
+  const Json opened = TRY(to_result(std::move(answer)));
+  session_.id = opened["id"];
+  session_.is_writable = opened["contract"].value("filesystem", "") == "writable";
   return {};
 }
 
+// In place of one that has ended by itself.
+ToolResult<> Sandbox::reopen() {
+  constexpr const char* kEnded =
+      "The sandbox had ended, as it does when idle or old and when its daemon stops. ";
+  const std::string ended = std::exchange(session_.id, {});
+  cli::LoadedJob loaded = TRY(load());
+  if (loaded.job.contains("save_as")) {
+    TRY(request("job.wait", {{"id", ended}}));  // until its files are saved
+    const Json saved = TRY(request("snapshot.list", {{"snapshot", loaded.job["save_as"]}}));
+    if (saved.value(Json::json_pointer("/result/snapshots/0/job"), "") == ended) {
+      for (const char* field : {"files", "image"}) loaded.job.erase(field);
+      loaded.job["from"] = loaded.job["save_as"];
+      session_.notice = std::string(kEnded) + "Its variables and processes are gone, but its files are kept.";
+      return open({std::move(loaded.job)});
+    }
+  }
+  forget_checkpoints(session_, 0);
+  session_.notice =
+      std::string(kEnded) + "Its variables, files and processes are gone, and a new one takes its place.";
+  return open(std::move(loaded));
+}
+
+ToolResult<> Sandbox::checkpoint(std::string what) {
+  if (session_.id.empty()) TRY(open());
+  if (undo_calls_ == 0 || !session_.is_writable) return {};
+  const ToolResult<Json> saved = call("session.snapshot", Json::object());
+  if (!saved && saved.error().cause == name_of(Cause::not_in_policy)) return {};
+  if (!saved && (session_.id.empty() || hooks_.intent() != Intent::proceed))
+    return std::unexpected(saved.error());
+  // A full quota must not stop the work. It shows only if this call is to be undone.
+  session_.checkpoints.push_front(
+      {std::move(what), saved ? ToolResult<std::string>((*saved)["snapshot"].get<std::string>())
+                              : std::unexpected(saved.error())});
+  forget_checkpoints(session_, undo_calls_);
+  return {};
+}
+
+ToolResult<std::vector<std::string>> Sandbox::undo(std::size_t calls) {
+  const std::size_t most = session_.checkpoints.size();
+  if (most == 0) return fail("there is no call that can be undone");
+  if (calls > most) return fail("the calls that can be undone are only the last " + std::to_string(most));
+  const ToolResult<std::string> snapshot = session_.checkpoints.at(calls - 1).snapshot;
+  if (!snapshot) return fail("the files could not be saved before that call: " + snapshot.error().message);
+  std::vector<std::string> undone;
+  for (std::size_t index = 0; index < calls; ++index) undone.push_back(session_.checkpoints.at(index).what);
+  TRY(call("session.restore", {{"snapshot", *snapshot}}));
+  forget_checkpoints(session_, 0, calls);
+  return undone;
+}
+
+// Nobody waits for the answers. A snapshot that is not deleted expires.
+void Sandbox::forget_checkpoints(Session& session, std::size_t first, std::size_t count) {
+  for (; count > 0 && first < session.checkpoints.size(); --count) {
+    const auto place = session.checkpoints.begin() + static_cast<std::ptrdiff_t>(first);
+    if (daemon_ && place->snapshot)
+      daemon_->client().send("snapshot.delete", {{"snapshot", *place->snapshot}});
+    session.checkpoints.erase(place);
+  }
+}
+
 ToolResult<Json> Sandbox::call(const char* method, Json params) {
+  const auto send = [&]() -> ToolResult<Json> {
+    if (hooks_.intent() != Intent::proceed) return fail("cancelled");
+    params["id"] = session_.id;
+    return request(method, params);
+  };
   const bool is_new = session_.id.empty();
   if (is_new) TRY(open());
-  if (hooks_.intent() != Intent::proceed) return fail("cancelled");
-  params["id"] = session_.id;
-  Json answer = TRY(request(method, params));
+  Json answer = TRY(send());
   if (says_session_is_gone(answer) && !is_new) {
-    if (handle_ != "") return no_such_sandbox(std::exchange(session_, {}).id);
-    session_.id.clear();
-    session_.notice =
-        "The sandbox had ended, as it does when idle or old and when its daemon stops. Its variables, files "
-        "and processes are gone, and a new one takes its place.";
-    return call(method, std::move(params));
+    if (handle_ != "") {
+      forget_checkpoints(session_, 0);
+      return no_such_sandbox(std::exchange(session_, {}).id);
+    }
+    TRY(reopen());
+    answer = TRY(send());
   }
   if (hooks_.intent() == Intent::cancel && !answer.value(Json::json_pointer("/result/state_kept"), true)) {
     session_.notice = "A cancelled call cost the interpreter its variables. The files are kept.";
@@ -124,6 +192,7 @@ ToolResult<Json> Sandbox::call(const char* method, Json params) {
 }
 
 ToolResult<> Sandbox::reset() {
+  forget_checkpoints(session_, 0);
   // A refusal means that it has ended already.
   if (!session_.id.empty()) TRY(request("session.close", {{"id", session_.id}}));
   session_ = {};
@@ -189,7 +258,8 @@ void Sandbox::finish_opening() {
 void Sandbox::close() try {
   if (!daemon_) return;
   if (abandoned_ != 0) finish_opening();
-  for (const auto& [handle, session] : sessions_) {
+  for (auto& [handle, session] : sessions_) {
+    forget_checkpoints(session, 0);
     if (!session.id.empty()) close_if_open(daemon_->client(), session.id);
   }
 } catch (const ClientError&) {

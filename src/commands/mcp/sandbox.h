@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <map>
 
@@ -29,6 +30,7 @@ using ToolResult = Result<T, ToolError>;
 // What a session would be given: the daemon's contract for the job, and its entry for the policy.
 struct Terms {
   Json contract, policy;
+  std::size_t undo_calls = 0;
 };
 
 // The handle that asks for a sandbox of its own.
@@ -42,8 +44,11 @@ inline constexpr const char* kNewSandbox = "new";
 // user's other sessions.
 class Sandbox {
  public:
-  Sandbox(cli::DaemonOptions daemon, cli::JobSource job, ClientHooks hooks)
-      : options_(std::move(daemon)), job_(std::move(job)), hooks_(std::move(hooks)) {}
+  Sandbox(cli::DaemonOptions daemon, cli::JobSource job, std::size_t undo_calls, ClientHooks hooks)
+      : options_(std::move(daemon)),
+        job_(std::move(job)),
+        undo_calls_(undo_calls),
+        hooks_(std::move(hooks)) {}
 
   // `on_input` may call this while another call waits.
   Result<Terms> terms();
@@ -55,6 +60,10 @@ class Sandbox {
 
   // A method of the session.
   ToolResult<Json> call(const char* method, Json params);
+  // Ahead of a call that may change files. `what` names that call to the model.
+  ToolResult<> checkpoint(std::string what);
+  // Takes the files back to before so many of those calls, and gives them, the newest first.
+  ToolResult<std::vector<std::string>> undo(std::size_t calls);
   // Replaces the session by a new one.
   ToolResult<> reset();
   // Waits until one of the hooks' fds is readable.
@@ -64,13 +73,22 @@ class Sandbox {
   std::string take_notice() { return std::exchange(session_.notice, {}); }
 
  private:
+  struct Checkpoint {
+    std::string what;
+    ToolResult<std::string> snapshot;
+  };
   struct Session {
     std::string id, notice;
+    bool is_writable = false;
+    std::deque<Checkpoint> checkpoints;  // the newest first
   };
 
   Result<cli::LoadedJob> load() const;
   ToolResult<> connect();
   ToolResult<> open();
+  ToolResult<> open(cli::LoadedJob loaded);
+  ToolResult<> reopen();
+  void forget_checkpoints(Session& session, std::size_t first, std::size_t count = SIZE_MAX);
   // Gives the daemon's whole answer.
   ToolResult<Json> request(const char* method, const Json& params, cli::UploadFiles uploads = {});
   ToolResult<Json> await(const char* method, const Json& params, cli::UploadFiles uploads);
@@ -78,6 +96,7 @@ class Sandbox {
 
   cli::DaemonOptions options_;
   cli::JobSource job_;
+  std::size_t undo_calls_;
   ClientHooks hooks_;
   std::unique_ptr<cli::Daemon> daemon_;
   std::map<std::string, Session> sessions_;  // by handle, but for the one that is entered

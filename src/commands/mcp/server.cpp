@@ -28,10 +28,10 @@ struct Call {
 // Everything else is answered meanwhile.
 class Server {
  public:
-  Server(const cli::DaemonOptions& daemon, const cli::JobSource& job, std::size_t text_bytes, Fd signals)
+  Server(const cli::DaemonOptions& daemon, const cli::JobSource& job, const Options& options, Fd signals)
       : signals_(std::move(signals)),
-        text_bytes_(text_bytes),
-        sandbox_(daemon, job,
+        text_bytes_(options.text_bytes),
+        sandbox_(daemon, job, options.undo_calls,
                  {STDIN_FILENO, signals_.get(), [this] { on_input(); }, [this] { return intent_; }}) {}
 
   void run() {
@@ -195,7 +195,7 @@ class Server {
 
 }  // namespace
 
-Result<int> serve(const cli::DaemonOptions& daemon, const cli::JobSource& job, std::size_t text_bytes) {
+Result<int> serve(const cli::DaemonOptions& daemon, const cli::JobSource& job, const Options& options) {
   if (!job.words.empty() && job.words.front() == "-") {
     return fail("the job file cannot be stdin, which carries the protocol; name a file");
   }
@@ -203,7 +203,7 @@ Result<int> serve(const cli::DaemonOptions& daemon, const cli::JobSource& job, s
     cli::complain("waiting for MCP messages; this command belongs in an MCP client's configuration");
   }
   std::ignore = std::signal(SIGPIPE, SIG_IGN);
-  Server(daemon, job, text_bytes, TRY(open_signal_fd({SIGHUP, SIGINT, SIGTERM}))).run();
+  Server(daemon, job, options, TRY(open_signal_fd({SIGHUP, SIGINT, SIGTERM}))).run();
   return 0;
 }
 

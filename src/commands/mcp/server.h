@@ -5,10 +5,12 @@
 
 namespace sandboxd::mcp {
 
-inline constexpr std::size_t kDefaultTextBytes = 20'000;
+struct Options {
+  std::size_t text_bytes = 20'000;  // how much of a call's output the model gets
+  std::size_t undo_calls = 5;       // how many calls can be undone, where the policy has snapshots
+};
 
 // Speaks the Model Context Protocol on stdin and stdout, until stdin ends or a signal comes.
-// `text_bytes` is how much of a call's output the model gets.
-Result<int> serve(const cli::DaemonOptions& daemon, const cli::JobSource& job, std::size_t text_bytes);
+Result<int> serve(const cli::DaemonOptions& daemon, const cli::JobSource& job, const Options& options);
 
 }  // namespace sandboxd::mcp

@@ -25,6 +25,7 @@ class ToolCall {
   ToolResult<Answer> run_python() {
     TRY(takes({"code", "wall_s"}));
     const std::string code = TRY(valid(arguments_["code"].text()));
+    TRY(sandbox_.checkpoint("run_python " + in_quotes(code)));
     return answer_from(TRY(run("session.run", {{"code", code}})), text_bytes_);
   }
 
@@ -32,6 +33,7 @@ class ToolCall {
     constexpr std::size_t kMaxArgument = (std::size_t{128} << 10U) - 1;
     TRY(takes({"command", "wall_s"}));
     const std::string command = TRY(valid(arguments_["command"].text(kMaxArgument)));
+    TRY(sandbox_.checkpoint("run_command " + in_quotes(command)));
     Json result = TRY(run("session.exec", {{"argv", {"bash", "-c", "--", command}}}));
     if (result.value("exec_errno", 0) == ENOENT) {
       result = TRY(run("session.exec", {{"argv", {"sh", "-c", "--", command}}}));
@@ -60,9 +62,19 @@ class ToolCall {
     const std::string path = TRY(valid(arguments_["path"].text()));
     const Field content = arguments_["content"];
     if (!content || !content.json().is_string()) return invalid(content.must_be("a string").error());
+    TRY(sandbox_.checkpoint("write_file " + in_quotes(path)));
     const std::uint64_t size =
         TRY(sandbox_.call("session.write", {{"path", path}, {"content", content.json()}}))["size"];
     return Answer{{"Wrote " + std::to_string(size) + " bytes to " + in_quotes(path) + "."}};
+  }
+
+  ToolResult<Answer> undo() {
+    TRY(takes({"calls"}));
+    std::string text = "Undone:\n";
+    for (const std::string& call : TRY(sandbox_.undo(TRY(valid(arguments_["calls"].whole(1, 100, 1)))))) {
+      text += call + "\n";
+    }
+    return Answer{{text + "The files are as they were before. All variables and processes are gone."}};
   }
 
   ToolResult<Answer> reset() {
@@ -142,10 +154,11 @@ struct Tool {
   ToolResult<Answer> (ToolCall::*work)();
 };
 
-constexpr std::array<Tool, 5> kTools{{{"run_python", &ToolCall::run_python},
+constexpr std::array<Tool, 6> kTools{{{"run_python", &ToolCall::run_python},
                                       {"run_command", &ToolCall::run_command},
                                       {"read_file", &ToolCall::read_file},
                                       {"write_file", &ToolCall::write_file},
+                                      {"undo", &ToolCall::undo},
                                       {"reset", &ToolCall::reset}}};
 
 }  // namespace

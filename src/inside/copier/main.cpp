@@ -14,13 +14,14 @@ namespace sandboxd::copier {
 namespace {
 
 constexpr const char* kUsage =
-    "usage: copy pack [--glob] [--to FILE] PATH... | unpack [--chown USER[:GROUP]] [--chmod OCTAL] "
+    "usage: copy pack [--glob] [--readable] [--to FILE] PATH... | unpack [--chown USER[:GROUP]] [--chmod "
+    "OCTAL] "
     "[--or-file] DEST | "
     "folder [--chown USER[:GROUP]] PATH | script INTERPRETER [ARGUMENT...]";
 
 struct Arguments {
   Placement placement;
-  bool expands_globs = false;
+  bool expands_globs = false, skips_unreadable = false;
   std::string archive_path;
   std::vector<std::string> operands;
 };
@@ -40,6 +41,8 @@ Result<Arguments> parse_arguments(std::span<char*> words) {
     if (option == "--") break;
     if (option == "--glob") {
       arguments.expands_globs = true;
+    } else if (option == "--readable") {
+      arguments.skips_unreadable = true;
     } else if (option == "--or-file") {
       arguments.placement.may_be_file = true;
     } else if (option == "--to" && !words.empty()) {
@@ -63,14 +66,25 @@ Result<Fd> create_archive(const std::filesystem::path& path) {
   return open_at(AT_FDCWD, path, O_WRONLY | O_CREAT | O_EXCL, 0600);
 }
 
+bool can_read(const std::string& path) {
+  struct stat status {};
+  if (::lstat(path.c_str(), &status) != 0 || !(S_ISREG(status.st_mode) || S_ISDIR(status.st_mode)))
+    return true;
+  return ::access(path.c_str(), S_ISDIR(status.st_mode) ? R_OK | X_OK : R_OK) == 0;
+}
+
 Result<> pack(Arguments arguments) {
   std::error_code error;
   const std::filesystem::path here = std::filesystem::current_path(error);
   if (error) return fail("find the working folder", error.value());
   for (std::string& path : arguments.operands) path = here / path;
 
-  const auto filter = [](const std::string& path) {
-    return is_cells_own(path) ? Visibility::hidden : Visibility::shown;
+  const auto filter = [&](const std::string& path) {
+    if (is_cells_own(path)) return Visibility::hidden;
+    if (!arguments.skips_unreadable || can_read("/" + path)) return Visibility::shown;
+    std::ignore =
+        write_all(STDERR_FILENO, "copy: /" + path + " is left out, since this user cannot read it\n");
+    return Visibility::hidden;
   };
   const Tree tree(TRY(open_at(AT_FDCWD, "/", O_PATH)), filter);
   const std::vector<Item> items = TRY(tree.select(arguments.operands, arguments.expands_globs));

@@ -40,7 +40,7 @@ Result<RootShape> shape_of(const wire::CellOrder& order, Packet& attachments) {
     return fail("a cell's order came without its fds");
   }
   if (roots == 1) shape.writable_root = std::move(attachments.fds[next++]);
-  for (const std::string& name : names) shape.datasets.emplace_back(name, std::move(attachments.fds[next++]));
+  for (const std::string& name : names) shape.mounts.emplace_back(name, std::move(attachments.fds[next++]));
   attachments.fds.resize(1 + order.cgroup_files);
   return shape;
 }
@@ -99,12 +99,14 @@ Result<std::vector<Fd>> connect_job(const CellRecipe& recipe, wire::CellOrder or
 
 Result<std::vector<Fd>> set_up(const CellRecipe& recipe, wire::CellOrder order, Packet attachments) {
   order.stopwatch.finish(wire::Step::namespaces);
-  TRY(recipe.root.enter(TRY(shape_of(order, attachments))));
+  RootShape shape = TRY(shape_of(order, attachments));
+  const bool has_volumes = shape.has_mount_in("volumes");
+  TRY(recipe.root.enter(std::exchange(shape, {})));
   order.stopwatch.finish(wire::Step::mounts);
   TRY(bring_up_loopback());
   if (order.first_uid != 0) TRY(open_low_ports());
   order.stopwatch.finish(wire::Step::loopback);
-  Fd landlock = TRY(make_landlock_ruleset(recipe.root.grants()));
+  Fd landlock = TRY(make_landlock_ruleset(recipe.root.grants(has_volumes)));
   Fd files = TRY(take_own_identity(order));
   order.stopwatch.finish(wire::Step::landlock_rules);
   std::vector<Fd> kept = TRY(connect_job(recipe, order, std::move(attachments.fds), std::move(landlock)));

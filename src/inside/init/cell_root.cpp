@@ -48,7 +48,9 @@ Result<> attach_writable(const RootShape& shape) {
   constexpr const char* kSmall = "mode=0755,size=4k,nr_inodes=8192";
   TRY(attach_mount(shape.writable_root, wire::kStagingFolder));
   TRY(check(::chdir(wire::kStagingFolder), "enter", wire::kStagingFolder));
-  if (!shape.datasets.empty()) TRY(mount_new("tmpfs", "data", MS_NOSUID | MS_NODEV | MS_NOEXEC, kSmall));
+  for (const char* folder : {"data", "volumes"}) {
+    if (shape.has_mount_in(folder)) TRY(mount_new("tmpfs", folder, MS_NOSUID | MS_NODEV | MS_NOEXEC, kSmall));
+  }
   TRY(mount_new("tmpfs", "sys", MS_NOSUID | MS_NODEV | MS_NOEXEC, kSmall));
   TRY(make_folders("sys/devices/system/cpu"));
   TRY(bind_mount("/dev", "dev"));
@@ -57,8 +59,7 @@ Result<> attach_writable(const RootShape& shape) {
                    "size=" + std::to_string(mib) + "m,nr_inodes=" + std::to_string(mib * wire::kFilesPerMib));
 }
 
-Result<> mount_dataset(const std::string& name, const Fd& mount) {
-  const std::string path = "data/" + name;
+Result<> mount_at(const std::string& path, const Fd& mount) {
   struct stat status {};
   TRY(check(::fstat(mount.get(), &status), "stat", path));
   TRY(make_folders(S_ISDIR(status.st_mode) ? path : path.substr(0, path.rfind('/'))));
@@ -74,6 +75,11 @@ Result<> cover_root() {
 }
 
 }  // namespace
+
+bool RootShape::has_mount_in(const std::string& folder) const {
+  return std::ranges::any_of(mounts,
+                             [&](const auto& mount) { return mount.first.starts_with(folder + "/"); });
+}
 
 Result<CellRoot> CellRoot::plan(const RootSwitches& switches) {
   CellRoot root;
@@ -147,6 +153,12 @@ Result<> CellRoot::plan_grants(const RootSwitches& switches) {
   return grant_programs(switches.interpreter, switches.programs, grants_);
 }
 
+std::vector<PathGrant> CellRoot::grants(bool has_volumes) const {
+  std::vector<PathGrant> all = grants_;
+  if (has_volumes) all.push_back({"/volumes", PathGrant::Use::change});
+  return all;
+}
+
 Result<> CellRoot::make(const Entry& entry) {
   switch (entry.kind) {
     case Entry::Kind::folder: return make_folders(entry.path);
@@ -172,7 +184,9 @@ Result<> CellRoot::put_together(const RootShape& shape) const {
     TRY(check(::chmod(path, mode), "chmod", path));
     TRY(give_to(shape.owner, path));
   }
-  for (const Entry& entry : image_entries_) TRY(make(entry));
+  for (const Entry& entry : image_entries_) {
+    if (!shape.has_mount_in(entry.path)) TRY(make(entry));
+  }
   for (const Entry& entry : home_entries_) {
     TRY(make(entry));
     TRY(give_to(shape.owner, entry.path));
@@ -192,7 +206,10 @@ Result<> CellRoot::enter(const RootShape& shape) const {
   const char* hiding = shape.writable_root ? "" : "hidepid=invisible";
   TRY(shape.has_own_processes ? mount_new("proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, hiding)
                               : bind_mount("/proc", "proc"));
-  for (const auto& [name, mount] : shape.datasets) TRY(mount_dataset(name, mount));
+  for (const auto& [path, mount] : shape.mounts) {
+    TRY(mount_at(path, mount));
+    if (!native_code_) TRY(restrict_mount(path, MOUNT_ATTR_NOEXEC));
+  }
   return cover_root();
 }
 

@@ -22,9 +22,11 @@ struct RootShape {
   std::uint64_t disk_mib = 0;
   std::uint64_t cpu_count = 0;
   uid_t owner = 0;
-  bool has_own_processes = true;  // the caller is pid 1 of a new namespace
-  std::vector<std::pair<std::string, Fd>> datasets;
+  bool has_own_processes = true;                   // the caller is pid 1 of a new namespace
+  std::vector<std::pair<std::string, Fd>> mounts;  // each with its place: data/NAME or volumes/NAME
   Fd writable_root;
+
+  [[nodiscard]] bool has_mount_in(const std::string& folder) const;
 };
 
 // A read-only cell's root is its own tmpfs with the image's folders bound in. All writable folders are then
@@ -38,7 +40,7 @@ class CellRoot {
 
   // Puts a root together in the caller's new mount namespace, and enters it.
   Result<> enter(const RootShape& shape) const;
-  [[nodiscard]] const std::vector<PathGrant>& grants() const { return grants_; }
+  [[nodiscard]] std::vector<PathGrant> grants(bool has_volumes) const;
 
  private:
   struct Entry {

@@ -85,7 +85,9 @@ Checked<> DaemonApi::give_stats(const Asked& asked) const {
   stats["pools"] = context.pools.stats();
   stats["store"] = {{"jobs", store_.jobs().size()}, {"bytes", store_.bytes()}};
   stats["packages"] = layers_.stats();
-  stats["disk"] = {{"bytes", context.disks.used_bytes()}, {"snapshot_bytes", context.snapshots.bytes()}};
+  stats["disk"] = {{"bytes", context.disks.used_bytes()},
+                   {"snapshot_bytes", context.snapshots.bytes()},
+                   {"volume_bytes", context.volumes.bytes()}};
   const auto families = [&] { return context.metrics.families(stats, catalog_, asked.call->caller()); };
   if (TRY(asked.params["prometheus"].flag(false))) {
     stats = {{"text", prometheus_text(families())}};

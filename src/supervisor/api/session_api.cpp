@@ -17,6 +17,12 @@ Checked<int> parse_signal(const Field& field) {
   return *signal;
 }
 
+Checked<std::string> parse_snapshot_reference(const Field& field) {
+  std::string snapshot = TRY(field.text(512));
+  if (snapshot.empty()) return field.wrong("must not be empty");
+  return snapshot;
+}
+
 }  // namespace
 
 std::vector<Method> SessionApi::methods() {
@@ -24,7 +30,7 @@ std::vector<Method> SessionApi::methods() {
   const auto work = by(&SessionApi::take_work);
   return {
       {"session.open", by(&SessionApi::open), {"job"}},
-      {"session.list", by(&SessionApi::list)},
+      {"session.list", by(&SessionApi::list), {"id"}},
       {"session.run", work, {"id", "code", "wall_s", "stream", "tools"}},
       {"session.reply", work, {"id", "call", "value", "error"}},
       {"session.exec", work, {"id", "argv", "stdin", "cwd", "env", "user", "wall_s", "stream"}},
@@ -34,6 +40,9 @@ std::vector<Method> SessionApi::methods() {
       {"session.read", work, {"id", "path", "offset", "length", "raw", "user"}},
       {"session.files", work, {"id", "path", "user"}},
       {"session.connect", work, {"id", "port"}},
+      {"session.snapshot", by(&SessionApi::snapshot), {"id", "name", "memory"}},
+      {"session.restore", by(&SessionApi::restore), {"id", "snapshot"}},
+      {"session.fork", by(&SessionApi::fork), {"id", "snapshot"}},
       {"session.interrupt", by(&SessionApi::interrupt), {"id"}},
       {"session.close", by(&SessionApi::close), {"id"}},
       {"process.start", work, {"id", "argv", "cwd", "env", "user", "pty"}},
@@ -56,10 +65,16 @@ Checked<SessionTask*> SessionApi::find(const Caller& caller, const std::string& 
   const auto stored = store_.jobs().find(id);
   const bool has_ended = id.starts_with("session_") && stored != store_.jobs().end() &&
                          catalog_.may_see(caller, stored->second.caller);
-  return refuse(Cause::no_such_session,
-                "there is no open session " + in_quotes(id) +
-                    (has_ended ? "; it has ended, and job.wait gives its result" : ""),
-                field);
+  std::string message = "there is no open session " + in_quotes(id);
+  if (has_ended) message += "; it has ended, and job.wait gives its result";
+  if (const std::string saved = jobs_.context().snapshots.latest_of(caller.uid, id); !saved.empty()) {
+    message += R"(; to go on from its latest snapshot, open a session with "from": )" + in_quotes(saved);
+  }
+  return refuse(Cause::no_such_session, std::move(message), field);
+}
+
+Checked<SessionTask*> SessionApi::find(const Asked& asked, Right right) const {
+  return find(asked.call->caller(), TRY(asked.params["id"].text()), right, "/id");
 }
 
 Checked<> SessionApi::open(const Asked& asked) {
@@ -69,12 +84,15 @@ Checked<> SessionApi::open(const Asked& asked) {
 }
 
 Checked<> SessionApi::list(const Asked& asked) {
+  const SessionTask* only = asked.params["id"] ? TRY(find(asked, Right::oversee)) : nullptr;
   Json sessions = Json::array();
   for (const auto& any : jobs_.sessions()) {
     const auto* task = dynamic_cast<const SessionTask*>(any.get());
     const Session* session = task->open_session();
     if (session == nullptr || !catalog_.may_see(asked.call->caller(), task->caller().uid)) continue;
+    if (only != nullptr && task != only) continue;
     Json summary = task->summary();
+    if (only != nullptr) summary["contract"] = task->contract();
     summary.erase("status");
     summary.update(session->summary());
     sessions.push_back(std::move(summary));
@@ -95,15 +113,37 @@ Checked<> SessionApi::take_work(const Asked& asked) {
   return task->open_session()->take(asked.call, std::move(work));
 }
 
+Checked<> SessionApi::snapshot(const Asked& asked) {
+  const std::string name = asked.params["name"] ? TRY(parse_snapshot_name(asked.params["name"])) : "";
+  const SessionTask* task = TRY(find(asked, Right::work));
+  if (TRY(asked.params["memory"].flag(false))) {
+    return refuse(Cause::not_in_policy,
+                  "a cell of namespaces can save only its files, not its variables and processes", "/memory");
+  }
+  TRY(switches_.check(task->plan()));
+  return task->open_session()->snapshot(asked.call, name);
+}
+
+Checked<> SessionApi::restore(const Asked& asked) {
+  const std::string snapshot = TRY(parse_snapshot_reference(asked.params["snapshot"]));
+  SessionTask* task = TRY(find(asked, Right::work));
+  return task->restore(asked.call, TRY(intake_.grant_restore(asked.call->caller(), task->plan(), snapshot)));
+}
+
+Checked<> SessionApi::fork(const Asked& asked) {
+  const std::string snapshot = TRY(parse_snapshot_reference(asked.params["snapshot"]));
+  intake_.fork_session(asked.call, TRY(find(asked, Right::work))->plan(), snapshot);
+  return {};
+}
+
 Checked<> SessionApi::interrupt(const Asked& asked) {
-  const SessionTask* task =
-      TRY(find(asked.call->caller(), TRY(asked.params["id"].text()), Right::oversee, "/id"));
+  const SessionTask* task = TRY(find(asked, Right::oversee));
   asked.call->answer({{"id", task->id()}, {"interrupted", task->open_session()->interrupt()}});
   return {};
 }
 
 Checked<> SessionApi::close(const Asked& asked) {
-  TRY(find(asked.call->caller(), TRY(asked.params["id"].text()), Right::oversee, "/id"))->close(asked.call);
+  TRY(find(asked, Right::oversee))->close(asked.call);
   return {};
 }
 

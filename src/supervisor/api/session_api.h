@@ -26,6 +26,9 @@ class SessionApi {
   Checked<> open(const Asked& asked);
   Checked<> list(const Asked& asked);
   Checked<> take_work(const Asked& asked);
+  Checked<> snapshot(const Asked& asked);
+  Checked<> restore(const Asked& asked);
+  Checked<> fork(const Asked& asked);
   Checked<> interrupt(const Asked& asked);
   Checked<> close(const Asked& asked);
   Checked<> resize_process(const Asked& asked);
@@ -34,6 +37,7 @@ class SessionApi {
 
   Checked<SessionTask*> find(const Caller& caller, const std::string& id, Right right,
                              const char* field) const;
+  Checked<SessionTask*> find(const Asked& asked, Right right) const;
   Checked<Session::Process> find_process(const Asked& asked) const;
 
   const Catalog& catalog_;

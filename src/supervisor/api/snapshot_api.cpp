@@ -22,7 +22,9 @@ Checked<> SnapshotApi::list_images(const Asked& asked) const {
   if (const Field wanted = asked.params["image"]) {
     images.push_back(TRY(find_image(*policy, TRY(wanted.text())))->to_json());
   } else {
-    for (const ImageListing& image : policy->listing.images) images.push_back(image.to_json());
+    for (const ImageListing& image : policy->listing.images) {
+      if (!image.is_only_for_snapshots) images.push_back(image.to_json());
+    }
   }
   asked.call->answer({{"images", std::move(images)}});
   return {};

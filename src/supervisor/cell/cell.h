@@ -33,6 +33,15 @@ struct CollectOrder {
   std::function<Result<>(wire::Frame kind, const std::string& payload)> take;
 };
 
+struct SaveOrder {
+  // Gives whether the snapshots were merged.
+  using Done = std::function<void(Result<bool>)>;
+
+  std::string snapshot;
+  // With a size, the snapshot also takes in all but the lowest of those that the cell stands on.
+  std::uint64_t merged_mib = 0;
+};
+
 // A never-used sandbox, of whatever kind. All that crosses this interface is a message or a run of bytes, so
 // one byte stream could carry it. Destroying the object destroys the sandbox; its processes must go first.
 class Cell {
@@ -63,7 +72,11 @@ class Cell {
   virtual void collect(CollectOrder order, std::function<void(Result<>)> done) = 0;
   // The last thing that a writable cell does, once its first process has ended. Its files then are this
   // snapshot's.
-  virtual void save(const std::string& snapshot, std::function<void(Result<>)> done) = 0;
+  virtual void save(const SaveOrder& order, SaveOrder::Done done) = 0;
+  // The same at one instant while it runs, one at a time. The cell must stay until it is done.
+  virtual void snapshot(const SaveOrder& order, SaveOrder::Done done) = 0;
+  // Should the daemon crash, its files stay under the name that this snapshot has while it is live.
+  virtual void keep_after_crash(const std::string& snapshot) = 0;
   // Ends every process, or breaks off a collection.
   virtual void kill() = 0;
 

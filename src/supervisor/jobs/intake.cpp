@@ -12,10 +12,19 @@
 
 namespace sandboxd {
 
+// A caller who has been taken off a policy must not get at its files through another.
+SnapshotFinder Intake::snapshots_of(const Caller& caller) const {
+  return [this, &caller](const std::string& wanted) -> Checked<std::shared_ptr<const Snapshot>> {
+    auto snapshot = TRY(jobs_.context().snapshots.use(caller.uid, wanted));
+    const auto policy = find_policy(snapshot->policy, caller, catalog_);
+    if (policy || policy.error().cause == Cause::no_such_policy) return snapshot;
+    return refuse(policy.error().cause,
+                  "the snapshot's own policy must admit its caller, but " + policy.error().message);
+  };
+}
+
 Checked<Plan> Intake::resolve_for(const Caller& caller, Job job) const {
-  return resolve(std::move(job), caller, catalog_, [&](const std::string& wanted) {
-    return jobs_.context().snapshots.use(caller.uid, wanted);
-  });
+  return resolve(std::move(job), caller, catalog_, snapshots_of(caller));
 }
 
 Checked<Plan> Intake::grant(Checked<Job> job, const Caller& caller) const {
@@ -81,6 +90,30 @@ void Intake::open_session(const std::shared_ptr<Call>& call, Checked<Job> job) {
     return jobs_.accept(
         std::make_shared<SessionTask>(jobs_.context(), store_, packages_, call, std::move(plan)));
   });
+}
+
+// Only one cell can have a volume, and all forks would save under one name.
+void Intake::fork_session(const std::shared_ptr<Call>& call, const Plan& session,
+                          const std::string& snapshot) {
+  Job job = session.job;
+  job.from = snapshot;
+  job.image.clear();
+  job.volumes.clear();
+  job.save_as.clear();
+  job.saved_settings.reset();
+  open_session(call, std::move(job));
+}
+
+Checked<Plan> Intake::grant_restore(const Caller& caller, Plan session, const std::string& snapshot) const {
+  // It keeps its revision, whose list of images may have grown since.
+  const auto current = find_policy(session.job.policy, caller, catalog_);
+  if (current && (*current)->listing.revision == session.policy->listing.revision) session.policy = *current;
+  Checked<Plan> plan = resolve_restore(std::move(session), snapshot, snapshots_of(caller));
+  if (plan) {
+    if (const Checked<> allowed = switches_.check(*plan); !allowed) plan = std::unexpected(allowed.error());
+  }
+  if (!plan && plan.error().field == "/from") plan.error().field = "/snapshot";
+  return plan;
 }
 
 void Intake::check_job(const std::shared_ptr<Call>& call, Checked<Job> job, bool explains) {

@@ -27,10 +27,15 @@ class Intake {
   // Takes up the submitted jobs that an earlier daemon left. It blocks, so it comes before any call.
   void resume_unfinished();
   void open_session(const std::shared_ptr<Call>& call, Checked<Job> job);
+  // A new session that is like this one, but starts from the snapshot.
+  void fork_session(const std::shared_ptr<Call>& call, const Plan& session, const std::string& snapshot);
+  // The plan with which a session goes on from the snapshot.
+  Checked<Plan> grant_restore(const Caller& caller, Plan session, const std::string& snapshot) const;
   // For job.check. With `explains`, the job's code is read in a cell.
   void check_job(const std::shared_ptr<Call>& call, Checked<Job> job, bool explains);
 
  private:
+  [[nodiscard]] SnapshotFinder snapshots_of(const Caller& caller) const;
   Checked<Plan> resolve_for(const Caller& caller, Job job) const;
   Checked<Plan> grant(Checked<Job> job, const Caller& caller) const;
   Checked<> resume(const Unfinished& left);

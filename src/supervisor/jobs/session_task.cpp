@@ -32,7 +32,7 @@ void SessionTask::start_work(Grant grant) {
 void SessionTask::announce() {
   plan_.job.files.clear();
   opener_.reset();
-  release_caller()->answer({{"id", id_}, {"contract", plan_.contract(started_fresh_)}});
+  release_caller()->answer({{"id", id_}, {"contract", contract()}});
   refill_pool();
 }
 
@@ -53,6 +53,10 @@ void SessionTask::close(const std::shared_ptr<Call>& call) {
   add_waiter(call);
   open_session()->close(is_own ? Ending{Status::ok}
                                : Ending::cancelled(Cause::cancelled_by_admin, "by an admin"));
+}
+
+Checked<> SessionTask::restore(const std::shared_ptr<Call>& call, Plan plan) {
+  return open_session()->restore(call, std::move(plan), [this](const Plan& restored) { plan_ = restored; });
 }
 
 bool SessionTask::is_handed_over() const {

@@ -21,6 +21,9 @@ class SessionTask final : public CallerTask {
   [[nodiscard]] Session* open_session() const;
   // It must be open. `call` is answered with its result.
   void close(const std::shared_ptr<Call>& call);
+  // It must be open.
+  Checked<> restore(const std::shared_ptr<Call>& call, Plan plan);
+  [[nodiscard]] Json contract() const { return plan_.contract(started_fresh_); }
 
  protected:
   [[nodiscard]] const char* kind() const override { return "session"; }

@@ -28,7 +28,8 @@ Demand demand_of(const Plan& plan, const Caller& caller) {
           .max_running = rules.max_running,
           .max_queued = rules.max_queued,
           .kind = plan.job.is_session() ? Demand::Kind::session : Demand::Kind::job,
-          .limits_running_calls = rules.limits_running_calls};
+          .limits_running_calls = rules.limits_running_calls,
+          .volumes = plan.volume_ids};
 }
 
 }  // namespace
@@ -47,10 +48,8 @@ const char* Task::waiting_for() const {
 }
 
 Checked<> Task::check_room() const {
-  if (plan_.environment) {
-    TRY(context_.disks.check_room());
-    TRY(context_.snapshots.check_room(caller_.uid, plan_));
-  }
+  if (plan_.environment || !plan_.volume_ids.empty()) TRY(context_.disks.check_room());
+  if (!plan_.job.save_as.empty()) TRY(context_.snapshots.check_room(caller_.uid, *plan_.policy));
   return context_.admission.check_room(demand_);
 }
 
@@ -94,8 +93,19 @@ void Task::enqueue() {
     const auto self = shared_from_this();
     enter(State::starting);
     queue_time_ = Clock::now() - queued_at_;
+    if (const Checked<> opened = open_volumes(grant); !opened) {
+      return finish(
+          {.ending = Ending::refused(Status::sandbox_error, opened.error(), opened.error().message)});
+    }
     start_work(std::move(grant));
   });
+}
+
+Checked<> Task::open_volumes(Grant& grant) {
+  if (plan_.volume_ids.empty()) return {};
+  grant.volumes = Reservation([&volumes = context_.volumes, ids = plan_.volume_ids,
+                               held = std::move(grant.volumes)] { volumes.note_at_rest(ids); });
+  return context_.volumes.open(caller_, id_, plan_);
 }
 
 void Task::start_work(Grant grant) {
@@ -107,10 +117,8 @@ void Task::start_work(Grant grant) {
 }
 
 Work::Order Task::work_order() {
-  const auto keep_snapshot = [this](const std::string& id, Snapshots::Done done) {
-    context_.snapshots.add(caller_, plan_, id, std::move(done));
-  };
-  return {caller_.uid, &plan_, pool_, {}, &context_.disks, keep_snapshot};
+  return {
+      caller_.uid, &plan_, pool_, {}, {context_.disks, context_.snapshots, context_.volumes, caller_, id_}};
 }
 
 Work::Events Task::work_events() {
@@ -118,6 +126,7 @@ Work::Events Task::work_events() {
     enter(State::running);
     Json facts{{"start", is_fresh ? "fresh" : "warm"}};
     if (plan_.layer) facts["packages"] = plan_.layer->packages;
+    if (!plan_.volume_ids.empty()) facts["classification"] = name_of(plan_.classification);
     record("job.started", std::move(facts));
   };
   return {.started = on_started,

@@ -19,6 +19,7 @@ struct TaskContext {
   CellPools& pools;
   Metrics& metrics;
   Snapshots& snapshots;
+  Volumes& volumes;
   DiskBudget& disks;
 };
 
@@ -98,6 +99,7 @@ class Task : public std::enable_shared_from_this<Task> {
   std::unique_ptr<Work> work_;  // from `starting` until it is forgotten, or its outputs are held
 
  private:
+  Checked<> open_volumes(Grant& grant);
   void end_work(Outcome outcome);
 
   State state_ = State::accepted;

@@ -24,7 +24,7 @@ int main(int argc, char** argv) {
   const Result<> confined =
       during("confine the supervisor",
              confine_supervisor({wire::kAuditFolderFd, wire::kStoreFolderFd, wire::kLayerFolderFd,
-                                 wire::kControlFolderFd, wire::kSnapshotFolderFd},
+                                 wire::kControlFolderFd, wire::kSnapshotFolderFd, wire::kVolumeFolderFd},
                                 CgroupFolders::all()));
   if (!confined) {
     log::error(confined.error().message);

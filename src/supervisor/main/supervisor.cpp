@@ -29,7 +29,7 @@ Supervisor::Supervisor(EventLoop& loop, std::unique_ptr<AuditLog> audit, bool is
       replay_guard_(loop, control_folder_.get()),
       switches_(Switches::load(control_folder_.get())),
       approvals_(loop, *audit_, admission_, catalog_),
-      jobs_({loop, *audit_, admission_, pools_, metrics_, snapshots_, disks_}, replay_guard_),
+      jobs_({loop, *audit_, admission_, pools_, metrics_, snapshots_, volumes_, disks_}, replay_guard_),
       packages_(jobs_, layers_, catalog_),
       intake_(jobs_, catalog_, switches_, replay_guard_, store_, packages_, approvals_),
       session_api_(catalog_, switches_, intake_, jobs_, store_),
@@ -51,6 +51,7 @@ Supervisor::Supervisor(EventLoop& loop, std::unique_ptr<AuditLog> audit, bool is
   api_.add(session_api_.methods());
   api_.add(operator_api_.methods());
   api_.add(snapshot_api_.methods());
+  api_.add(volume_api_.methods());
 }
 
 int Supervisor::run() {

@@ -9,6 +9,7 @@
 #include "supervisor/api/operator_api.h"
 #include "supervisor/api/server.h"
 #include "supervisor/api/snapshot_api.h"
+#include "supervisor/api/volume_api.h"
 #include "supervisor/main/image_watch.h"
 #include "supervisor/main/revision_watch.h"
 #include "supervisor/native/pools.h"
@@ -42,6 +43,7 @@ class Supervisor {
   int exit_code_ = 1;
   Catalog catalog_;
   std::unique_ptr<AuditLog> audit_;
+  Volumes volumes_{loop_, *audit_, Fd(wire::kVolumeFolderFd)};
   NativeSessionGroup session_group_{loop_};
   Admission admission_;
   LauncherLink link_;
@@ -51,8 +53,8 @@ class Supervisor {
 
   Store store_;
   Layers layers_;
-  Snapshots snapshots_{loop_, Fd(wire::kSnapshotFolderFd)};
-  DiskBudget disks_{loop_, snapshots_};
+  Snapshots snapshots_{loop_, *audit_, Fd(wire::kSnapshotFolderFd)};
+  DiskBudget disks_{loop_, snapshots_, volumes_};
   Fd control_folder_;
   ReplayGuard replay_guard_;
   Switches switches_;
@@ -69,6 +71,7 @@ class Supervisor {
   DaemonApi daemon_api_;
   AuditFeed audit_feed_;
   SnapshotApi snapshot_api_{catalog_, snapshots_, *audit_};
+  VolumeApi volume_api_{catalog_, jobs_.context()};
   Api api_;
   Server server_;
   Timer drain_timer_, trim_timer_;

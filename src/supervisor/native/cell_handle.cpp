@@ -29,10 +29,13 @@ Ending broken_policy(const std::string& why) {
 
 CellShape CellShape::of(const Plan& plan) {
   CellShape shape{plan.limits.whole(Limit::disk_mib), plan.limits.whole(Limit::cpus), plan.job.datasets};
+  for (std::size_t index = 0; index < plan.volume_ids.size(); ++index) {
+    shape.volumes += " " + plan.job.volumes[index] + "=" + plan.volume_ids[index];
+  }
   if (!plan.environment) return shape;
   shape.root = plan.image_digest();
   if (const auto& from = plan.environment->from) {
-    for (const std::string& id : from->lineage()) shape.root += " " + id;
+    for (const std::string& id : from->layers()) shape.root += " " + id;
   }
   return shape;
 }
@@ -92,16 +95,10 @@ void CellHandle::let_go_of_disk() {
   disk_file_.reset();
 }
 
-void CellHandle::save(const std::string& snapshot, std::function<void(Result<>)> done) {
-  if (is_gone_) return pause_.after({}, [done = std::move(done)] { done(fail("its cell has been lost")); });
+void CellHandle::save(const SaveOrder& order, SaveOrder::Done done) {
   state_ = State::lost;
-  link_.replace_listener(id_, [done = std::move(done)](wire::Notice::Kind kind, const Packet& packet) {
-    if (kind == wire::Notice::Kind::cell_gone) {
-      done(packet.bytes.empty() ? Result<>{} : fail(printable(packet.bytes)));
-    }
-  });
   let_go_of_disk();
-  link_.send({.kind = RequestKind::destroy_cell, .cell = id_}, snapshot);
+  disk_link_.save(order, std::move(done));
 }
 
 void CellHandle::follow_template() {
@@ -115,14 +112,14 @@ void CellHandle::follow_template() {
 
   state_ = State::making;
   is_ordered_ = true;
-  std::string datasets = is_writable() ? shape_.root + '\0' : "";
-  for (const std::string& name : shape_.datasets) datasets += name + '\0';
+  std::string parts = shape_.root + shape_.volumes + '\0';
+  for (const std::string& name : shape_.datasets) parts += name + '\0';
   link_.send({.kind = RequestKind::make_cell,
               .realm = template_->id(),
               .cell = id_,
               .limits = limits_,
               .disk_mib = shape_.disk_mib},
-             datasets);
+             parts);
 }
 
 void CellHandle::on_notice(wire::Notice::Kind kind, Packet packet) {
@@ -130,7 +127,8 @@ void CellHandle::on_notice(wire::Notice::Kind kind, Packet packet) {
   if ((kind == Kind::cell_ready || kind == Kind::restarted) && state_ == State::making) {
     return adopt(std::move(packet));
   }
-  is_gone_ = kind == Kind::cell_gone;
+  if (kind == Kind::disk_report) return disk_link_.on_report(std::move(packet));
+  if (kind == Kind::cell_gone) disk_link_.on_cell_gone();
   const std::string why = printable(packet.bytes);
   if (kind == Kind::not_restarted && state_ == State::making) {
     state_ = State::ready;

@@ -8,6 +8,7 @@
 #include "confine/refusals.h"
 #include "contract/outcome.h"
 #include "supervisor/native/cgroup_meter.h"
+#include "supervisor/native/disk_link.h"
 #include "supervisor/native/step_stats.h"
 #include "supervisor/native/template.h"
 #include "wire/realm.h"
@@ -18,7 +19,8 @@ namespace sandboxd {
 struct CellShape {
   std::uint64_t disk_mib = 0, cpu_count = 0;
   std::vector<std::string> datasets;
-  std::string root;  // of a writable cell: its image's digest and its snapshots' ids
+  std::string root;     // of a writable cell: its image's digest and its snapshots' ids
+  std::string volumes;  // NAME=ID for each, after a blank
 
   static CellShape of(const Plan& plan);
   static CellShape usual_under(const ActivePolicy& policy);
@@ -66,7 +68,8 @@ class CellHandle {
   // The cell must be empty. If the new process dies before it is ready, that is told as its exit.
   void restart_first_process();
   // As Cell::save(). No event follows.
-  void save(const std::string& snapshot, std::function<void(Result<>)> done);
+  void save(const SaveOrder& order, SaveOrder::Done done);
+  DiskLink& disk_link() { return disk_link_; }
   // For a cell whose first process is not its last.
   void refuse_held_exits() { may_hold_exit_ = false; }
   void interrupt_first_process() { link_.send({.kind = wire::Request::Kind::interrupt, .cell = id_}); }
@@ -121,7 +124,6 @@ class CellHandle {
   std::uint64_t id_, job_id_ = id_;  // the template knows the cell by the second
   State state_ = State::unordered;
   bool is_ordered_ = false, is_exit_held_ = false, has_rehearsed_ = false, has_layer_ = false;
-  bool is_gone_ = false;
   bool may_hold_exit_ = limits_.is_session == 0;
   std::int64_t job_pid_ = 0;
   std::optional<wire::JobExit> early_exit_;
@@ -130,6 +132,7 @@ class CellHandle {
   Streams streams_;
   Fd init_, disk_, disk_file_, killer_;
   CgroupMeter meter_{CgroupFolders::of(limits_.is_session != 0), wire::cgroup_name(id_)};
+  DiskLink disk_link_{loop_, link_, id_, meter_};
   std::chrono::microseconds cpu_before_job_{}, wait_before_job_{};
   Watch refusals_, init_answer_;
   std::uint64_t refusal_count_ = 0;

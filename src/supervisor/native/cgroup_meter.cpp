@@ -133,4 +133,12 @@ void CgroupMeter::set_yielding(bool is_yielding) const {
   std::ignore = write_setting(name_ + "/cpu.idle", is_yielding ? "1" : "0", folders_.cpu);
 }
 
+Result<> CgroupMeter::set_frozen(bool is_frozen) const {
+  return write_setting(name_ + "/cgroup.freeze", is_frozen ? "1" : "0", folders_.unified);
+}
+
+bool CgroupMeter::is_frozen() const {
+  return number_after(read_file(name_ + "/cgroup.events", folders_.unified).value_or(""), "frozen") == 1;
+}
+
 }  // namespace sandboxd

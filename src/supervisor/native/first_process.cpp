@@ -116,7 +116,9 @@ void FirstProcess::on_interpreter_end(const ProcessEnd& /*end*/, bool /*was_read
 // Files that a session's code has left open are flushed if its interpreter may leave by itself.
 void FirstProcess::stop() {
   constexpr auto kMaxTimeToLeave = std::chrono::seconds(2);
-  const bool is_worth_it = state_ == State::serving && cell().is_live() && !plan_.job.outputs.empty();
+  const Job& job = plan_.job;
+  const bool keeps_files = !job.outputs.empty() || !job.save_as.empty() || !job.volumes.empty();
+  const bool is_worth_it = state_ == State::serving && cell().is_live() && keeps_files;
   if (!is_worth_it || !cell().helpers().ask_interpreter_to_leave()) return cell().kill();
   state_ = State::leaving;
   leave_timer_.after(kMaxTimeToLeave, [this] { cell().kill(); });

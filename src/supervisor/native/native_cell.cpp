@@ -243,12 +243,12 @@ void NativeCell::collect(CollectOrder order, std::function<void(Result<>)> done)
                       std::move(done));
 }
 
-void NativeCell::save(const std::string& snapshot, std::function<void(Result<>)> done) {
+void NativeCell::save(const SaveOrder& order, SaveOrder::Done done) {
   handle_->events = {};
   // Their sockets may hold files of the cell, which keep it mounted.
   helpers_.reset();
   case_parent_.reset();
-  handle_->save(snapshot, std::move(done));
+  handle_->save(order, std::move(done));
 }
 
 CellCounters NativeCell::counters() {

@@ -38,7 +38,13 @@ class NativeCell final : public Cell {
   std::unique_ptr<CellProcess> start(const ProcessOrder& order, CellProcess::Listener& listener) override;
   void transfer(const FileCall& call, std::function<void(Result<std::string>)> done) override;
   void collect(CollectOrder order, std::function<void(Result<>)> done) override;
-  void save(const std::string& snapshot, std::function<void(Result<>)> done) override;
+  void save(const SaveOrder& order, SaveOrder::Done done) override;
+  void snapshot(const SaveOrder& order, SaveOrder::Done done) override {
+    handle_->disk_link().snapshot(order, std::move(done));
+  }
+  void keep_after_crash(const std::string& snapshot) override {
+    handle_->disk_link().keep_after_crash(snapshot);
+  }
   void kill() override;
 
   CellCounters counters() override;

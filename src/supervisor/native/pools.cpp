@@ -72,7 +72,8 @@ std::unique_ptr<CellHandle> NativePool::take_handle(const Plan& plan) {
   CellShape shape = CellShape::of(plan);
   Spares& spares = plan.job.is_session() ? for_sessions_ : for_jobs_;
   // Rollouts come as a group on one image or snapshot, which is seldom the policy's own.
-  if (plan.environment && shape.datasets.empty() && std::exchange(spares.last_asked, shape) == shape) {
+  const bool has_only_root = plan.environment && shape.datasets.empty() && shape.volumes.empty();
+  if (has_only_root && std::exchange(spares.last_asked, shape) == shape) {
     reshape(spares, shape);
   }
   const bool is_usual = shape == spares.shape;

@@ -115,6 +115,10 @@ bool Admission::fits_lane(const Demand& demand) const {
   return !counts_as_running(demand) || lane_of(demand).running < demand.max_running;
 }
 
+bool Admission::has_volumes_free(const Demand& demand) const {
+  return std::ranges::none_of(demand.volumes, std::bind_front(&Admission::is_held, this));
+}
+
 // What wants more than the whole budget starts when no CPU is in use.
 bool Admission::fits_cpus(const Demand& demand) const {
   if (millicpus_ == 0 || millicpus_ + demand.millicpus <= budget_millicpus_) return true;
@@ -175,7 +179,8 @@ Checked<> Admission::check_beside_sessions(const Demand& demand) const {
 }
 
 Checked<> Admission::check_room(const Demand& demand) const {
-  if (queued_ == 0 && fits_lane(demand) && fits_cpus(demand) && fits_memory(demand)) return {};
+  const bool fits = fits_lane(demand) && fits_cpus(demand) && fits_memory(demand) && has_volumes_free(demand);
+  if (queued_ == 0 && fits) return {};
   std::size_t waiting = 0;
   for (const Line& line : lane_of(demand).lines) waiting += line.size();
   if (waiting >= demand.max_queued) {
@@ -210,6 +215,15 @@ void Admission::give_sessions_room() {
 
 Reservation Admission::hold_for_session(std::uint64_t memory_mib) {
   return reserve_memory(memory_mib, &for_idle_sessions_mib_);
+}
+
+Reservation Admission::hold_volumes(const std::vector<std::string>& volumes) {
+  if (volumes.empty()) return {};
+  held_volumes_.insert(volumes.begin(), volumes.end());
+  return Reservation([this, volumes] {
+    for (const std::string& volume : volumes) held_volumes_.erase(volume);
+    admit_soon();
+  });
 }
 
 Reservation Admission::count_background(uid_t caller, std::uint64_t millicpus) {
@@ -260,10 +274,12 @@ void Admission::withdraw(std::uint64_t ticket, const Demand& demand) {
 const Admission::Queued* Admission::next_in_turn(bool only_calls) const {
   const Queued* best = nullptr;
   std::tuple<bool, std::uint64_t, std::uint64_t, std::uint64_t> best_rank;
+  const auto must_be_passed = [this](const Demand& demand) {
+    return !fits_beside_sessions(demand) || !has_volumes_free(demand);
+  };
   const auto consider = [&](const Account& account, const Line& line) {
     auto first = line.begin();
-    for (std::size_t passed = 0; first != line.end() && !fits_beside_sessions(first->second.demand);
-         ++first) {
+    for (std::size_t passed = 0; first != line.end() && must_be_passed(first->second.demand); ++first) {
       if (++passed == kMaxPassedOver) return;
     }
     if (first == line.end() || !fits_lane(first->second.demand)) return;
@@ -299,6 +315,7 @@ const Admission::Queued* Admission::next_to_start() const {
 const char* Admission::waiting_for(const Demand& demand) const {
   if (is_paused_) return "admission_paused";
   if (audit_retry_.pending()) return "audit_log";
+  if (!has_volumes_free(demand)) return "volume";
   if (!fits_lane(demand)) return "per_caller";
   const Queued* next = fits_memory(demand) ? next_in_turn(false) : nullptr;
   return next != nullptr && fits_memory(next->second.demand) ? "cpu" : "memory";
@@ -309,7 +326,7 @@ Grant Admission::grant(const Demand& demand) {
   account.held_bytes -= demand.queued_bytes;
   account.last_turn = ++turns_;
   --queued_;
-  Grant grant{std::make_unique<Share>(*this, demand)};
+  Grant grant{.cpus = std::make_unique<Share>(*this, demand), .volumes = hold_volumes(demand.volumes)};
   if (demand.kind == Kind::job) {
     grant.memory = reserve_memory(demand.memory_mib, &for_jobs_mib_);
   } else if (is_strict_) {

@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <set>
 
 #include "contract/plan.h"
 #include "supervisor/queue/open_sessions.h"
@@ -20,6 +21,7 @@ struct Demand {
   std::size_t max_running = 0, max_queued = 0;
   Kind kind = Kind::job;
   bool limits_running_calls = false;
+  std::vector<std::string> volumes;  // their ids; it has each to itself
 };
 
 // The CPUs that a job or call holds of the budget, until this is destroyed. At first that is its whole limit.
@@ -37,12 +39,13 @@ class CpuShare {
 // What admits a job. Its memory may be held for longer than its CPUs.
 struct Grant {
   std::unique_ptr<CpuShare> cpus;
-  Reservation memory;
+  Reservation memory, volumes;
 };
 
 // The queue. Work starts when its CPUs fit beside those that are in use, and a job's memory beside that of
 // the running jobs and what sessions use. The caller who holds the fewest CPUs goes next, and one who holds
-// none does not wait for them. No job overtakes that caller's, unless it waits for sessions to free memory.
+// none does not wait for them. No job overtakes that caller's, unless it waits for a volume, or for
+// sessions to free memory.
 //
 // Under a strict budget, whatever runs holds all of its limits.
 class Admission {
@@ -70,6 +73,10 @@ class Admission {
   // The size of a result that is kept in memory. It counts as the former does, but is there already.
   Reservation keep_bytes(uid_t caller, std::uint64_t bytes);
   [[nodiscard]] std::uint64_t kept_bytes(uid_t caller) const { return account_of(caller).kept_bytes; }
+
+  [[nodiscard]] bool is_held(const std::string& volume) const { return held_volumes_.contains(volume); }
+  // None of them may be held.
+  Reservation hold_volumes(const std::vector<std::string>& volumes);
 
   std::uint64_t new_ticket() { return ++last_ticket_; }
   // `start` may be called before this returns.
@@ -105,6 +112,7 @@ class Admission {
   [[nodiscard]] const Lane& lane_of(const Demand& demand) const;
   [[nodiscard]] bool counts_as_running(const Demand& demand) const;
   [[nodiscard]] bool fits_lane(const Demand& demand) const;
+  [[nodiscard]] bool has_volumes_free(const Demand& demand) const;
   [[nodiscard]] bool fits_cpus(const Demand& demand) const;
   [[nodiscard]] bool fits_memory(const Demand& demand) const;
   [[nodiscard]] bool fits_beside_sessions(const Demand& demand) const;
@@ -127,6 +135,7 @@ class Admission {
   std::function<bool()> is_audited_ = [] { return true; };
   Timer audit_retry_{loop_};
   std::map<uid_t, Account> accounts_;
+  std::set<std::string> held_volumes_;
   std::uint64_t budget_millicpus_ = 0, millicpus_ = 0, background_millicpus_ = 0;
   std::uint64_t budget_memory_mib_ = 0;
   std::uint64_t for_jobs_mib_ = 0, for_turns_mib_ = 0, for_idle_sessions_mib_ = 0;  // what is reserved

@@ -6,6 +6,7 @@ Demand Turn::demand() const {
   Demand rest = whole_;
   rest.memory_mib -= held_mib_;
   rest.queued_bytes = 0;
+  rest.volumes.clear();
   rest.kind = Demand::Kind::call;
   return rest;
 }

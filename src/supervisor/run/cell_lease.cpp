@@ -12,6 +12,14 @@ using namespace std::chrono_literals;
 constexpr auto kMaxClaim = 6min;       // more than a template may take to start
 constexpr auto kCollectionGrace = 2s;  // after a cancellation
 
+void add_use(Outcome& sum, const Outcome& part) {
+  sum.usage.wall += part.usage.wall;
+  sum.usage.cpu += part.usage.cpu;
+  sum.usage.stalled += part.usage.stalled;
+  sum.usage.peak_memory_bytes = std::max(sum.usage.peak_memory_bytes, part.usage.peak_memory_bytes);
+  for (const auto& [denial, count] : part.denials) sum.denials[denial] += count;
+}
+
 }  // namespace
 
 CellLease::CellLease(EventLoop& loop, Order order, Grant grant, Events events,
@@ -27,19 +35,30 @@ CellLease::CellLease(EventLoop& loop, Order order, Grant grant, Events events,
 }
 
 CellLease::~CellLease() {
-  if (cell_) cell_->keep_until_gone(std::move(grant_.memory));
+  if (!cell_) return;
+  cell_->keep_until_gone(
+      Reservation([memory = std::move(grant_.memory), volumes = std::move(grant_.volumes)] {}));
+}
+
+void CellLease::prepare(Cell& cell) {
+  const auto on_ready = [this, &cell] { &cell == cell_.get() ? run() : commit_replacement(); };
+  const auto on_lost = [this, &cell](Ending ending) {
+    if (&cell == cell_.get()) return on_cell_lost(std::move(ending));
+    give_up_replacement(ending.refusal.value_or(Refusal{ending.cause, ending.detail}));
+  };
+  const auto tell_killed = [this] {
+    if (on_killed_ && run_ && run_->first_cause()) on_killed_(*run_->first_cause());
+  };
+  cell.prepare({on_ready, on_lost, tell_killed, events_.audit});
 }
 
 void CellLease::claim() {
   cell_ = order_.pool->take(*order_.plan);
-  const auto tell_killed = [this] {
-    if (on_killed_ && run_ && run_->first_cause()) on_killed_(*run_->first_cause());
-  };
-  cell_->prepare({[this] { run(); }, [this](Ending ending) { on_cell_lost(std::move(ending)); }, tell_killed,
-                  events_.audit});
+  saver_ = std::make_unique<Saver>(order_.storage, *order_.plan, *cell_);
+  prepare(*cell_);
   if (state_ != State::claiming) return;
   timer_.after(kMaxClaim,
-               [this] { stop(Ending::fault(Cause::setup_failed, "no cell became ready in time")); });
+               [this] { halt(Ending::fault(Cause::setup_failed, "no cell became ready in time")); });
 }
 
 // A job that has not begun can have another cell. What struck this one may have struck the spares too, so it
@@ -49,18 +68,23 @@ bool CellLease::claim_again() {
   if (state_ > State::running || retries_ == kPauses.size()) return false;
   // What was uploaded went with the cell.
   if (run_ && (run_->has_started() || run_->is_stopped() || order_.plan->job.uploads_files())) return false;
-  disk_share_.reset();
-  gauge_.reset();
-  run_.reset();
-  cell_.reset();
-  state_ = State::claiming;
+  drop_cell();
   timer_.after(kPauses.at(retries_++), [this] { claim(); });
   return true;
 }
 
+void CellLease::drop_cell() {
+  disk_share_.reset();
+  gauge_.reset();
+  run_.reset();
+  saver_.reset();
+  cell_.reset();
+  state_ = State::claiming;
+}
+
 void CellLease::on_cell_lost(Ending ending) {
   const bool is_passing = ending.status == Status::sandbox_error && !ending.refusal;
-  if (!is_passing || !claim_again()) stop(std::move(ending));
+  if (!is_passing || !claim_again()) halt(std::move(ending));
 }
 
 void CellLease::run() {
@@ -69,16 +93,95 @@ void CellLease::run() {
   timer_.cancel();
   claim_time_ = Clock::now() - admitted_at_;
   run_.emplace(loop_, order_.caller, *cell_, ProcessOrder{ProcessOrder::Kind::first, order_.plan},
-               Run::Events{.started = events_.started,
-                           .ready = events_.ready,
+               Run::Events{.started = std::bind_front(&CellLease::on_started, this),
+                           .ready = [this] { on_ready(); },
                            .wants_upload = events_.wants_upload,
                            .output = events_.output,
                            .ended = [this](Outcome outcome) { on_run_ended(std::move(outcome)); }});
   if (grant_.cpus) gauge_.emplace(loop_, *cell_, *grant_.cpus);
-  if (order_.plan->environment) {
-    disk_share_ = order_.disks->join(
-        {[this] { return cell_->disk_use(); }, [this](Ending why) { stop(std::move(why)); }});
+  if (!order_.plan->environment && order_.plan->volume_ids.empty()) return;
+  const auto use_of_disk = [this] {
+    DiskUse use = order_.plan->environment ? cell_->disk_use() : DiskUse{};
+    use.bytes += order_.storage.volumes.growth(order_.plan->volume_ids);
+    return use;
+  };
+  disk_share_ = order_.storage.disks.join({use_of_disk, [this](Ending why) { stop(std::move(why)); }});
+}
+
+void CellLease::on_started(bool is_fresh) {
+  saver_->promise();
+  if (!restored_plan_ && events_.started) events_.started(is_fresh);
+}
+
+void CellLease::on_ready() {
+  if (!restored_plan_ && events_.ready) return events_.ready();
+  if (!replacement_) return;
+  const Replacement finished = std::move(*replacement_);
+  replacement_.reset();
+  finished.done(order_.plan);
+  if (finished.later_stop) timer_.after({}, [this, why = *finished.later_stop] { stop(why); });
+}
+
+Checked<> CellLease::snapshot(const std::string& name, Saver::Done done) {
+  TRY(saver_->snapshot(name, [this, done = std::move(done)](Checked<std::string> id) {
+    is_taking_snapshot_ = false;
+    done(std::move(id));
+    if (state_ == State::saving) save();
+  }));
+  is_taking_snapshot_ = true;
+  return {};
+}
+
+// The old cell stays until the new one is ready, unless it has volumes, which only one cell can have.
+Checked<> CellLease::replace(Plan plan, Replaced done) {
+  const Storage& storage = order_.storage;
+  TRY(storage.disks.check_room());
+  plan.classification = std::max(plan.classification, order_.plan->classification);
+  TRY(storage.volumes.open(storage.owner, storage.job, plan));
+  Replacement& next = replacement_.emplace(std::make_shared<const Plan>(std::move(plan)), std::move(done));
+  if (!next.plan->volume_ids.empty()) {
+    commit_replacement();
+    return {};
   }
+  timer_.after(kMaxClaim, [this] {
+    give_up_replacement({Cause::setup_failed, "no cell became ready in time"});
+  });
+  next.cell = order_.pool->take(*next.plan);
+  next.saver = std::make_unique<Saver>(storage, *next.plan, *next.cell);
+  order_.pool->refill_soon();
+  prepare(*next.cell);
+  return {};
+}
+
+void CellLease::commit_replacement() {
+  if (!replacement_ || !run_ || run_->is_stopped() || state_ != State::running) return;
+  timer_.cancel();
+  replacement_->is_committed = true;
+  if (replacement_->saver) replacement_->saver->promise();
+  run_->stop(Ending::cancelled(Cause::session_restored, "because its session was restored"));
+  cell_->kill();
+}
+
+void CellLease::give_up_replacement(const Refusal& why) {
+  if (!replacement_) return;
+  replacement_->saver.reset();
+  replacement_->cell.reset();
+  if (replacement_->is_committed) return;  // another is claimed
+  const Replaced done = std::move(replacement_->done);
+  replacement_.reset();
+  done(std::unexpected(why));
+}
+
+void CellLease::swap_cells(const Outcome& outcome) {
+  add_use(earlier_, outcome);
+  drop_cell();
+  if (!replacement_) return;
+  restored_plan_ = replacement_->plan;
+  order_.plan = restored_plan_.get();
+  retries_ = 0;
+  cell_ = std::move(replacement_->cell);
+  saver_ = std::move(replacement_->saver);
+  cell_ ? run() : claim();
 }
 
 Checked<> CellLease::write(UploadPiece piece) {
@@ -86,11 +189,26 @@ Checked<> CellLease::write(UploadPiece piece) {
 }
 
 void CellLease::stop(Ending ending) {
-  stop_gently(std::move(ending));
-  if (state_ == State::running) cell_->kill();
+  if (!defer_stop(ending)) halt(std::move(ending));
 }
 
 void CellLease::stop_gently(Ending ending) {
+  if (!defer_stop(ending)) halt_gently(std::move(ending));
+}
+
+// Between two cells there are no files to save, so the second is waited for.
+bool CellLease::defer_stop(const Ending& ending) {
+  if (!replacement_ || !replacement_->is_committed) return false;
+  if (!replacement_->later_stop) replacement_->later_stop = ending;
+  return true;
+}
+
+void CellLease::halt(Ending ending) {
+  halt_gently(std::move(ending));
+  if (state_ == State::running) cell_->kill();
+}
+
+void CellLease::halt_gently(Ending ending) {
   if (state_ == State::claiming) {
     state_ = State::ended;
     outcome_.ending = std::move(ending);
@@ -107,7 +225,11 @@ void CellLease::stop_gently(Ending ending) {
 void CellLease::on_run_ended(Outcome outcome) {
   const bool is_fault = outcome.ending.status == Status::sandbox_error;
   if (is_fault && outcome.ending.cause == Cause::cell_lost && claim_again()) return;
+  if (outcome.ending.cause == Cause::session_restored) return swap_cells(outcome);
   outcome_ = std::move(outcome);
+  if (replacement_ && !replacement_->is_committed) {
+    give_up_replacement({Cause::session_ended, "the session ended before it was restored", "/id"});
+  }
   if (outcome_.has_started) outcome_.usage.start += claim_time_;
   if (order_.plan->job.outputs.empty() || !outcome_.has_started || is_fault) return save();
   collect();
@@ -146,27 +268,24 @@ void CellLease::give_up_collecting(const std::shared_ptr<ArtifactReceiver>& rece
 }
 
 void CellLease::save() {
-  const bool has_no_room = outcome_.ending.cause == Cause::host_out_of_disk;
-  if (order_.plan->job.save_as.empty() || !outcome_.has_started || has_no_room) return end();
   state_ = State::saving;
   timer_.cancel();
+  if (is_taking_snapshot_) return;
+  const bool has_no_room = outcome_.ending.cause == Cause::host_out_of_disk;
+  if (order_.plan->job.save_as.empty() || !outcome_.has_started || has_no_room) return end();
   gauge_.reset();
   if (grant_.cpus) grant_.cpus->use(0);
-  const std::string id = Snapshots::new_id(*order_.plan);
-  cell_->save(id, [this, id](const Result<>& saved) {
-    if (!saved) return on_saved(id, refuse(Cause::storage_failed, saved.error().message));
-    order_.keep_snapshot(id, [this, id](const Checked<>& kept) { on_saved(id, kept); });
-  });
+  saver_->save(std::bind_front(&CellLease::on_saved, this));
 }
 
-void CellLease::on_saved(const std::string& id, const Checked<>& kept) {
-  if (kept) {
-    outcome_.snapshot = id;
+void CellLease::on_saved(const Checked<std::string>& id) {
+  if (id) {
+    outcome_.snapshot = *id;
   } else {
-    outcome_.unsaved = "its files were not saved: " + kept.error().message;
+    outcome_.unsaved = "its files were not saved: " + id.error().message;
     // A job must not be able to hide its own failure.
     if (outcome_.ending.status == Status::ok) {
-      outcome_.ending = Ending::fault(kept.error().cause, outcome_.unsaved);
+      outcome_.ending = Ending::fault(id.error().cause, outcome_.unsaved);
     }
   }
   end();
@@ -176,6 +295,8 @@ void CellLease::end() {
   state_ = State::ended;
   timer_.cancel();
   const Ending& ending = outcome_.ending;
+  if (replacement_ && on_killed_) on_killed_(ending);  // there may have been no cell to kill
+  add_use(outcome_, earlier_);
   if (ending.status == Status::sandbox_error && !ending.refusal) {
     log::warning("a job met a fault: " + printable(ending.detail));
   }

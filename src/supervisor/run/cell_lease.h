@@ -5,7 +5,7 @@
 
 #include "supervisor/run/cpu_gauge.h"
 #include "supervisor/run/run.h"
-#include "supervisor/run/work.h"
+#include "supervisor/run/saver.h"
 
 namespace sandboxd {
 
@@ -17,8 +17,13 @@ namespace sandboxd {
 // running     the Run of its first process, which is all that a job needs
 // collecting  the cell hands over the artifacts
 // saving      its files become a snapshot
+//
+// A session's cell can be replaced, which leads from running back to claiming.
 class CellLease final : public Work {
  public:
+  // Gets the new cell's plan once that takes requests, or else why the old cell stays.
+  using Replaced = std::function<void(const Checked<const Plan*>&)>;
+
   // `on_killed` is optional. It gets the first cause when the cell's processes are ended for it.
   CellLease(EventLoop& loop, Order order, Grant grant, Events events,
             std::function<void(const Ending&)> on_killed = nullptr);
@@ -31,6 +36,15 @@ class CellLease final : public Work {
   void stop_gently(Ending ending);
   Checked<> write(UploadPiece piece) override;
 
+  // These two are for a session that runs, one at a time. If they refuse, `done` is not called.
+  Checked<> snapshot(const std::string& name, Saver::Done done);
+  // The old cell's processes are killed with the cause session_restored. If the new cell fails after that,
+  // the lease ends.
+  Checked<> replace(Plan plan, Replaced done);
+  [[nodiscard]] bool is_replacing() const { return replacement_.has_value(); }
+  // Of the cells that have been replaced.
+  [[nodiscard]] const Usage& earlier_usage() const { return earlier_.usage; }
+
   [[nodiscard]] bool has_started() const { return run_.has_value(); }
   // Once it has started.
   Cell& cell() { return *cell_; }
@@ -40,16 +54,35 @@ class CellLease final : public Work {
  private:
   enum class State : std::uint8_t { claiming, running, collecting, saving, ended };
 
+  struct Replacement {
+    std::shared_ptr<const Plan> plan;
+    Replaced done;
+    std::unique_ptr<Cell> cell;  // while the old one is still there
+    std::unique_ptr<Saver> saver;
+    bool is_committed = false;
+    std::optional<Ending> later_stop;
+  };
+
+  void prepare(Cell& cell);
   void claim();
   bool claim_again();
   void on_cell_lost(Ending ending);
   void run();
+  void on_started(bool is_fresh);
+  void on_ready();
+  bool defer_stop(const Ending& ending);
+  void halt(Ending ending);
+  void halt_gently(Ending ending);
+  void drop_cell();
+  void commit_replacement();
+  void give_up_replacement(const Refusal& why);
+  void swap_cells(const Outcome& outcome);
   void on_run_ended(Outcome outcome);
   void collect();
   void keep(Collected collected);
   void give_up_collecting(const std::shared_ptr<ArtifactReceiver>& receiver, const Error& error);
   void save();
-  void on_saved(const std::string& id, const Checked<>& kept);
+  void on_saved(const Checked<std::string>& id);
   void end();
 
   EventLoop& loop_;
@@ -62,10 +95,14 @@ class CellLease final : public Work {
   std::size_t retries_ = 0;
   Clock::time_point admitted_at_ = Clock::now();
   Clock::duration claim_time_{};
-  Outcome outcome_;
+  Outcome outcome_, earlier_;
+  bool is_taking_snapshot_ = false;
   std::optional<Ending> if_not_collected_;  // the first cause, should the collection not be completed
   Timer timer_;
+  std::shared_ptr<const Plan> restored_plan_;  // the order's, once the cell has been replaced
   std::unique_ptr<Cell> cell_;
+  std::unique_ptr<Saver> saver_;
+  std::optional<Replacement> replacement_;
   std::optional<Run> run_;
   std::optional<CpuGauge> gauge_;
   Reservation disk_share_;

@@ -10,6 +10,15 @@
 
 namespace sandboxd {
 
+// Where the files of one job or session are kept, and whose they are.
+struct Storage {
+  DiskBudget& disks;
+  Snapshots& snapshots;
+  Volumes& volumes;
+  const Caller& owner;
+  const std::string& job;
+};
+
 // What is done in a cell for a job or session, once the queue has admitted it. Destroying this gives back
 // the cell and the share of the host.
 class Work {
@@ -19,9 +28,7 @@ class Work {
     const Plan* plan = nullptr;  // it must outlive the work
     std::shared_ptr<CellPool> pool;
     std::function<ArtifactPlace()> artifact_place;  // needed only if the plan has outputs
-    // Only for a writable cell. The second keeps what the cell has saved under an id.
-    DiskBudget* disks = nullptr;
-    std::function<void(const std::string& id, Snapshots::Done done)> keep_snapshot;
+    Storage storage;
   };
   struct Events {
     std::function<void(bool is_fresh)> started;

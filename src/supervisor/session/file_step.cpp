@@ -90,9 +90,7 @@ void FileStep::record(Json facts) {
 
 void FileStep::on_session_end(Ending ending) {
   if (is_done()) return;
-  call_->refuse(ending.status == Status::sandbox_error
-                    ? Refusal{ending.cause, ending.detail}
-                    : Refusal{Cause::session_ended, "the call was cancelled " + ending.detail, "/id"});
+  call_->refuse(refusal_at(ending));
   mark_done();
 }
 

@@ -1,12 +1,14 @@
 #include "supervisor/session/session.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/codec/text.h"
 #include "base/sys/files.h"
 #include "supervisor/session/code_step.h"
 #include "supervisor/session/connection_step.h"
 #include "supervisor/session/file_step.h"
+#include "supervisor/session/snapshot_steps.h"
 
 namespace sandboxd {
 namespace {
@@ -40,14 +42,15 @@ Session::Session(EventLoop& loop, AuditLog& audit, Admission& admission, const s
                .hold_bytes = [this](std::uint64_t bytes) { return admission_.hold_bytes(owner_, bytes); },
                .note_use = [this] { note_request(); }},
       share_(
-          loop, admission, demand, std::move(grant), [this] { return started_cell(); },
-          [this] { advance_soon(); }),
+          loop, admission, demand, {std::move(grant.cpus), std::move(grant.memory)},
+          [this] { return started_cell(); }, [this] { advance_soon(); }),
       idle_timer_(loop),
       lifetime_timer_(loop),
       membership_(admission.sessions().join(
           {owner_, [this] { return started_cell() != nullptr ? started_cell()->memory_bytes() : 0; },
            std::bind_front(&Session::evict, this)})) {
-  lease_ = std::make_unique<CellLease>(loop, std::move(order), Grant{}, lease_events(std::move(events)),
+  lease_ = std::make_unique<CellLease>(loop, std::move(order), Grant{.volumes = std::move(grant.volumes)},
+                                       lease_events(std::move(events)),
                                        [this](const Ending& ending) { end_steps(ending); });
 }
 
@@ -113,6 +116,13 @@ void Session::take_no_more() {
 }
 
 void Session::end_steps(const Ending& ending) {
+  if (ending.cause == Cause::session_restored) {
+    const auto is_ahead = [](const auto& step) {
+      return step->is_done() || dynamic_cast<const RestoreStep*>(step.get()) == nullptr;
+    };
+    for (const auto& step : steps_ | std::views::take_while(is_ahead)) step->on_session_end(ending);
+    return;
+  }
   take_no_more();
   const bool is_theirs_too = ending.status == Status::sandbox_error || ending.status == Status::cancelled;
   for (const auto& step : steps_) {
@@ -128,7 +138,8 @@ bool Session::is_busy() const {
 }
 
 Json Session::summary() const {
-  const Cell& cell = lease_->cell();
+  const Cell* cell = started_cell();  // none while it is being restored
+  const Clock::duration cpu = cell != nullptr ? cell->cpu_time() : Clock::duration{};
   Json processes = Json::array();
   for (const auto& step : steps_) {
     if (const CommandStep* process = as_process(*step)) processes.push_back(process->process_id());
@@ -137,9 +148,9 @@ Json Session::summary() const {
           {"calls", calls_},
           {"idle_s", is_busy() ? 0 : (Clock::now() - last_active_) / 1s},
           {"processes", processes},
-          {"memory_bytes", cell.memory_bytes()},
-          {"disk_bytes", cell.disk_use().bytes},
-          {"cpu_ms", in_ms(cell.cpu_time())}};
+          {"memory_bytes", cell != nullptr ? cell->memory_bytes() : 0},
+          {"disk_bytes", cell != nullptr ? cell->disk_use().bytes : 0},
+          {"cpu_ms", in_ms(lease_->earlier_usage().cpu + cpu)}};
 }
 
 void Session::note_request() {
@@ -165,6 +176,29 @@ Checked<> Session::take(const std::shared_ptr<Call>& call, SessionWork work) {
   file.user = TRY(grant_user(file.user, *context_.plan.policy));
   const std::size_t bytes = file.content.size();
   return add(call, std::make_shared<FileStep>(context_, drafts_, call, std::move(file)), bytes);
+}
+
+Checked<> Session::snapshot(const std::shared_ptr<Call>& call, std::string name) {
+  note_request();
+  return add(call, std::make_shared<SnapshotStep>(context_, call, *lease_, std::move(name)), kKiB);
+}
+
+Checked<> Session::restore(const std::shared_ptr<Call>& call, Plan plan,
+                           std::function<void(const Plan&)> adopt) {
+  const auto replace = [this, adopt = std::move(adopt)](Plan next, CellLease::Replaced done) {
+    share_.stop_gauging();
+    return lease_->replace(std::move(next),
+                           [this, adopt, done = std::move(done)](const Checked<const Plan*>& restored) {
+                             if (restored) {
+                               context_.lost_interpreters_told = 0;
+                               adopt(**restored);
+                             }
+                             done(restored);
+                           });
+  };
+  note_request();
+  const std::size_t bytes = plan.job.size_bytes();
+  return add(call, std::make_shared<RestoreStep>(context_, call, std::move(plan), replace), bytes);
 }
 
 Checked<> Session::take_call(const std::shared_ptr<Call>& call, SessionCall details) {
@@ -284,7 +318,7 @@ void Session::advance() {
   }
   if (wants_turn) {
     share_.request_turn();
-    share_.gauge_turn();
+    if (!lease_->is_replacing()) share_.gauge_turn();
   }
 
   for (Step* step : in_front) {

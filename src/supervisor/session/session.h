@@ -41,6 +41,9 @@ class Session final : public Work {
   [[nodiscard]] Json summary() const;
 
   Checked<> take(const std::shared_ptr<Call>& call, SessionWork work);
+  Checked<> snapshot(const std::shared_ptr<Call>& call, std::string name);
+  // `adopt` must put the new plan in the place of the order's.
+  Checked<> restore(const std::shared_ptr<Call>& call, Plan plan, std::function<void(const Plan&)> adopt);
   // Gives whether there was anything to interrupt.
   bool interrupt();
   std::optional<Process> find_process(const std::string& process_id);
@@ -49,7 +52,9 @@ class Session final : public Work {
   enum class State : std::uint8_t { opening, open, ending };
 
   Events lease_events(Events own);
-  Cell* started_cell() { return lease_ && lease_->has_started() ? &lease_->cell() : nullptr; }
+  [[nodiscard]] Cell* started_cell() const {
+    return lease_ && lease_->has_started() ? &lease_->cell() : nullptr;
+  }
   void open();
   void evict(const std::string& why, Reservation dying);
   void note_request();

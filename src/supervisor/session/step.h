@@ -49,7 +49,7 @@ class Step {
   // Nothing is ahead of it, and the session has a turn if it needs one. Called again after each change.
   virtual void advance() = 0;
   virtual void cancel(Ending ending) = 0;
-  // The session is over, and its processes are being ended.
+  // The session is over, or is being restored, and its processes are being ended.
   virtual void on_session_end(Ending ending) = 0;
 
   Reservation queued_bytes;  // its part of what its caller may have waiting
@@ -62,6 +62,12 @@ class Step {
   }
   [[nodiscard]] AuditEvent event(const char* type, Json facts) const {
     return {type, context_.id, call_->caller().to_json(), std::move(facts)};
+  }
+  // For a request that has no result in which to tell of an ending.
+  static Refusal refusal_at(const Ending& ending) {
+    if (ending.status == Status::sandbox_error) return {ending.cause, ending.detail};
+    const Cause cause = ending.cause == Cause::session_restored ? ending.cause : Cause::session_ended;
+    return {cause, "the call was cancelled " + ending.detail, "/id"};
   }
 
   StepContext& context_;

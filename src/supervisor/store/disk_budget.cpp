@@ -2,6 +2,8 @@
 
 #include <sys/vfs.h>
 
+#include <utility>
+
 #include "base/sys/files.h"
 
 namespace sandboxd {
@@ -28,10 +30,21 @@ std::int64_t DiskBudget::room() const {
 }
 
 Checked<> DiskBudget::check_room() const {
-  if (room() >= kRoomForNewCell) return {};
+  if (room() - static_cast<std::int64_t>(reserved_bytes_) >= kRoomForNewCell) return {};
   return refuse(Cause::host_out_of_disk,
                 "the host's disk, or budget.disk_mib, has no room for another writable cell; close sessions, "
-                "or delete snapshots");
+                "or delete snapshots or volumes");
+}
+
+// No cell is ended for what is only reserved, since a copy that is under way would count twice.
+Checked<Reservation> DiskBudget::reserve(std::uint64_t bytes) {
+  if (std::cmp_less(room(), reserved_bytes_ + bytes)) {
+    return refuse(Cause::host_out_of_disk, "the host's disk, or budget.disk_mib, has no room for another " +
+                                               std::to_string((bytes / kMiB) + 1) +
+                                               " MiB; close sessions, or delete snapshots or volumes");
+  }
+  reserved_bytes_ += bytes;
+  return Reservation([this, bytes] { reserved_bytes_ -= bytes; });
 }
 
 Reservation DiskBudget::join(Member member) {

@@ -1,40 +1,27 @@
 #include "supervisor/store/snapshot_files.h"
 
-#include <sys/stat.h>
-
 #include <filesystem>
 
 #include "base/codec/crypto.h"
-#include "base/codec/json.h"
 #include "base/loop/log.h"
 #include "base/sys/files.h"
+#include "supervisor/store/record_files.h"
 #include "wire/mounter.h"
 
 namespace sandboxd {
 namespace {
 
-Result<> replace_durably(int folder, const std::string& name, const Json& content) {
-  const std::string draft = name + ".draft";
-  const Fd file = TRY(open_at(folder, draft, O_WRONLY | O_CREAT | O_TRUNC, 0600));
-  TRY(write_all(file.get(), to_text(content)));
-  TRY(check(::fsync(file.get()), "sync", draft));
-  TRY(check(::renameat(folder, draft.c_str(), folder, name.c_str()), "rename", draft));
-  TRY(check(::fsync(folder), "sync the folder of", name));
-  return {};
-}
-
 std::string file_of(const SnapshotName& name) {
   return sha256(std::to_string(name.first) + "/" + name.second) + ".name";
 }
 
-Checked<Json> read_stored(int folder, const std::string& name) {
-  const auto json = parse_json(read_file(name, folder).value_or(""));
-  if (!json) return refuse(Cause::storage_failed, "it is not valid JSON");
-  TRY(Field(*json, "it")["v"].whole(1, 1));
-  return *json;
+Json stored_form(const SnapshotRecord& record) {
+  Json json = record.to_json();
+  json["base"] = record.snapshot->base ? Json(record.snapshot->base->id) : Json();
+  return json;
 }
 
-// Ids sort by age, so its parent has been read.
+// Ids sort by age, so its base has been read.
 Checked<SnapshotRecord> parse_snapshot_record(const Json& json, const SnapshotFiles& earlier) {
   const Field root(json, "it");
   SnapshotRecord record{std::make_shared<Snapshot>()};
@@ -45,32 +32,68 @@ Checked<SnapshotRecord> parse_snapshot_record(const Json& json, const SnapshotFi
   snapshot.classification = TRY(parse_classification(root["classification"]));
   snapshot.settings = TRY(ImageSettings::parse(root["settings"]));
   record.settings_bytes = to_text(root["settings"].json()).size();
-  if (root["parent"]) {
-    const auto parent = earlier.records.find(TRY(root["parent"].text()));
-    if (parent == earlier.records.end()) return root["parent"].wrong("is missing");
-    snapshot.parent = parent->second.snapshot;
+  if (root["parent"]) snapshot.parent = TRY(root["parent"].text());
+  if (root["base"]) {
+    const auto base = earlier.records.find(TRY(root["base"].text()));
+    if (base == earlier.records.end()) return root["base"].wrong("is missing");
+    snapshot.base = base->second.snapshot;
   }
-  record.owner.uid = static_cast<uid_t>(TRY(root["caller"]["uid"].whole(0, UINT32_MAX)));
-  record.owner.user = root["caller"]["user"].text().value_or("");
+  record.owner = TRY(parse_owner(root["caller"]));
+  record.job = TRY(root["job"].text());
   record.created = TRY(root["created"].moment());
-  record.bytes = TRY(root["bytes"].whole(0, 1e15));
   record.retention = std::chrono::duration<double>(TRY(root["retain_s"].number(0, 1e9)));
   return record;
 }
 
+// Each step can be taken again. The crash may have come while the cell was being saved, and a disk that has
+// no record yet may have been merged, so only the live one counts.
+Result<> take_live_disk(int folder, const SnapshotRecord& record, const std::string& name) {
+  const std::string& id = record.snapshot->id;
+  const std::string disk = id + wire::kDiskSuffix;
+  if (!exists(id + ".json", folder)) {
+    TRY(remove_files(folder, id, {wire::kDiskSuffix}));
+    TRY(write_record_file(folder, id + ".json", stored_form(record)));
+  }
+  TRY(write_snapshot_name(folder, {record.owner.uid, name}, id));
+  if (exists(disk, folder)) return {};
+  TRY(check(::renameat(folder, (id + wire::kLiveDiskSuffix).c_str(), folder, disk.c_str()), "rename", disk));
+  TRY(check(::fsync(folder), "sync the folder of", disk));
+  return {};
+}
+
+Checked<> keep_promise(int folder, const std::string& id, SnapshotFiles& files) {
+  if (exists(id + wire::kLiveDiskSuffix, folder) && !exists(id + ".hidden", folder)) {
+    const Json json = TRY(read_record_file(folder, id + ".promise"));
+    const std::string name = TRY(Field(json, "it")["name"].text());
+    SnapshotRecord record = TRY(parse_snapshot_record(json, files));
+    record.created = moment_now();
+    if (const Result<> taken = take_live_disk(folder, record, name); !taken) {
+      return refuse(Cause::storage_failed, taken.error().message);
+    }
+    files.ids[{record.owner.uid, name}] = id;
+    files.recovered[id] = name;
+    files.records.try_emplace(id, std::move(record));
+  }
+  log::if_failed(remove_snapshot_promise(folder, id));
+  return {};
+}
+
+// HASH.name sorts ahead of every id.
 Checked<> load_snapshot_file(int folder, const std::filesystem::path& file, SnapshotFiles& files) {
-  const std::string id = file.stem();
+  const std::string id = file.string().substr(0, file.string().find('.'));
+  const auto has = [&](const char* suffix) { return exists(id + suffix, folder); };
+  if (file.extension() == ".promise") return keep_promise(folder, id, files);
   if (file.extension() == ".json" || file.extension() == ".hidden") {
-    SnapshotRecord record = TRY(parse_snapshot_record(TRY(read_stored(folder, file)), files));
+    SnapshotRecord record = TRY(parse_snapshot_record(TRY(read_record_file(folder, file)), files));
     record.is_hidden = file.extension() == ".hidden";
     files.records[id] = std::move(record);
   } else if (file.extension() == ".name") {
-    const Json json = TRY(read_stored(folder, file));
+    const Json json = TRY(read_record_file(folder, file));
     const Field root(json, "it");
-    const auto owner = static_cast<uid_t>(TRY(root["caller"]["uid"].whole(0, UINT32_MAX)));
-    files.ids[{owner, TRY(root["name"].text())}] = TRY(root["snapshot"].text());
-  } else if (file.extension() == ".draft" ||
-             (!exists(id + ".json", folder) && !exists(id + ".hidden", folder))) {
+    files.ids[{TRY(parse_owner(root["caller"])).uid, TRY(root["name"].text())}] =
+        TRY(root["snapshot"].text());
+  } else if (file == id + wire::kDiskSuffix ? !has(".json") && !has(".hidden")
+                                            : file.extension() == ".draft" || !has(".promise")) {
     ::unlinkat(folder, file.c_str(), 0);
   }
   return {};
@@ -82,8 +105,9 @@ Json SnapshotRecord::to_json() const {
   return {{"id", snapshot->id},
           {"policy", snapshot->policy},
           {"caller", owner.to_json()},
+          {"job", job},
           {"image_digest", snapshot->image_digest},
-          {"parent", snapshot->parent ? Json(snapshot->parent->id) : Json()},
+          {"parent", snapshot->parent.empty() ? Json() : Json(snapshot->parent)},
           {"bytes", bytes},
           {"created", timestamp(created)},
           {"retain_s", json_number(retention.count())},
@@ -98,22 +122,28 @@ SnapshotFiles SnapshotFiles::load(int folder) {
       log::warning("snapshots/" + file + " in the state folder is left out: " + loaded.error().message);
     }
   }
+  for (auto& [id, record] : files.records) record.bytes = measure_disk(folder, id).value_or(0);
   std::erase_if(files.ids, [&](const auto& name) {
     return !files.records.contains(name.second) || files.records.at(name.second).is_hidden;
   });
   return files;
 }
 
-Result<std::uint64_t> measure_snapshot(int folder, const std::string& id) {
-  struct stat status {};
-  TRY(check(::fstatat(folder, (id + wire::kDiskSuffix).c_str(), &status, 0), "find its disk"));
-  return static_cast<std::uint64_t>(status.st_blocks) * 512;
+Result<> write_snapshot_promise(int folder, const SnapshotRecord& record, const std::string& name) {
+  Json json = stored_form(record);
+  json["name"] = name;
+  return write_record_file(folder, record.snapshot->id + ".promise", json, false);
 }
 
-Result<> write_snapshot_record(int folder, const SnapshotRecord& record) {
-  Json json{{"v", 1}};
-  json.update(record.to_json());
-  return replace_durably(folder, record.snapshot->id + ".json", json);
+Result<> remove_snapshot_promise(int folder, const std::string& id) {
+  return remove_files(folder, id, {".promise", wire::kLiveDiskSuffix});
+}
+
+Result<> write_snapshot(int folder, const SnapshotRecord& record, const std::string& name) {
+  const std::string& id = record.snapshot->id;
+  TRY(write_record_file(folder, id + ".json", stored_form(record)));
+  if (!name.empty()) TRY(write_snapshot_name(folder, {record.owner.uid, name}, id));
+  return remove_snapshot_promise(folder, id);
 }
 
 Result<> hide_snapshot(int folder, const std::string& id) {
@@ -123,16 +153,13 @@ Result<> hide_snapshot(int folder, const std::string& id) {
 }
 
 Result<> remove_snapshot(int folder, const std::string& id) {
-  for (const char* suffix : {".json", ".hidden", wire::kDiskSuffix}) {
-    if (::unlinkat(folder, (id + suffix).c_str(), 0) != 0 && errno != ENOENT) return fail_errno("remove", id);
-  }
-  return {};
+  TRY(remove_snapshot_promise(folder, id));
+  return remove_files(folder, id, {".json", ".hidden", ".json.draft", wire::kDiskSuffix});
 }
 
 Result<> write_snapshot_name(int folder, const SnapshotName& name, const std::string& id) {
-  return replace_durably(
-      folder, file_of(name),
-      {{"v", 1}, {"caller", {{"uid", name.first}}}, {"name", name.second}, {"snapshot", id}});
+  return write_record_file(folder, file_of(name),
+                           {{"caller", {{"uid", name.first}}}, {"name", name.second}, {"snapshot", id}});
 }
 
 Result<> forget_snapshot_name(int folder, const SnapshotName& name, const std::string& id) {

@@ -1,5 +1,6 @@
 #include "supervisor/store/snapshots.h"
 
+#include <ranges>
 #include <set>
 #include <utility>
 
@@ -7,6 +8,7 @@
 #include "base/codec/json.h"
 #include "base/loop/log.h"
 #include "base/sys/files.h"
+#include "supervisor/store/record_files.h"
 
 namespace sandboxd {
 namespace {
@@ -21,13 +23,40 @@ Checked<> as_stored(const Result<>& written) {
   return refuse(Cause::storage_failed, written.error().message);
 }
 
+// The time comes first. The clock may have been set back since the parent was made.
+std::string new_snapshot_id(const Snapshot* parent) {
+  constexpr std::size_t kTimeDigits = 14;
+  auto time = static_cast<std::uint64_t>(moment_now().time_since_epoch().count());
+  if (parent != nullptr) {
+    time = std::max<std::uint64_t>(
+        time, std::strtoull(parent->id.substr(kIdPrefix.size(), kTimeDigits).c_str(), nullptr, 16) + 1);
+  }
+  std::array<char, kTimeDigits + 3> digits{};
+  std::ignore = std::snprintf(digits.data(), digits.size(), "%014lx", time);
+  return std::string(kIdPrefix) + digits.data() + random_hex(9);
+}
+
+// The highest of the layers that a merge leaves as they are.
+std::shared_ptr<const Snapshot> base_after_merge(const Snapshot& snapshot) {
+  std::shared_ptr<const Snapshot> base = snapshot.base;
+  for (std::size_t count = base->layers().size(); count > Snapshot::kLayersKept; --count) base = base->base;
+  return base;
+}
+
 }  // namespace
 
-Snapshots::Snapshots(EventLoop& loop, Fd folder)
-    : loop_(loop), folder_(std::move(folder)), files_(SnapshotFiles::load(folder_.get())), tidy_timer_(loop) {
+Snapshots::Snapshots(EventLoop& loop, AuditLog& audit, Fd folder)
+    : loop_(loop),
+      audit_(audit),
+      folder_(std::move(folder)),
+      files_(SnapshotFiles::load(folder_.get())),
+      tidy_timer_(loop) {
   for (const auto& [id, record] : files_.records) {
     bytes_ += record.bytes;
     last_use_[id] = Clock::now();
+  }
+  for (const auto& [id, name] : std::exchange(files_.recovered, {})) {
+    record_creation(files_.records.at(id), name, true);
   }
   tidy();
 }
@@ -70,9 +99,17 @@ Json Snapshots::list(const std::function<bool(const SnapshotRecord&)>& is_chosen
   return listed;
 }
 
-Checked<> Snapshots::check_room(uid_t caller, const Plan& plan, const SnapshotRecord& more) const {
-  const auto& rules = plan.policy->rules.snapshots;
-  if (plan.job.save_as.empty() || !rules) return {};
+std::string Snapshots::latest_of(uid_t caller, const std::string& job) const {
+  const SnapshotRecord* latest = nullptr;
+  for (const auto& [id, record] : files_.records) {
+    if (record.owner.uid != caller || record.job != job || record.is_hidden) continue;
+    if (latest == nullptr || record.created >= latest->created) latest = &record;
+  }
+  return latest != nullptr ? latest->snapshot->id : "";
+}
+
+Checked<> Snapshots::check_room(uid_t caller, const ActivePolicy& policy, const SnapshotRecord& more) const {
+  const std::uint64_t max_mib = policy.rules.snapshots.value_or(Policy::Snapshots{}).max_mib;
   std::uint64_t bytes = more.bytes;
   std::size_t settings_bytes = more.settings_bytes;
   std::size_t count = 0;
@@ -80,7 +117,7 @@ Checked<> Snapshots::check_room(uid_t caller, const Plan& plan, const SnapshotRe
     if (record.owner.uid != caller) continue;
     ++count;
     settings_bytes += record.settings_bytes;
-    if (record.snapshot->policy == plan.job.policy) bytes += record.bytes;
+    if (record.snapshot->policy == policy.listing.name) bytes += record.bytes;
   }
   if (count >= kMaxRecordsEach || settings_bytes > kMaxSettingsBytesEach) {
     return refuse(Cause::snapshots_full,
@@ -88,46 +125,63 @@ Checked<> Snapshots::check_room(uid_t caller, const Plan& plan, const SnapshotRe
                   "snapshot rm`",
                   "/save_as");
   }
-  if (bytes < rules->max_mib * kMiB) return {};
+  if (bytes < max_mib * kMiB) return {};
   return refuse(Cause::snapshots_full,
-                "this caller's snapshots would take more than the " + std::to_string(rules->max_mib) +
-                    " MiB that " + named(*plan.policy) +
-                    " allows (snapshots.max_mib); delete some with `sbx snapshot rm`",
+                "this caller's snapshots would take more than the " + std::to_string(max_mib) + " MiB that " +
+                    named(policy) + " allows (snapshots.max_mib); delete some with `sbx snapshot rm`",
                 "/save_as");
 }
 
-// The time comes first. The clock may have been set back since the parent was made.
-std::string Snapshots::new_id(const Plan& plan) {
-  constexpr std::size_t kTimeDigits = 14;
-  auto time = static_cast<std::uint64_t>(moment_now().time_since_epoch().count());
-  if (const auto& from = plan.environment->from) {
-    time = std::max<std::uint64_t>(
-        time, std::strtoull(from->id.substr(kIdPrefix.size(), kTimeDigits).c_str(), nullptr, 16) + 1);
-  }
-  std::array<char, kTimeDigits + 3> digits{};
-  std::ignore = std::snprintf(digits.data(), digits.size(), "%014lx", time);
-  return std::string(kIdPrefix) + digits.data() + random_hex(9);
+Snapshots::Draft Snapshots::draft(const Caller& owner, const std::string& job, const Plan& plan,
+                                  std::string name) {
+  const Environment& environment = *plan.environment;
+  const auto snapshot = std::make_shared<Snapshot>(
+      Snapshot{.id = new_snapshot_id(environment.from.get()),
+               .policy = plan.job.policy,
+               .image_digest = plan.image_digest(),
+               .parent = environment.from ? environment.from->id : "",
+               .base = environment.from,
+               .classification = plan.classification,
+               .settings = plan.job.saved_settings ? *plan.job.saved_settings : environment.settings()});
+  return {{.snapshot = snapshot,
+           .owner = owner,
+           .job = job,
+           .created = moment_now(),
+           .retention = plan.policy->rules.snapshots.value_or(Policy::Snapshots{}).retention,
+           .settings_bytes = to_text(snapshot->settings.to_json()).size()},
+          std::move(name),
+          plan.policy};
 }
 
-void Snapshots::add(const Caller& owner, const Plan& plan, const std::string& id, Done done) {
-  const Environment& environment = *plan.environment;
-  const Snapshot snapshot{id,
-                          plan.job.policy,
-                          plan.image_digest(),
-                          environment.from,
-                          plan.classification,
-                          plan.job.saved_settings ? *plan.job.saved_settings : environment.settings()};
-  const auto bytes = measure_snapshot(folder(), id);
-  const SnapshotRecord record{
-      .snapshot = std::make_shared<Snapshot>(snapshot),
-      .owner = owner,
-      .created = moment_now(),
-      .bytes = bytes.value_or(0),
-      .retention = plan.policy->rules.snapshots.value_or(Policy::Snapshots{}).retention,
-      .is_hidden = true,
-      .settings_bytes = to_text(snapshot.settings.to_json()).size()};
+std::optional<std::uint64_t> Snapshots::bytes_to_merge(const Draft& draft) const {
+  std::vector<std::string> layers = draft.record.snapshot->layers();
+  layers.pop_back();
+  if (layers.size() < Snapshot::kLayersToMerge) return std::nullopt;
+  std::uint64_t bytes = 0;
+  for (const std::string& id : layers | std::views::drop(Snapshot::kLayersKept)) {
+    bytes += files_.records.at(id).bytes;
+  }
+  return bytes;
+}
+
+Reservation Snapshots::promise(const Draft& draft) {
+  log::if_failed(write_snapshot_promise(folder(), draft.record, draft.name));
+  return Reservation([this, id = draft.id()] {
+    enqueue({[folder = folder(), id] { return remove_snapshot_promise(folder, id); },
+             [](const Result<>& removed) { log::if_failed(removed); }});
+  });
+}
+
+void Snapshots::add(Draft draft, bool is_merged, Done done) {
+  const std::string id = draft.id();
+  SnapshotRecord& record = draft.record;
+  if (is_merged) record.snapshot->base = base_after_merge(*record.snapshot);
+  const auto bytes = measure_disk(folder(), id);
+  record.bytes = bytes.value_or(0);
+  record.created = moment_now();
+  record.is_hidden = true;
   const Checked<> room =
-      bytes ? check_room(owner.uid, plan, record) : as_stored(std::unexpected(bytes.error()));
+      bytes ? check_room(record.owner.uid, *draft.policy, record) : as_stored(std::unexpected(bytes.error()));
   if (!room) {
     return enqueue({[folder = folder(), id] { return remove_snapshot(folder, id); },
                     [room, done](const Result<>&) { done(room); }});
@@ -135,19 +189,27 @@ void Snapshots::add(const Caller& owner, const Plan& plan, const std::string& id
   // It counts from now on, and can be found once it is on the disk.
   files_.records[id] = record;
   bytes_ += record.bytes;
-  const SnapshotName name{owner.uid, plan.job.save_as};
-  const auto write = [folder = folder(), record, name]() -> Result<> {
-    TRY(write_snapshot_record(folder, record));
-    return write_snapshot_name(folder, name, record.snapshot->id);
-  };
-  enqueue({write, [this, id, name, done = std::move(done)](const Result<>& written) {
+  enqueue({[folder = folder(), record, name = draft.name] { return write_snapshot(folder, record, name); },
+           [this, id, name = draft.name, done = std::move(done)](const Result<>& written) {
              if (written) {
-               files_.records.at(id).is_hidden = false;
-               files_.ids[name] = id;
+               SnapshotRecord& added = files_.records.at(id);
+               added.is_hidden = false;
+               if (!name.empty()) files_.ids[{added.owner.uid, name}] = id;
                last_use_[id] = Clock::now();
+               record_creation(added, name, false);
              }
              done(as_stored(written));
            }});
+}
+
+void Snapshots::record_creation(const SnapshotRecord& record, const std::string& name, bool is_recovered) {
+  const Json all = record.to_json();
+  Json facts{{"snapshot", record.snapshot->id}};
+  for (const char* key : {"parent", "image_digest", "policy", "classification", "bytes"})
+    facts[key] = all[key];
+  if (!name.empty()) facts["name"] = name;
+  if (is_recovered) facts["recovered"] = true;
+  audit_.record({"snapshot.created", record.job, record.owner.to_json(), std::move(facts)});
 }
 
 void Snapshots::set_name(const SnapshotName& name, const std::string& id, Done done) {
@@ -216,6 +278,9 @@ void Snapshots::tidy() {
   }
   for (const std::string& id : unused) {
     if (!files_.records.at(id).is_hidden) {
+      audit_.record({.type = "snapshot.expired",
+                     .caller = files_.records.at(id).owner.to_json(),
+                     .facts = {{"snapshot", id}}});
       remove(id, [](const Checked<>&) {});
       continue;
     }

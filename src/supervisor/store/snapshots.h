@@ -2,7 +2,8 @@
 
 #include <deque>
 
-#include "base/loop/event_loop.h"
+#include "audit/writing/audit_log.h"
+#include "base/sys/reservation.h"
 #include "contract/plan.h"
 #include "supervisor/store/snapshot_files.h"
 
@@ -13,9 +14,17 @@ namespace sandboxd {
 class Snapshots {
  public:
   using Done = std::function<void(Checked<>)>;
+  // One that is yet to be saved.
+  struct Draft {
+    SnapshotRecord record;
+    std::string name;  // may be empty
+    std::shared_ptr<const ActivePolicy> policy;
+
+    [[nodiscard]] const std::string& id() const { return record.snapshot->id; }
+  };
 
   // Takes up what an earlier daemon left.
-  Snapshots(EventLoop& loop, Fd folder);
+  Snapshots(EventLoop& loop, AuditLog& audit, Fd folder);
 
   [[nodiscard]] int folder() const { return folder_.get(); }
   [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
@@ -27,13 +36,21 @@ class Snapshots {
   // As snapshot.list gives them.
   [[nodiscard]] Json list(const std::function<bool(const SnapshotRecord&)>& is_chosen) const;
 
-  Checked<> check_room(uid_t caller, const Plan& plan, const SnapshotRecord& more = {}) const;
-  // It sorts after that of the snapshot that the plan starts from.
-  static std::string new_id(const Plan& plan);
+  // The id of the newest that the caller has of this job or session, or nothing.
+  [[nodiscard]] std::string latest_of(uid_t caller, const std::string& job) const;
+
+  // The policy must have snapshots.
+  Checked<> check_room(uid_t caller, const ActivePolicy& policy, const SnapshotRecord& more = {}) const;
+  // Of the files of the plan's cell.
+  static Draft draft(const Caller& owner, const std::string& job, const Plan& plan, std::string name);
+  // Of the layers that it is to take in, if it stands on so many that it should.
+  [[nodiscard]] std::optional<std::uint64_t> bytes_to_merge(const Draft& draft) const;
+  // While this is held, the next daemon makes the snapshot of the disk that a crash has left.
+  Reservation promise(const Draft& draft);
 
   // These reach the disk in the order in which they were asked for. `done` follows when they have.
-  // The plan's cell has been saved under this id. Its files go if they cannot be kept.
-  void add(const Caller& owner, const Plan& plan, const std::string& id, Done done);
+  // A cell has been saved under the draft's id. Its files go if they cannot be kept.
+  void add(Draft draft, bool is_merged, Done done);
   void set_name(const SnapshotName& name, const std::string& id, Done done);
   void remove_name(const SnapshotName& name, Done done);
   void remove(const std::string& id, Done done);
@@ -45,11 +62,13 @@ class Snapshots {
     std::function<void(Result<>)> then;
   };
 
+  void record_creation(const SnapshotRecord& record, const std::string& name, bool is_recovered);
   void enqueue(Change change);
   void write_next();
   void tidy();
 
   EventLoop& loop_;
+  AuditLog& audit_;
   Fd folder_;
   SnapshotFiles files_;
   std::map<std::string, Clock::time_point> last_use_;

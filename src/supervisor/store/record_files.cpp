@@ -1,0 +1,45 @@
+#include "supervisor/store/record_files.h"
+
+#include "base/sys/files.h"
+#include "wire/mounter.h"
+
+namespace sandboxd {
+
+Result<> write_record_file(int folder, const std::string& name, const Json& content, bool syncs) {
+  Json json{{"v", 1}};
+  json.update(content);
+  const std::string draft = name + ".draft";
+  const Fd file = TRY(open_at(folder, draft, O_WRONLY | O_CREAT | O_TRUNC, 0600));
+  TRY(write_all(file.get(), to_text(json)));
+  if (syncs) TRY(check(::fsync(file.get()), "sync", draft));
+  TRY(check(::renameat(folder, draft.c_str(), folder, name.c_str()), "rename", draft));
+  if (syncs) TRY(check(::fsync(folder), "sync the folder of", name));
+  return {};
+}
+
+Checked<Json> read_record_file(int folder, const std::string& name) {
+  const auto json = parse_json(read_file(name, folder).value_or(""));
+  if (!json) return refuse(Cause::storage_failed, "it is not valid JSON");
+  TRY(Field(*json, "it")["v"].whole(1, 1));
+  return *json;
+}
+
+Checked<Caller> parse_owner(const Field& caller) {
+  return Caller{static_cast<uid_t>(TRY(caller["uid"].whole(0, UINT32_MAX))),
+                caller["user"].text().value_or("")};
+}
+
+Result<std::uint64_t> measure_disk(int folder, const std::string& id) {
+  struct stat status {};
+  TRY(check(::fstatat(folder, (id + wire::kDiskSuffix).c_str(), &status, 0), "find its disk"));
+  return static_cast<std::uint64_t>(status.st_blocks) * 512;
+}
+
+Result<> remove_files(int folder, const std::string& id, std::initializer_list<const char*> suffixes) {
+  for (const char* suffix : suffixes) {
+    if (::unlinkat(folder, (id + suffix).c_str(), 0) != 0 && errno != ENOENT) return fail_errno("remove", id);
+  }
+  return {};
+}
+
+}  // namespace sandboxd

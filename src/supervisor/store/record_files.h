@@ -1,0 +1,18 @@
+#pragma once
+
+#include "base/codec/json.h"
+#include "contract/caller.h"
+
+// The small files in which snapshots and volumes are recorded. All of these block.
+namespace sandboxd {
+
+// In one step, and with its format's version. Without `syncs` it outlives only a crash of the daemon.
+Result<> write_record_file(int folder, const std::string& name, const Json& content, bool syncs = true);
+Checked<Json> read_record_file(int folder, const std::string& name);
+Checked<Caller> parse_owner(const Field& caller);
+// What it takes of the host's disk.
+Result<std::uint64_t> measure_disk(int folder, const std::string& id);
+// Those that are missing do not count as a failure.
+Result<> remove_files(int folder, const std::string& id, std::initializer_list<const char*> suffixes);
+
+}  // namespace sandboxd
