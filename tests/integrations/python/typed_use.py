@@ -32,6 +32,9 @@ def environments(client: sandboxd.Client) -> None:
     with client.session(from_="a", save_settings={"cmd": ["true"]}) as session:
         assert_type(session.connect(80), socket.socket)
         assert_type(session.start(["cat"], user="nobody").read(), sandboxd.Output | None)
+    with client.attach(client.session(volumes=["cache"]).id) as session:
+        assert_type(session.snapshot("a"), str)
+        assert_type(session.fork(8), list[sandboxd.Session])
     client.session(save_settings={"command": ["true"]})  # type: ignore[typeddict-unknown-key]
 
 
@@ -49,6 +52,8 @@ async def awaiting(client: sandboxd.AsyncClient) -> None:
     async with client.session() as session:
         assert_type(await session.exec(["ls"]), Result)
         assert_type(await session.connect(80), tuple[asyncio.StreamReader, asyncio.StreamWriter])
+    async with client.attach(session.id) as attached:
+        assert_type(await attached.fork(8), list[sandboxd.AsyncSession])
     assert_type(await client.session(), sandboxd.AsyncSession)
     async for result in client.run_many(["1"]):
         assert_type(result, Result)

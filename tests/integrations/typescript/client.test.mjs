@@ -193,6 +193,33 @@ test("an environment has users, and its files become a snapshot to start from", 
   assert.ok((await client.snapshots()).every(({ id }) => id !== snapshot));
 });
 
+test("a session is attached to, saved and restored", async () => {
+  const opened = await client.openSession({ policy: "environment", files: { state: "good" } });
+  const session = await new Client().attach(opened.id);
+  assert.deepEqual(session.contract, opened.contract);
+  const snapshot = await session.snapshot("undo");
+  await session.write("state", "bad");
+  await session.restore("undo");
+  assert.deepEqual([`${await opened.read("state")}`, session.contract.from], ["good", snapshot]);
+  await client.deleteSnapshot(snapshot);
+  await session[Symbol.asyncDispose]();
+  await assert.doesNotReject(opened[Symbol.asyncDispose]());
+  await assert.rejects(client.attach(opened.id), (error) => error.data.cause === "no_such_session");
+});
+
+test("branches go their own ways, outlive their parent, and leave no snapshot", async (context) => {
+  const before = await client.snapshots();
+  const parent = await openFor(context, { policy: "environment", files: { state: "shared " } });
+  await assert.rejects(parent.fork(0), { reason: "invalid_request" });
+  const branches = await parent.fork(2);
+  context.after(() => Promise.all(branches.map((branch) => branch.close())));
+  await parent.close();
+  for (const [index, branch] of branches.entries()) {
+    assert.equal((await branch.exec(["sh", "-c", `echo ${index} >>state; cat state`])).stdout, `shared ${index}\n`);
+  }
+  assert.deepEqual(await client.snapshots(), before);
+});
+
 test("connect gives a stream that loses no first byte, can be half closed, and carries HTTP", async (context) => {
   const session = await openFor(context);
   await assert.rejects(session.connect(8000), (error) => error.data.cause === "connection_refused");

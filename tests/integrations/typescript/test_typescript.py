@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from conftest import new_folder
-from harness import PATIENCE_S, REPOSITORY
+from harness import PATIENCE_S, REPOSITORY, WRITABLE
 
 CLIENT = Path(os.environ["SANDBOXD_NODE_PACKAGES"]) / "client"
 FIRST_CALL = """
@@ -56,6 +56,25 @@ def test_the_snippet_in_the_docs_compiles_strictly_and_runs(project, daemon):
 def test_jobs_streaming_and_sessions(project, daemon):
     report = node(project, daemon.socket, shutil.copy(Path(__file__).with_name("client.test.mjs"), project))
     assert re.search(r"\bpass [1-9]", report), report
+
+
+def test_volumes_and_a_fork_that_is_refused_in_part(project, start_daemon):
+    own = start_daemon({"default": {**WRITABLE, "volumes": {"cache": {"size_mib": 16}}, "per_caller": {"sessions": 3}}})
+    script = """
+import { setTimeout } from "node:timers/promises";
+import { Client } from "sandboxd";
+const client = new Client();
+await client.run({ argv: ["touch", "/volumes/cache/a"], volumes: ["cache"] });
+console.log((await client.volumes()).map(({ volume }) => volume).join());
+while ((await client.volumes())[0].in_use) await setTimeout(10);
+await client.deleteVolume("default", "cache");
+console.log((await client.volumes()).length);
+const session = await client.openSession();
+console.log(await session.fork(3).catch((error) => error.data.cause));
+"""
+    assert node(project, own.socket, "--input-type=module", "-e", script) == "cache\n0\nper_caller\n"
+    assert len(own.client.call("session.list")["sessions"]) == 1
+    assert own.client.call("snapshot.list")["snapshots"] == []
 
 
 def test_a_missing_daemon_gets_the_cure(project, folder):

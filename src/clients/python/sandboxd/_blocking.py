@@ -91,6 +91,7 @@ class Session:
     files = _blocking(AsyncSession.files)
     connect = connect_socket = _blocking(AsyncSession.connect_socket)
     interrupt = _blocking(AsyncSession.interrupt)
+    snapshot = _blocking(AsyncSession.snapshot)
     close = _blocking(AsyncSession.close)
     __exit__ = _blocking(AsyncSession.__aexit__)
 
@@ -105,6 +106,15 @@ class Session:
     ) -> Process:
         """Starts a command that has no limit on time but the session's. `pty` is a terminal's rows and columns."""
         return Process(complete(self._core.start(argv, cwd=cwd, env=env, user=user, pty=pty)))
+
+    def restore(self, snapshot: str) -> None:
+        """Takes the files back to the snapshot of that id or name. Processes, variables and calls under way end."""
+        complete(self._core.restore(snapshot))
+        self.contract = self._core.contract
+
+    def fork(self, count: int) -> list[Session]:
+        """Opens `count` independent sessions that start with this one's files as they are now, or else none."""
+        return [Session(branch) for branch in complete(self._core.fork(count))]
 
     def __enter__(self) -> Session:
         return self
@@ -132,6 +142,8 @@ class Client:
     snapshots = _blocking(AsyncClient.snapshots)
     name_snapshot = _blocking(AsyncClient.name_snapshot)
     delete_snapshot = _blocking(AsyncClient.delete_snapshot)
+    volumes = _blocking(AsyncClient.volumes)
+    delete_volume = _blocking(AsyncClient.delete_volume)
     info = _blocking(AsyncClient.info)
     call = _blocking(AsyncClient.call)
 
@@ -166,6 +178,10 @@ class Client:
     def session(self, **fields: Unpack[SessionFields]) -> Session:
         """Opens a cell that lasts."""
         return Session(complete(self._core.session(**fields)))
+
+    def attach(self, id: str) -> Session:
+        """Gives a session of the caller's that is still open. As with any other, a `with` block closes it."""
+        return Session(complete(self._core.attach(id)))
 
     def events(self, *, after: int = 0, follow: bool = False) -> Generator[Json, None, None]:
         """Yields the audit events whose `seq` is above `after`. With `follow` it then waits for more."""

@@ -94,6 +94,15 @@ class AsyncClient:
 
         return Opening(open_session)
 
+    def attach(self, id: str) -> Opening:
+        """Gives a session of the caller's that is still open. As with any other, a `with` block closes it."""
+
+        async def find_session() -> AsyncSession:
+            (found,) = (await self.call("session.list", id=id))["sessions"]
+            return AsyncSession(self._daemon, found["id"], found["contract"])
+
+        return Opening(find_session)
+
     async def submit(self, code: Content | None = None, /, **fields: Unpack[Job]) -> str:
         """Queues a job that outlives this process, and gives its id."""
         job = fields if code is None else {"code": code, **fields}
@@ -145,6 +154,14 @@ class AsyncClient:
     async def delete_snapshot(self, snapshot: str) -> None:
         """By its id, deletes a snapshot. By a name, drops that name, and the snapshot with its last one."""
         await self.call("snapshot.delete", snapshot=snapshot)
+
+    async def volumes(self) -> list[Json]:
+        """The volumes that jobs have made, of those that the caller may see."""
+        return list((await self.call("volume.list"))["volumes"])
+
+    async def delete_volume(self, policy: str, volume: str, *, uid: int | None = None) -> None:
+        """Deletes a volume's files. With `uid`, an admin deletes another caller's."""
+        await self.call("volume.delete", policy=policy, volume=volume, uid=uid)
 
     async def events(self, *, after: int = 0, follow: bool = False) -> AsyncGenerator[Json, None]:
         """Yields the audit events whose `seq` is above `after`. With `follow` it then waits for more."""

@@ -79,6 +79,7 @@ class SessionFields(TypedDict, total=False):
     cwd: str
     save_as: str
     save_settings: ImageSettings
+    volumes: Sequence[str]
 
 
 class GradeFields(SessionFields, total=False):

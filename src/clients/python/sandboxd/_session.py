@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ._calls import OnOutput, Tools, perform
-from ._connection import MIB, Connection, Daemon, Json
+from ._connection import MIB, Connection, Daemon, Json, result_of
 from ._content import Content, Source, entries_of
 from ._downloads import is_stream, new_file_beneath, read_pieces
 from ._errors import InvalidRequest, NotFound, SandboxdError
@@ -125,6 +125,26 @@ class AsyncSession:
         """Ends the running call and all commands. Says whether there was one."""
         return bool((await self._daemon.call("session.interrupt", {"id": self.id}))["interrupted"])
 
+    async def snapshot(self, name: str | None = None) -> str:
+        """Saves the files as they are now, and gives the snapshot's id. The session goes on."""
+        return str((await self._daemon.call("session.snapshot", {"id": self.id, "name": name}))["snapshot"])
+
+    async def restore(self, snapshot: str) -> None:
+        """Takes the files back to the snapshot of that id or name. Processes, variables and calls under way end."""
+        self.contract = (await self._daemon.call("session.restore", {"id": self.id, "snapshot": snapshot}))["contract"]
+
+    async def fork(self, count: int) -> list[AsyncSession]:
+        """Opens `count` independent sessions that start with this one's files as they are now, or else none."""
+        if count < 1:
+            raise InvalidRequest(f"count must be at least 1, not {count}", {"cause": "invalid_field"})
+        snapshot = await self.snapshot()
+        try:
+            return await self._open_branches(snapshot, count)
+        finally:
+            # The branches keep its files. If it cannot be deleted now, it expires.
+            with contextlib.suppress(SandboxdError):
+                await self._daemon.call("snapshot.delete", {"snapshot": snapshot})
+
     async def close(self) -> Result:
         """Gives the session's `outputs` and total usage, also if it had already ended."""
         if self.result is None:
@@ -145,6 +165,23 @@ class AsyncSession:
 
     def __repr__(self) -> str:
         return f"<Session {self.id} policy={self.contract['policy']!r}>"
+
+    async def _open_branches(self, snapshot: str, count: int) -> list[AsyncSession]:
+        answers: list[Json] = []
+        try:
+            async with self._daemon.connect() as connection:
+                for _ in range(count):
+                    connection.send("session.fork", {"id": self.id, "snapshot": snapshot})
+                # Also after a refusal, since a branch whose answer is not read could not be closed.
+                while len(answers) < count:
+                    if "id" in (message := await connection.receive()):
+                        answers.append(message)
+            return [AsyncSession(self._daemon, opened["id"], opened["contract"]) for opened in map(result_of, answers)]
+        except BaseException:
+            for opened in (answer["result"] for answer in answers if "result" in answer):
+                with contextlib.suppress(SandboxdError):
+                    await self._daemon.call("session.close", {"id": opened["id"]})
+            raise
 
     async def _perform(self, method: str, on_output: OnOutput | None, offered: Tools, /, **params: object) -> Result:
         request = await pack_job(self._daemon.runtime, params)

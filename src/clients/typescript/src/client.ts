@@ -6,8 +6,8 @@ import { Connection } from "./connection.js";
 import { decode, encodeJob, readPieces } from "./content.js";
 import { SandboxError } from "./error.js";
 import { follow, type CallOptions } from "./follow.js";
-import { Session } from "./session.js";
-import type { Contract, Image, Job, Result, SessionJob, Snapshot } from "./types.js";
+import { Session, type Opened } from "./session.js";
+import type { Image, Job, Result, SessionJob, Snapshot, Volume } from "./types.js";
 
 /** Talks to the daemon on this host. It needs no closing, and connects again after the daemon has restarted. */
 export class Client {
@@ -24,8 +24,14 @@ export class Client {
   }
 
   async openSession(job: SessionJob = {}): Promise<Session> {
-    const opened = await this.call<{ id: string; contract: Contract }>("session.open", { job: encodeJob(job) });
+    const opened = await this.call<Opened>("session.open", { job: encodeJob(job) });
     return new Session(this.#connection, opened.id, opened.contract);
+  }
+
+  /** A session of the caller's that is still open. As with any other, `await using` closes it. */
+  async attach(id: string): Promise<Session> {
+    const [found] = (await this.call<{ sessions: [Opened] }>("session.list", { id })).sessions;
+    return new Session(this.#connection, found.id, found.contract);
   }
 
   /** The bytes of one of a result's artifacts, whether or not they came with it. */
@@ -62,6 +68,16 @@ export class Client {
   /** By a name, it drops that name, and the snapshot with its last one. */
   async deleteSnapshot(snapshot: string): Promise<void> {
     await this.call("snapshot.delete", { snapshot });
+  }
+
+  /** Those that jobs have made, and that the caller may see. */
+  async volumes(): Promise<Volume[]> {
+    return (await this.call<{ volumes: Volume[] }>("volume.list")).volumes;
+  }
+
+  /** With `uid`, an admin deletes another caller's. */
+  async deleteVolume(policy: string, volume: string, { uid }: { uid?: number } = {}): Promise<void> {
+    await this.call("volume.delete", { policy, volume, uid });
   }
 
   /** Any other method of the socket API. */

@@ -32,6 +32,11 @@ export interface FileOptions {
   user?: User;
 }
 
+export interface Opened {
+  id: string;
+  contract: Contract;
+}
+
 async function serveTool(tools: Map<string, Tool>, asked: ToolCall, connection: Connection): Promise<void> {
   const { id, call, name, args, kwargs } = asked;
   try {
@@ -53,7 +58,7 @@ export class Session {
   constructor(
     connection: Connection,
     readonly id: string,
-    readonly contract: Contract,
+    public contract: Contract,
   ) {
     this.#connection = connection;
   }
@@ -111,6 +116,39 @@ export class Session {
     return openTunnel(this.#connection.path, this.id, port);
   }
 
+  /** Saves the files as they are now, and gives the snapshot's id. The session goes on. */
+  async snapshot(name?: string): Promise<string> {
+    return (await this.#connection.call<{ snapshot: string }>("session.snapshot", { id: this.id, name })).snapshot;
+  }
+
+  /** Takes the files back to the snapshot of that id or name. Processes, variables and calls under way end. */
+  async restore(snapshot: string): Promise<void> {
+    this.contract = (await this.#connection.call<Opened>("session.restore", { id: this.id, snapshot })).contract;
+  }
+
+  /** Opens `count` independent sessions that start with this one's files as they are now, or else none. */
+  async fork(count: number): Promise<Session[]> {
+    if (!Number.isInteger(count) || count < 1) {
+      const message = `count must be a whole number of at least 1, not ${String(count)}`;
+      throw new SandboxError(message, { reason: "invalid_request", cause: "invalid_field" });
+    }
+    const snapshot = await this.snapshot();
+    const outcomes = await Promise.allSettled(Array.from({ length: count }, () => this.#openBranch(snapshot)));
+    // The branches keep its files. If it cannot be deleted now, it expires.
+    await this.#connection.call("snapshot.delete", { snapshot }).catch(() => undefined);
+
+    const branches = outcomes.filter((each) => each.status === "fulfilled").map((each) => each.value);
+    const failure = outcomes.find((each) => each.status === "rejected");
+    if (!failure) return branches;
+    await Promise.allSettled(branches.map((branch) => branch.close()));
+    throw failure.reason;
+  }
+
+  async #openBranch(snapshot: string): Promise<Session> {
+    const opened = await this.#connection.call<Opened>("session.fork", { id: this.id, snapshot });
+    return new Session(this.#connection, opened.id, opened.contract);
+  }
+
   /** Gives the session's `outputs` and its total usage. */
   close(): Promise<Result> {
     this.#closing ??= this.#connection.call<Result>("session.close", { id: this.id }).catch((error: unknown) => {
@@ -125,6 +163,11 @@ export class Session {
   }
 
   async [Symbol.asyncDispose](): Promise<void> {
-    await this.close();
+    try {
+      await this.close();
+    } catch (error) {
+      // Another holder of the session has closed it, and taken its result.
+      if (!(error instanceof SandboxError && error.reason === "not_found")) throw error;
+    }
   }
 }

@@ -58,6 +58,19 @@ export interface Snapshot {
   settings: ImageSettings;
 }
 
+export interface Volume {
+  policy: string;
+  volume: string;
+  scope: "caller" | "shared";
+  /** Null if it is shared. */
+  caller: { uid: number; user: string | null } | null;
+  size_mib: number;
+  bytes: number;
+  classification: Classification;
+  created: string;
+  in_use: boolean;
+}
+
 /** A job without a program. */
 export interface SessionJob {
   files?: Record<string, JobFile>;
@@ -72,6 +85,8 @@ export interface SessionJob {
   classification?: Classification;
   deadline?: string;
   labels?: Record<string, string>;
+  /** Names of the policy's volumes, each writable at /volumes/NAME. */
+  volumes?: string[];
   /** A name, a digest or a registry reference. This and the fields below need a policy with a writable root. */
   image?: string;
   /** The id or name of a snapshot to start from, in place of `image`. */
@@ -148,6 +163,7 @@ export interface Contract {
   /** A snapshot's id. */
   from?: string;
   save_as?: string;
+  volumes?: string[];
   packages?: string[];
   network?: string[];
   secrets?: string[];

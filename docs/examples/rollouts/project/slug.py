@@ -1,0 +1,5 @@
+import re
+
+
+def slug(title: str) -> str:
+    return re.sub(" ", "-", title)
