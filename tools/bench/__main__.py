@@ -29,6 +29,7 @@ from . import (
     packages,
     scaling,
     sessions,
+    snapshots,
     sustained,
     waiting,
 )
@@ -56,6 +57,7 @@ PARTS = (
     "fleet",
     "audit",
     "environments",
+    "snapshots",
 )
 DATA_OPTIONS = {"humaneval": "humaneval", "humaneval-plus": "humaneval-plus", "agreement": "humaneval-plus"}
 CLONE_NEWNS = 0x20000
@@ -75,7 +77,7 @@ def parse_arguments() -> argparse.Namespace:
         "--rounds",
         type=int,
         default=500,
-        help="of paced print(1); each pandas job gets a 25th, environments a 5th (default: 500)",
+        help="of paced print(1); each pandas job and snapshots get a 25th, environments a 5th (default: 500)",
     )
     parser.add_argument("--turns", type=int, default=5, help="of sustained work; HumanEval+ gets half (default: 5)")
     parser.add_argument(
@@ -168,7 +170,9 @@ def main() -> None:
     if "environments" in arguments.only:
         sizes = (arguments.rounds // 5, arguments.turns, arguments.idle)
         environments.measure(arguments.image_dir, arguments.project, targets, *sizes)
-    if arguments.only - {"audit", "environments"}:
+    if "snapshots" in arguments.only:
+        snapshots.measure(arguments.image_dir, targets, max(1, arguments.rounds // 25), arguments.turns)
+    if arguments.only - {"audit", "environments", "snapshots"}:
         measure_on_one_daemon(arguments, targets)
     targets.print()
 

@@ -44,7 +44,7 @@ class Sandboxd:
     def __init__(self, service: Service, images: Sequence[str]) -> None:
         self.service = service
         self.images = itertools.cycle(images)
-        self.job = {"policy": POLICY, "cwd": "/workspace"}
+        self.job: Json = {"policy": POLICY, "cwd": "/workspace"}
 
     def run_once(self, stack: ExitStack, argv: Sequence[str], *, ends_later: bool) -> None:
         del ends_later  # closing is always a call of its own
@@ -172,7 +172,7 @@ def free_kib(folder: Path) -> tuple[int, int]:
     return field_of("/proc/meminfo", "MemAvailable"), disk.f_bavail * disk.f_frsize // 1024
 
 
-def hold_idle(contestant: Contestant, folder: Path, most: int) -> tuple[int, list[str]]:
+def hold_idle(contestant: Contestant, folder: Path, most: int) -> tuple[int, list[float]]:
     """Gives how many answered a command, and the MiB of memory and of disk that each took."""
 
     def at_rest() -> tuple[int, int]:
@@ -190,13 +190,13 @@ def hold_idle(contestant: Contestant, folder: Path, most: int) -> tuple[int, lis
             print(f"No more than {len(names)}: {error}", end="\n\n", flush=True)
         answered = sum(contestant.execute(name, ["echo", "here"]) == "here\n" for name in names)
         used = (first - last for first, last in zip(before, at_rest(), strict=True))
-        return answered, [figure(kib / 1024 / max(len(names), 1)) for kib in used]
+        return answered, [kib / 1024 / max(len(names), 1) for kib in used]
 
 
 def measure_idle(contestants: Contestants, targets: Targets, folder: Path, most: int) -> None:
     asked = {name: most if name == OURS else min(most, PEERS_IDLE) for name in contestants}
     held = {name: hold_idle(each, folder, asked[name]) for name, each in contestants.items()}
-    rows = [[name, f"{count:,} of {asked[name]:,}", *sizes] for name, (count, sizes) in held.items()]
+    rows = [[name, f"{count:,} of {asked[name]:,}", *map(figure, sizes)] for name, (count, sizes) in held.items()]
     print_table(["Idle environments", "Answered", "Memory of each, MiB", "Disk of each, MiB"], rows)
     targets.at_least(f"Idle environments that answer, of {most:,}", held[OURS][0], 500, 900, is_count=True)
 
