@@ -81,13 +81,14 @@ Checked<const ImageListing*> find_image(const ActivePolicy& policy, const std::s
   const std::vector<ImageListing>& images = policy.listing.images;
   const auto reference = ImageReference::parse(wanted).value_or(ImageReference{});
   auto found = std::ranges::find_if(images, [&](const ImageListing& image) {
+    if (image.is_only_for_snapshots) return false;
     return reference.digest.empty() ? std::ranges::count(image.names, wanted) > 0
-                                    : image.digest == reference.digest && !image.is_only_for_snapshots;
+                                    : image.digest == reference.digest;
   });
   if (found == images.end() && reference.digest.empty()) {
     // One that has lost its name has been pulled again since.
     found = std::ranges::find_if(images, [full = full_reference(wanted)](const ImageListing& image) {
-      return image.reference == full && !image.names.empty();
+      return image.reference == full && !image.names.empty() && !image.is_only_for_snapshots;
     });
   }
   if (found != images.end()) return &*found;

@@ -18,6 +18,8 @@ Result<> restrain() {
     limit.rlim_cur = limit.rlim_max = std::min(limit.rlim_max, most);
     TRY(check(::setrlimit(resource, &limit), "setrlimit"));
   }
+  const int niceness = std::max(::getpriority(PRIO_PROCESS, 0), 0) + 5;
+  TRY(check(::setpriority(PRIO_PROCESS, 0, niceness), "lower the priority"));
   return {};
 }
 

@@ -112,6 +112,11 @@ class Mirror {
   }
 
  private:
+  struct FirstName {
+    std::string path;
+    bool was_there = false;
+  };
+
   Result<> copy_entry(const Fd& from, const Fd& to, const std::string& name, const std::string& path) {
     const Status status = TRY(status_of(from, name));
     const Result<Status> present = status_of(to, name);
@@ -121,17 +126,20 @@ class Mirror {
       if (!is_folder) TRY(check(::mkdirat(to.get(), name.c_str(), 0700), "mkdir"));
       return copy_folder(TRY(open_entry(from, name)), TRY(open_entry(to, name)), path);
     }
-    if (present && identity_of(*present) == identity_of(status)) return {};
+    const bool is_there = present && identity_of(*present) == identity_of(status);
+    const auto identity = identity_of(status);
+    const auto first = first_names_.find(identity);
+    const bool is_further_name = first != first_names_.end();
+    if (!is_further_name && status.st_nlink > 1) first_names_[identity] = {path, is_there};
+    if (is_there && (!is_further_name || first->second.was_there)) return {};
     if (present) TRY(remove_entry(to, name));
-    if (status.st_nlink == 1) return make_like(from, to, name, status);
-    const auto [first, is_new] = first_paths_.try_emplace(identity_of(status), path);
-    if (is_new) return make_like(from, to, name, status);
-    TRY(check(::linkat(target_.get(), first->second.c_str(), to.get(), name.c_str(), 0), "link"));
+    if (!is_further_name) return make_like(from, to, name, status);
+    TRY(check(::linkat(target_.get(), first->second.path.c_str(), to.get(), name.c_str(), 0), "link"));
     return {};
   }
 
   const Fd& target_;
-  std::map<decltype(identity_of({})), std::string> first_paths_;  // of files that have several
+  std::map<decltype(identity_of({})), FirstName> first_names_;  // of files that have several
 };
 
 }  // namespace

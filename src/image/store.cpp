@@ -31,6 +31,20 @@ Result<> rename_path(const std::string& from, const std::string& to) {
   return {};
 }
 
+// A record's file takes these names in turn, so one that is renamed meanwhile is still found.
+Result<bool> names_image(const Fd& snapshots, const std::string& entry) {
+  for (const std::string& name : TRY(list_folder(snapshots.get()))) {
+    if (!name.ends_with(wire::kDiskSuffix)) continue;
+    for (const char* suffix : {".promise", ".json", ".hidden"}) {
+      const Result<Fd> file = open_in_root(snapshots, name.substr(0, name.find('.')) + suffix);
+      if (!file && file.error().code == ENOENT) continue;
+      if (!file) return std::unexpected(file.error());
+      if (TRY(read_all(file->get(), 8 * kMiB)).contains(entry.substr(kImagePrefix.size()))) return true;
+    }
+  }
+  return false;
+}
+
 }  // namespace
 
 ImageStore::ImageStore(std::string folder)
@@ -141,22 +155,15 @@ Result<> ImageStore::publish(const Draft& draft, const Manifest& manifest) const
   return rename_path(link, folder_ + "/" + manifest.name);
 }
 
-// By the records of each daemon that has left a link here. It need not be running.
-std::set<std::string> ImageStore::entries_under_snapshots() const {
-  std::set<std::string> entries;
+// By the records of each daemon that has left a link here, which need not be running. In doubt, yes.
+bool ImageStore::has_snapshots_on(const std::string& entry) const {
   const std::string links = folder_ + "/" + kSnapshotLinksFolder;
   for (const std::string& link : list_folder(links).value_or(std::vector<std::string>())) {
     const Result<Fd> snapshots = open_folder(links + "/" + link);
-    if (!snapshots) continue;
-    for (const std::string& name : list_folder(snapshots->get()).value_or(std::vector<std::string>())) {
-      if (name.ends_with(wire::kDiskSuffix)) continue;
-      const Result<Fd> file = open_in_root(*snapshots, name);
-      const Json record =
-          parse_json(file ? read_all(file->get(), 8 * kMiB).value_or("") : "").value_or(Json());
-      entries.insert(entry_of(Field(record, "the record")["image_digest"].text().value_or("")));
-    }
+    if (!snapshots && snapshots.error().code == ENOENT) continue;
+    if (!snapshots || names_image(*snapshots, entry).value_or(true)) return true;
   }
-  return entries;
+  return false;
 }
 
 Result<bool> ImageStore::remove(const ImageReference& reference) const {
@@ -180,7 +187,7 @@ Result<bool> ImageStore::remove(const ImageReference& reference) const {
     const Fd store = TRY(lock());
     TRY(rename_path(folder_ + "/" + entry, folder_ + "/" + kRemovedPrefix + random_hex(8) + "." + entry));
   }
-  if (!is_still_named && entries_under_snapshots().contains(entry)) return false;
+  if (!is_still_named && has_snapshots_on(entry)) return false;
   // A daemon lets go of the image a moment after it sees it leave.
   for (int tries = 0; tries < 20; ++tries) {
     if (clear_leftovers()) return true;
@@ -205,7 +212,7 @@ bool ImageStore::clear_leftovers() const {
     if (is_removed_image) {
       // Only now, since a cell that held it may have become a snapshot.
       const std::string removed = entry_before_removal(entry);
-      if (!exists(folder_ + "/" + removed) && entries_under_snapshots().contains(removed)) continue;
+      if (!exists(folder_ + "/" + removed) && has_snapshots_on(removed)) continue;
       // So that half of one is never taken for the whole.
       const std::string bin = folder_ + "/" + kLeftoverPrefix + random_hex(8);
       if (rename_path(path, bin)) path = bin;

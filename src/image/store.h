@@ -2,7 +2,6 @@
 
 #include <functional>
 #include <map>
-#include <set>
 #include <string>
 #include <vector>
 
@@ -68,7 +67,7 @@ class ImageStore {
   // Empty if the name leads nowhere.
   [[nodiscard]] std::string entry_named(const std::string& name) const;
   Result<Image> load(const std::string& entry) const;
-  [[nodiscard]] std::set<std::string> entries_under_snapshots() const;
+  [[nodiscard]] bool has_snapshots_on(const std::string& entry) const;
 
   std::string folder_;
   Opener open_;

@@ -137,7 +137,7 @@ Result<> run_daemon(Options options) {
   }
   MounterFiles mounter{TRY(options.open_program("mounter")), TRY(open_folder(".", state.get())),
                        TRY(options.open_program("disk-tool"))};
-  if (keeps_state) TRY(recover_disks(mounter));
+  if (keeps_state) log::if_failed(recover_disks(mounter));
   SocketPair link = TRY(make_socket_pair(SOCK_SEQPACKET));
   Fd api = TRY(open_api(options, leftovers));
   const Process supervisor =

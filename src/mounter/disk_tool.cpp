@@ -23,9 +23,8 @@ Result<> run_disk_tool(const std::string& task, const Fd& source, const Fd& targ
     std::ignore = write_all(printed.get(), become_tool().error().message);
     return 127;
   }));
-  // As for e2fsck, the codes up to 3 mean that all is well now.
   const int code = TRY(wait_for(tool));
-  if (code < 4) return {};
+  if (code == 0 || (task == "check" && code < 4)) return {};  // e2fsck has then mended all
   // The rest of what it prints may hold the names of the job's files.
   const std::string why = code == 127 ? ": " + TRY(read_at(printed.get(), 0, 256)) : "";
   return fail("the " + task + " of its disk ended with code " + std::to_string(code) + why);

@@ -56,6 +56,16 @@ Result<> take_orders(WritableRoot& root, const Fd& folder) {
   return {};
 }
 
+Result<Fd> open_snapshot(const Fd& folder, const std::string& name) {
+  Fd disk = TRY(open_disk(folder, name, O_RDONLY));
+  if (TRY(state_of(disk)) == DiskState::clean) return disk;
+  disk.reset();
+  TRY(make_clean(TRY(open_disk(folder, name, O_RDWR))));
+  disk = TRY(open_disk(folder, name, O_RDONLY));
+  if (TRY(state_of(disk)) != DiskState::clean) return fail(name + " has been replaced");
+  return disk;
+}
+
 // Unmounting takes long. This process is the last to hold the mounts, so that no other waits for it.
 Result<> serve_cell(const std::vector<std::string>& arguments, const Fd& image) {
   const bool is_writable = arguments[0] != "read_only";
@@ -78,8 +88,7 @@ Result<> serve_cell(const std::vector<std::string>& arguments, const Fd& image) 
       layers.own_files.has_volumes = true;
       continue;
     }
-    const Fd disk = TRY(open_disk(folder, TRY(file_name_of(item, wire::kDiskSuffix)), O_RDONLY));
-    if (TRY(state_of(disk)) != DiskState::clean) return fail(item + " was not unmounted cleanly");
+    const Fd disk = TRY(open_snapshot(folder, TRY(file_name_of(item, wire::kDiskSuffix))));
     layers.snapshot_devices.push_back(snapshots.emplace_back(TRY(LoopDevice::share(disk))).path());
   }
   std::optional<WritableRoot> root;
@@ -94,7 +103,8 @@ Result<> serve_cell(const std::vector<std::string>& arguments, const Fd& image) 
   return {};
 }
 
-// Afterwards each disk that was live is clean, or gone. Only a crash of the host leaves one unclean.
+// Afterwards each disk that was live is clean, or has another name. Only a crash of the host leaves one
+// unclean.
 Result<> recover() {
   const Fd folder = TRY(open_folder("snapshots", wire::kMounterStateFd));
   for (const std::string& name : TRY(list_folder(folder.get()))) {
@@ -102,8 +112,8 @@ Result<> recover() {
     const Result<Fd> disk = open_disk(folder, name, O_RDWR);
     const Result<> cleaned = disk ? make_clean(*disk) : std::unexpected(disk.error());
     if (cleaned && ::fsync(disk->get()) == 0) continue;
-    ::unlinkat(folder.get(), name.c_str(), 0);
-    std::ignore = write_all(STDERR_FILENO, "sandboxd: " + name + " is lost, since it could not be mended\n");
+    const std::string unchecked = name.substr(0, name.find('.')) + wire::kUncheckedDiskSuffix;
+    TRY(check(::renameat(folder.get(), name.c_str(), folder.get(), unchecked.c_str()), "rename", name));
   }
   return {};
 }

@@ -24,6 +24,8 @@ inline constexpr int kMounterToolFd = 6;  // the program disk-tool
 inline constexpr const char* kDiskSuffix = ".disk";
 // That of a cell which is to become a snapshot, so that it outlives a crash.
 inline constexpr const char* kLiveDiskSuffix = ".live.disk";
+// What that becomes if it cannot be checked after the crash.
+inline constexpr const char* kUncheckedDiskSuffix = ".unchecked.disk";
 
 // The user and group of e2fsck.
 inline constexpr uid_t kCheckerUid = 0x7000'0003;

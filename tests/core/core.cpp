@@ -12,12 +12,18 @@ constexpr auto kTimeToDeadline = 1s;  // less than any grace, so that it falls w
 
 Catalog test_catalog() {
   const std::string with_packages = R"({"image": "a", "packages": {"allow": ["*"], "wheels": "/wheels"}})";
+  const std::string with_volume =
+      R"({"image": "a", "filesystem": "writable", "snapshots": {}, "volumes": {"v": {"size_mib": 8}}})";
   const std::string digest = "sha256:" + std::string(64, '0');
   const std::string installer = parse_policy(with_packages).value().packages.installer_policy(digest);
   return Catalog::decode(
              Catalog::encode({"{}"}, {4, 65'536},
                              {{.name = "default/installer", .text = installer},
                               {.name = "default", .text = with_packages},
+                              {.name = "writable",
+                               .text = R"({"image": "a", "filesystem": "writable", "snapshots": {}})",
+                               .images = {{digest}}},
+                              {.name = "with-volume", .text = with_volume, .images = {{digest}}},
                               {.name = "approved", .text = R"({"image": "a", "approve": ["run"]})"},
                               {.name = "held", .text = R"({"image": "a", "approve": ["outputs"]})"}}))
       .value();
@@ -61,6 +67,7 @@ Core::Core()
       audit(AuditLog::open(loop, folder.open("audit"), folder.open("control").get()).value()) {
   [[maybe_unused]] static const bool kIsQuiet = (log::start("core", true), true);
   admission.set_budget(catalog.config.budget);
+  host.snapshot_folder = folder.path + "/snapshots";
   store.set_capacity_each(kMiB * kMiB);
   api.add(job_api.methods());
   api.add(session_api.methods());

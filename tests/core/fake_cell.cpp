@@ -1,5 +1,7 @@
 #include "fake_cell.h"
 
+#include "base/sys/files.h"
+
 #include <gtest/gtest.h>
 
 #include <csignal>
@@ -88,6 +90,12 @@ void FakeCell::collect(CollectOrder order, std::function<void(Result<>)> done) {
   collected_ = std::move(done);
 }
 
+void FakeCell::save(const SaveOrder& order, SaveOrder::Done done) {
+  EXPECT_FALSE(saved_) << "a cell was saved twice at once";
+  EXPECT_TRUE(write_file(host_.snapshot_folder + "/" + order.snapshot + ".disk", ""));
+  saved_ = std::move(done);
+}
+
 void FakeCell::kill() {
   transferred_ = nullptr;
   if (!std::exchange(is_killed, true) && !collected_) events_.killed();
@@ -122,8 +130,7 @@ void FakeCell::go_on() {
   if (collected_) return end_collection();
   if (!is_ready_ && !is_lost_) return become_ready();
   if (transferred_) return std::exchange(transferred_, nullptr)(std::string("0\0", 2));
-  if (saved_ && (processes.empty() || !is_killed))
-    return std::exchange(saved_, nullptr)(fail("it has no files"));
+  if (saved_ && (processes.empty() || !is_killed)) return std::exchange(saved_, nullptr)(false);
   if (processes.empty()) return;
   FakeProcess& last = *processes.back();
   if (is_killed || last.is_stopped) {

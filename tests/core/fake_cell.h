@@ -53,7 +53,7 @@ class FakeCell final : public Cell {
   std::unique_ptr<CellProcess> start(const ProcessOrder& order, CellProcess::Listener& listener) override;
   void transfer(const FileCall& call, std::function<void(Result<std::string>)> done) override;
   void collect(CollectOrder order, std::function<void(Result<>)> done) override;
-  void save(const SaveOrder& /*order*/, SaveOrder::Done done) override { saved_ = std::move(done); }
+  void save(const SaveOrder& order, SaveOrder::Done done) override;
   void snapshot(const SaveOrder& order, SaveOrder::Done done) override { save(order, std::move(done)); }
   void keep_after_crash(const std::string& /*snapshot*/) override {}
   void kill() override;
@@ -108,6 +108,7 @@ struct FakeHost final : CellPools, SessionGroup {
 
   std::list<FakeCell*> cells;
   std::size_t cells_taken = 0;
+  std::string snapshot_folder;
   std::vector<Reservation> memory_of_dying_cells;
 };
 

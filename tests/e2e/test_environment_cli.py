@@ -42,6 +42,7 @@ def daemon(host):
             "environment": WRITABLE,
             "plain": {**WRITABLE, "users": ["sandbox"], "debuggers": False},
             "tight": {**WRITABLE, "snapshots": {"max_mib": 4, "retain_s": 60}},
+            "held": {**WRITABLE, "approve": ["outputs"], "snapshots": {"from_policies": ["*"]}},
             "approved": {**WRITABLE, "approve": ["run"], "callers": {"users": [0, 4001]}},
         }
     )
@@ -164,6 +165,49 @@ def test_mcp_describes_the_environment_and_needs_neither_bash_nor_python(start_m
     assert mcp.use("run_python", code="1")["_meta"]["sandboxd/cause"] == "python_missing"
 
 
+def test_mcp_undoes_the_last_calls_and_leaves_no_snapshot(daemon, start_mcp):
+    def snapshots():
+        return {each["id"] for each in daemon.client.call("snapshot.list")["snapshots"]}
+
+    before = snapshots()
+    assert "undo" not in start_mcp().descriptions()
+    mcp = start_mcp(*ENVIRONMENT, "--undo", "3")
+    assert "undo" in mcp.descriptions() and "no call" in mcp.error_of("undo")
+    for word in "abc":
+        mcp.text_of("write_file", path="f", content=word)
+    mcp.text_of("run_command", command="rm -r f /usr/bin")
+    assert "only the last 3" in mcp.error_of("undo", calls=4)
+    assert 'run_command "rm -r f /usr/bin"' in mcp.text_of("undo")
+    assert mcp.text_of("run_command", command="cat f") == "c"
+    mcp.text_of("undo", calls=2)
+    assert mcp.text_of("read_file", path="f") == "b"
+    mcp.close()
+    eventually(lambda: snapshots() == before)
+
+
+def test_mcp_goes_on_with_the_files_of_a_session_that_was_saved(daemon, start_mcp):
+    mcp = start_mcp(*ENVIRONMENT, "--save-as", "resumed")
+    mcp.text_of("write_file", path="f", content="kept")
+    daemon.client.call("session.close", id=max(each["id"] for each in daemon.client.call("session.list")["sessions"]))
+    assert [each["text"][-20:] for each in mcp.use("read_file", path="f")["content"]] == ["its files are kept.]", "kept"]
+
+
+def test_a_session_is_saved_forked_and_restored_and_exported_by_its_one_user(daemon, folder):
+    session = said(daemon, "session", "open", "--policy", "plain").strip()
+    said(daemon, "session", "exec", session, "--", "sh", "-c", "touch f; mkdir -m 0 .shut")
+    snapshot = said(daemon, "session", "snapshot", session, "--name", "with-f").strip()
+    said(daemon, "session", "exec", session, "--", "mv", "f", "g")
+    forks = said(daemon, "session", "fork", session, "-n", "2").split()
+    said(daemon, "session", "restore", session, "with-f")
+    assert [said(daemon, "session", "exec", each, "ls") for each in (session, *forks)] == ["f\n", "g\n", "g\n"]
+    for each in session, *forks:
+        said(daemon, "session", "close", each)
+    exported = daemon.sbx("snapshot", "export", snapshot, folder / "out.tar")
+    assert (exported.returncode, "copy: /workspace/.shut is left out" in exported.stderr) == (0, True)
+    assert "approve" in daemon.sbx("snapshot", "export", snapshot, folder / "no.tar", "--policy", "held").stderr
+    assert os.listdir(folder) == ["out.tar"]
+
+
 def test_check_and_approve_show_the_environment(daemon, bare):
     (snapshot,) = daemon.client.call("snapshot.list", snapshot=bare)["snapshots"]
     ours, theirs = pty.openpty()
@@ -217,6 +261,7 @@ def test_the_gateway_starts_from_a_snapshot_but_saves_none(daemon, bare):
     with Gateway(daemon, *ENVIRONMENT) as gateway:
         assert gateway.post({"argv": ["test", "!", "-e", "/bin/bash"], "from": bare}).body["status"] == "ok"
         assert gateway.post({"code": "", "save_as": bare}).body["error"]["field"] == "/save_as"
+        assert gateway.post({"code": "", "volumes": ["notes"]}).body["error"]["field"] == "/volumes"
 
 
 def test_a_fleet_looks_for_the_host_that_has_a_snapshot_and_saves_none(folder, start_daemon):

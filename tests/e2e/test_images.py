@@ -127,7 +127,7 @@ def test_a_build_moves_the_name_but_not_a_pin(start_daemon, images, folder):
     assert own.client.run("", policy="fresh")["status"] == "ok"
 
     assert image(images, "rm", old).returncode == 0
-    assert sorted(os.listdir(images)) == ["python", new.replace(":", "-")]
+    assert sorted(os.listdir(images)) == [".snapshots", "python", new.replace(":", "-")]
 
 
 def test_a_build_that_fails_or_is_killed_changes_nothing(images, folder):

@@ -4,11 +4,11 @@ import json
 
 import jsonschema
 import pytest
-from harness import REPOSITORY, SHIPPED, eventually, refusal
+from harness import REPOSITORY, SHIPPED, WRITABLE, eventually, refusal
 
 OF_SESSIONS = ("session.", "process.")
 OF_OPERATORS = ("approval.", "admin.")
-OF_ENVIRONMENTS = ("image.", "snapshot.", "session.connect")
+OF_ENVIRONMENTS = ("image.", "snapshot.", "volume.", "session.connect", "session.snapshot", "session.restore", "session.fork")
 
 
 @pytest.fixture(scope="module")
@@ -125,15 +125,19 @@ def test_every_method_of_sessions_takes_and_answers_as_published(document, daemo
     call("process.wait", **process)
     call("session.interrupt", **own)
     call("session.close", **own)
-    assert set(untried) == {"session.connect"}
+    assert set(untried) == {name for name in OF_ENVIRONMENTS if name.startswith("session.")}
     for event in daemon.events(own["id"]):
         validate(document, "audit-event", event)
 
 
-def test_every_method_of_environments_takes_and_answers_as_published(document, writable_daemon):
-    client = writable_daemon.connect()
+def test_every_method_of_environments_takes_and_answers_as_published(document, start_daemon):
+    policy = {**WRITABLE, "volumes": {"notes": {"size_mib": 8, "scope": "shared"}}}
+    validate(document, "policy", policy)
+    own = start_daemon({"default": policy})
+    client = own.connect()
     untried, call = published_calls(document, client, OF_ENVIRONMENTS)
     job = {"argv": ["true"], "image": "python", "user": 0, "cwd": "/", "save_as": "a", "save_settings": {"cmd": ["x"]}}
+    job["volumes"] = ["notes"]
     validate(document, "job", job)
     result = client.run(**job)
     validate(document, "result", result)
@@ -144,11 +148,20 @@ def test_every_method_of_environments_takes_and_answers_as_published(document, w
     call("snapshot.name", snapshot="a", name="b")
     call("snapshot.list")
     call("snapshot.delete", snapshot=result["snapshot"])
-    session = writable_daemon.client.open()
+    call("volume.list")
+    call("volume.delete", policy="default", volume="notes")
+    (opening,) = next(each["params"] for each in document["methods"] if each["name"] == "session.open")
+    validate(document, opening["schema"], {name: value for name, value in job.items() if name != "argv"})
+    session = own.client.open()
+    saved = call("session.snapshot", id=session.id, name="c")
+    call("session.restore", id=session.id, **saved)
+    call("session.fork", id=session.id, **saved)
     session.value_of("import socket; server = socket.create_server(('', 80))")
     call("session.connect", id=session.id, port=80)
     session.close()
     assert untried == {}
+    for event in own.events():
+        validate(document, "audit-event", event)
 
 
 @pytest.mark.parametrize("name", SHIPPED)

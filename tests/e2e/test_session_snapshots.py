@@ -2,7 +2,9 @@
 
 import json
 import os
+import signal
 import subprocess
+import time
 
 import pytest
 from harness import SHIPPED, WRITABLE, Session, eventually, refusal, sbx
@@ -50,6 +52,18 @@ def test_a_snapshot_is_of_one_instant_and_the_session_goes_on(client):
     assert seen[0] < seen[1] < seen[2]
     assert session.value_of("held.write('x'); held.flush(); x") == "42"
     assert client.call("session.list", id=session.id)["sessions"][0]["processes"] == [process]
+
+
+def test_a_call_that_is_stopped_during_a_long_snapshot_costs_no_variables(start_daemon):
+    own = start_daemon({"default": WRITABLE})
+    session = own.client.open()
+    running = session.start("session.run", code="import time; x = 7; print('up'); time.sleep(25)")
+    os.kill(own.process.pid, signal.SIGSTOP)  # the order to copy goes by the launcher
+    saving = session.send("session.snapshot")
+    session.call("session.interrupt")
+    time.sleep(2.5)  # past the grace of an interrupt
+    os.kill(own.process.pid, signal.SIGCONT)
+    assert (own.client.answer(running)["state_kept"], "snapshot" in own.client.answer(saving)) == (True, True)
 
 
 def test_the_folders_that_each_cell_is_given_keep_their_modes_and_times(client):
@@ -112,12 +126,15 @@ def test_a_restore_gives_no_way_round_a_control(start_daemon):
     assert refusal(plain.call, "session.restore", snapshot=snapshot).cause == "not_in_policy"
 
     harmless = snapshot_of(session)
-    digest = session.call("session.restore", snapshot=snapshot)["contract"]["image_digest"]
+    session.send("session.restore", snapshot=snapshot)
+    behind = session.shell("true")["contract"]
+    digest = behind["image_digest"]
+    assert (behind["from"], behind["classification"]) == (snapshot, "confidential")
     # What it has seen is not forgotten by going back.
     assert session.call("session.restore", snapshot=harmless)["contract"]["classification"] == "confidential"
-    own.client.call("admin.block_image", digest=digest)
+    own.client.call("admin.block", image=digest)
     assert refusal(session.call, "session.restore", snapshot=snapshot).cause == "image_blocked"
-    own.client.call("admin.unblock_image", digest=digest)
+    own.client.call("admin.unblock", image=digest)
     own.write_policy("team", {**secret, "callers": {"users": [4002]}})
     own.reload()
     assert refusal(session.call, "session.restore", snapshot=snapshot).cause == "caller_not_allowed"
@@ -150,10 +167,12 @@ def test_a_disk_that_the_host_left_unclean_is_checked_before_it_is_saved(start_d
     own.start()
     assert printed_from(own.client, "sound", "cat /f") == "kept\n"
     assert own.client.call("snapshot.list", snapshot="ruined")["snapshots"][0]["id"] == earlier
-    assert "could not be mended" in own.log()
+    (kept,) = (each["id"] for each in own.client.call("snapshot.list")["snapshots"] if not each["names"])
+    assert f"{kept} could not be checked" in own.log()
+    assert own.client.run(argv=["true"], **{"from": kept})["cause"] == "setup_failed"
     assert own.events(sound.id)[-1]["recovered"]
     assert "latest snapshot" in refusal(own.client.call, "session.close", id=sound.id).message
-    assert own.sbx("audit", "verify", "--state-dir", own.state).returncode == 0
+    assert sbx("audit", "verify", own.state).returncode == 0
 
 
 def test_no_room_for_a_snapshot_leaves_the_session_and_the_earlier_ones_whole(start_daemon):
@@ -168,13 +187,19 @@ def test_no_room_for_a_snapshot_leaves_the_session_and_the_earlier_ones_whole(st
         assert session.value_of("x, len(open('/big').read()) >> 20") == f"(7, {mib})"
         assert session.call("session.restore", snapshot=policy)["contract"]["from"] == earlier
     assert len(list((own.state / "snapshots").glob("snapshot_*"))) == 4
+    saving = own.client.open(policy="tight", save_as="end", limits={"disk_mib": 16})
+    saving.shell("head -c 2M /dev/zero >/f")
+    assert (refusal(snapshot_of, saving).cause, "snapshot" in saving.close()) == ("snapshots_full", True)
 
 
 def test_a_restore_that_fails_leaves_the_session_as_it_was(start_daemon):
     own = start_daemon({"default": WRITABLE})
-    session = own.client.open()
-    snapshot = snapshot_of(session)
+    own.client.output_of(argv=["sh", "-c", "echo new:x:500:500::/:/bin/sh >>/etc/passwd"], save_as="with-user")
+    session = own.client.open(user="new", cwd="/tmp", **{"from": "with-user"})
+    snapshot = snapshot_of(own.client.open())
     session.value_of("x = 7")
+    assert refusal(session.call, "session.restore", snapshot=snapshot).cause == "no_such_user"
+    snapshot = snapshot_of(session)
     os.chmod(own.state / "snapshots" / f"{snapshot}.disk", 0o666)
     assert refusal(session.call, "session.restore", snapshot=snapshot).cause == "setup_failed"
     assert session.value_of("x") == "7"
@@ -202,7 +227,7 @@ def test_a_snapshot_moves_to_another_host_and_outlives_its_image_there(start_dae
     there = other.client.run(argv=look, image="moved", save_as="there")
     assert there["stdout"] == "kept /app nobody\nmine\n7:8 2\n"
     other.stop()
-    assert "snapshots still use" in sbx("image", "rm", "moved", "--image-dir", images).stdout
+    assert "still in use" in sbx("image", "rm", "moved", "--image-dir", images).stdout
     assert "removed 0 layers" in sbx("image", "prune", "--image-dir", images).stdout
     other.start()
     assert other.client.output_of(argv=look, **{"from": "there"}) == there["stdout"]

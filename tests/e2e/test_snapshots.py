@@ -200,7 +200,8 @@ def test_the_kernel_mounts_no_disk_that_the_supervisor_could_have_written(own):
     with disk.open("r+b") as file:
         file.seek(1024 + 0x3A)
         file.write(b"\0")  # as after an unclean unmount
-    assert shell(own.client, "cat /f", "name", limits={"disk_mib": 11})["cause"] == "setup_failed"
+    assert shell(own.client, "cat /f", "name", limits={"disk_mib": 11})["stdout"] == "whole\n"
+    assert disk.stat().st_gid != 0  # e2fsck's
 
 
 def test_what_a_crash_left_half_made_goes_and_a_later_format_stays(own):

@@ -127,5 +127,5 @@ def test_a_queued_job_runs_though_its_image_is_removed_and_then_lets_it_go(start
     own.client.call("job.cancel", id=blocker)
     assert own.client.call("job.wait", **job)["stdout"] == "1\n"
 
-    [leftover] = folder.iterdir()
+    [leftover] = folder.glob(".removed-*")
     eventually(lambda: subprocess.run(["flock", "--nonblock", leftover, "true"], check=False).returncode == 0)

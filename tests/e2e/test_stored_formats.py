@@ -4,10 +4,11 @@ import base64
 import hashlib
 import json
 import os
+import subprocess
 import time
 
 import pytest
-from harness import eventually, refusal, sbx
+from harness import WRITABLE, eventually, refusal, sbx
 
 JOB = "job_06637afb9521a773427377ebbca4c399"
 LOG_1 = (
@@ -128,6 +129,37 @@ def test_a_layer(start_daemon):
 
     result = own.client.run("import old", packages=["old"])
     assert (result["stdout"], result["contract"]["packages"]) == ("cached\n", ["old==1"])
+
+
+def test_snapshots_and_a_volume(start_daemon, folder):
+    own = start_daemon({"default": {**WRITABLE, "volumes": {"notes": {"size_mib": 8}}}})
+    digest = own.client.call("image.list", policy="default", image="python")["images"][0]["digest"]
+    own.stop()
+    common = {"v": 1, "policy": "default", "caller": {"uid": 0, "user": "root"}, "classification": "internal"}
+    common["created"] = "2026-01-01T00:00:00.000000Z"
+    snapshot = {**common, "job": JOB, "image_digest": digest, "bytes": 1, "retain_s": 3600, "settings": {"cwd": "/"}}
+    first, second, third = (f"snapshot_{number:032x}" for number in (1, 2, 3))
+    volume = "volumes/volume_" + sha256("default/notes/0")[:32]
+    for path, record in {
+        f"snapshots/{first}.hidden": {**snapshot, "id": first, "parent": None, "base": None},
+        f"snapshots/{second}.json": {**snapshot, "id": second, "parent": first, "base": first},
+        f"snapshots/{sha256('0/named')}.name": {"v": 1, "caller": {"uid": 0}, "name": "named", "snapshot": second},
+        f"snapshots/{third}.promise": {**snapshot, "id": third, "parent": second, "base": second, "name": "crashed"},
+        f"{volume}.json": {**common, "volume": "notes", "scope": "caller", "size_mib": 8},
+    }.items():
+        (own.state / path).write_text(json.dumps(record))
+        os.chown(own.state / path, (own.state / "snapshots").stat().st_uid, -1)
+    disks = [f"snapshots/{first}", f"snapshots/{second}", f"snapshots/{third}.live", volume]
+    for disk, name in zip(disks, ["upper/a", "upper/b", "upper/c", "files/d"], strict=True):
+        content, file = folder / name[-1], own.state / f"{disk}.disk"
+        (content / name).parent.mkdir(parents=True)
+        (content / name).write_text(name[-1])
+        file.touch(0o600)
+        subprocess.run(["mke2fs", "-q", "-t", "ext4", "-b", "4096", "-d", content, file, "16M"], check=True)
+    own.start()
+    assert own.client.output_of(argv=["cat", "a", "b"], **{"from": "named"}) == "ab"
+    reading = {"argv": ["cat", "a", "b", "c", "/volumes/notes/d"], "from": "crashed", "volumes": ["notes"]}
+    assert own.client.output_of(**reading) == "abcd"
 
 
 def test_an_image(folder):

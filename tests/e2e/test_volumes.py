@@ -71,12 +71,12 @@ def test_a_volume_is_its_callers_and_its_policys(own):
     assert refusal(owner.call, "volume.delete", policy="default", volume="common").cause == "caller_not_allowed"
     assert (shell(stranger, "ls")["stdout"], shell(owner, "ls", policy="writable")["stdout"]) == ("", "")
     assert refusal(shell, owner, "true", "other").field == "/volumes/0"
-    eventually(lambda: not any(each["in_use"] for each in own.client.call("volume.list")["volumes"]))
     assert "(shared)" in own.sbx("volume", "list").stdout
     assert own.sbx("volume", "rm", "notes", "--uid", "4001").stdout == "notes removed\n"
     assert shell(owner, "ls")["stdout"] == ""
+    assert owner.call("volume.delete", policy="default", volume="notes")["uid"] == 4001
     assert own.sbx("exec", "--volume", "notes", "--", "ls", "/volumes").stdout == "notes\n"
-    assert [event["uid"] for event in own.events() if event["type"] == "volume.deleted"] == [4001]
+    assert [event["uid"] for event in own.events() if event["type"] == "volume.deleted"] == [4001, 4001]
 
 
 def test_a_volume_carries_the_highest_classification_that_went_into_it(own):
@@ -110,6 +110,19 @@ def test_a_volume_is_in_no_snapshot_and_stays_through_a_restore(own):
     assert session.shell("cat /volumes/notes/f; ls /undone")["stdout"] == "kept\n"
     session.close()
     assert own.client.output_of(argv=["ls", "/volumes"], policy="writable", **{"from": "end"}) == ""
+
+
+def test_a_session_with_a_volume_whose_restore_fails_is_saved_as_it_was(own):
+    session = own.client.open(policy="writable", volumes=["notes"], save_as="end")
+    snapshot = session.call("session.snapshot")["snapshot"]
+    session.shell("echo work >/f")
+    (own.state / "snapshots" / f"{snapshot}.disk").chmod(0o666)
+    restoring, behind = session.send("session.restore", snapshot=snapshot), session.send("session.run", code="1")
+    session.send("session.interrupt")
+    assert refusal(own.client.answer, restoring).cause == "setup_failed"
+    assert own.client.answer(behind)["status"] != "ok"
+    assert '"from": "end"' in own.client.call("job.wait", id=session.id)["message"]
+    assert own.client.output_of(argv=["cat", "/f"], policy="writable", **{"from": "end"}) == "work\n"
 
 
 def test_a_volume_gives_no_way_round_a_ban_on_native_code(start_daemon):

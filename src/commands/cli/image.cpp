@@ -180,10 +180,10 @@ Result<int> remove_images(const std::string& folder, const std::vector<std::stri
     const Result<Image> found = store.find(reference);
     has_left_layers = has_left_layers || (found && found->manifest.is_layered());
     const bool is_cleared = TRY(store.remove(reference));
-    TRY(print_line(
-        "removed " + image +
-        (is_cleared ? ""
-                    : "; files that jobs or snapshots still use go with a later build, removal or prune")));
+    TRY(print_line("removed " + image +
+                   (is_cleared ? ""
+                               : "; files that are still in use, by jobs or snapshots, go with a later "
+                                 "build, removal or prune")));
   }
   if (has_left_layers) complain("to free the layers that no image uses, run: sudo sbx image prune");
   return 0;

@@ -9,12 +9,12 @@
 namespace sandboxd::cli {
 namespace {
 
-Result<> receive_files(Client& client, const Json& session, OciArchive& archive, const Fd& signals) {
+Result<> receive_files(Client& client, const Json& session, OciArchive& archive, const Fd& signals) try {
   const Json start{{"id", session["id"]}, {"argv", {"/.sandboxd/copy", "pack", "--readable", "/"}}};
   const Json process = client.call("process.start", start)["process"];
   const std::int64_t waiting = client.send("process.wait", {{"process", process}});
   while (const std::optional<Json> message = client.receive({signals.get()})) {
-    if (message->contains("error")) throw ClientError((*message)["error"]);
+    if (message->contains("error")) return fail(ClientError((*message)["error"]).what());
     if (message->value("id", Json()) == waiting) {
       const Json& result = (*message)["result"];
       return result["status"] == "ok" ? Result<>{}
@@ -26,6 +26,8 @@ Result<> receive_files(Client& client, const Json& session, OciArchive& archive,
     TRY(output["stream"] == "stdout" ? archive.add_to_layer(bytes) : print(STDERR_FILENO, bytes));
   }
   return fail("cancelled");
+} catch (const ClientError& error) {
+  return fail(error.what());  // so that the session is still closed
 }
 
 }  // namespace

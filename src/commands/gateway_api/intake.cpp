@@ -40,6 +40,9 @@ Checked<> check_job(const Json& json, const std::vector<std::string>& policies) 
   if (job["save_as"]) {
     return job["save_as"].wrong("does not work over HTTP; save it with sbx on the daemon's host");
   }
+  if (job["volumes"] && !job["volumes"].json().empty()) {
+    return job["volumes"].wrong("do not work over HTTP, where all callers would share them");
+  }
   std::vector<Field> contents = TRY(job["files"].members());
   contents.push_back(job["stdin"]);
   for (const Field& content : contents) {

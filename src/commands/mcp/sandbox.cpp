@@ -98,36 +98,45 @@ Result<Terms> Sandbox::terms() try {
   return fail(error.what());
 }
 
-ToolResult<> Sandbox::open() { return open(TRY(load())); }
-
-ToolResult<> Sandbox::open(cli::LoadedJob loaded) {
+ToolResult<> Sandbox::open() {
+  cli::LoadedJob loaded = TRY(load());
+  if (!loaded.job.value("volumes", Json()).empty()) TRY(check_volumes_are_free());
+  const bool has_files = TRY(resume_saved(loaded));
   Json answer = TRY(request("session.open", {{"job", std::move(loaded.job)}}, std::move(loaded.uploads)));
   const Json opened = TRY(to_result(std::move(answer)));
   session_.id = opened["id"];
   session_.is_writable = opened["contract"].value("filesystem", "") == "writable";
+  if (std::exchange(session_.ended, {}).empty()) return {};
+  session_.notice = "The sandbox had ended, as it does when idle or old and when its daemon stops. ";
+  session_.notice += has_files
+                         ? "Its variables and processes are gone, but its files are kept."
+                         : "Its variables, files and processes are gone, and a new one takes its place.";
+  if (!has_files && !session_.checkpoints.empty()) {
+    session_.notice += " Undoing the calls back to the old sandbox's last one brings back its files.";
+  }
   return {};
 }
 
-// In place of one that has ended by itself.
-ToolResult<> Sandbox::reopen() {
-  constexpr const char* kEnded =
-      "The sandbox had ended, as it does when idle or old and when its daemon stops. ";
-  const std::string ended = std::exchange(session_.id, {});
-  cli::LoadedJob loaded = TRY(load());
-  if (loaded.job.contains("save_as")) {
-    TRY(request("job.wait", {{"id", ended}}));  // until its files are saved
-    const Json saved = TRY(request("snapshot.list", {{"snapshot", loaded.job["save_as"]}}));
-    if (saved.value(Json::json_pointer("/result/snapshots/0/job"), "") == ended) {
-      for (const char* field : {"files", "image"}) loaded.job.erase(field);
-      loaded.job["from"] = loaded.job["save_as"];
-      session_.notice = std::string(kEnded) + "Its variables and processes are gone, but its files are kept.";
-      return open({std::move(loaded.job)});
-    }
+ToolResult<bool> Sandbox::resume_saved(cli::LoadedJob& loaded) {
+  if (session_.ended.empty() || !loaded.job.contains("save_as")) return false;
+  TRY(request("job.wait", {{"id", session_.ended}}));  // until its files are saved
+  const Json saved = TRY(request("snapshot.list", {{"snapshot", loaded.job["save_as"]}}));
+  if (saved.value(Json::json_pointer("/result/snapshots/0/job"), "") != session_.ended) return false;
+  for (const char* field : {"files", "image"}) loaded.job.erase(field);
+  loaded.job["from"] = loaded.job["save_as"];
+  loaded.uploads = {};
+  return true;
+}
+
+// Calls run one at a time, so one that waited for another of our sessions would stop them all.
+ToolResult<> Sandbox::check_volumes_are_free() {
+  for (const auto& [handle, other] : sessions_) {
+    if (other.id.empty() || TRY(request("session.list", {{"id", other.id}})).contains("error")) continue;
+    return std::unexpected(
+        ToolError({"only one sandbox at a time can have the volumes; use the one that is open"},
+                  std::string(name_of(Cause::volume_in_use))));
   }
-  forget_checkpoints(session_, 0);
-  session_.notice =
-      std::string(kEnded) + "Its variables, files and processes are gone, and a new one takes its place.";
-  return open(std::move(loaded));
+  return {};
 }
 
 ToolResult<> Sandbox::checkpoint(std::string what) {
@@ -182,7 +191,8 @@ ToolResult<Json> Sandbox::call(const char* method, Json params) {
       forget_checkpoints(session_, 0);
       return no_such_sandbox(std::exchange(session_, {}).id);
     }
-    TRY(reopen());
+    session_.ended = std::exchange(session_.id, {});
+    TRY(open());
     answer = TRY(send());
   }
   if (hooks_.intent() == Intent::cancel && !answer.value(Json::json_pointer("/result/state_kept"), true)) {

@@ -79,6 +79,7 @@ class Sandbox {
   };
   struct Session {
     std::string id, notice;
+    std::string ended;  // the id of one that has ended by itself, until another has taken its place
     bool is_writable = false;
     std::deque<Checkpoint> checkpoints;  // the newest first
   };
@@ -86,8 +87,9 @@ class Sandbox {
   Result<cli::LoadedJob> load() const;
   ToolResult<> connect();
   ToolResult<> open();
-  ToolResult<> open(cli::LoadedJob loaded);
-  ToolResult<> reopen();
+  // Gives whether the job now starts from the files that the ended session has saved.
+  ToolResult<bool> resume_saved(cli::LoadedJob& loaded);
+  ToolResult<> check_volumes_are_free();
   void forget_checkpoints(Session& session, std::size_t first, std::size_t count = SIZE_MAX);
   // Gives the daemon's whole answer.
   ToolResult<Json> request(const char* method, const Json& params, cli::UploadFiles uploads = {});

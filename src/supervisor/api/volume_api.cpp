@@ -14,13 +14,21 @@ bool VolumeApi::may_see(const Caller& caller, const Volumes::Record& volume) con
   return catalog_.is_admin(caller) || find_policy(volume.policy, caller, catalog_).has_value();
 }
 
+bool VolumeApi::is_in_use(const std::string& id) const {
+  return context_.admission.is_held(id) &&
+         std::ranges::any_of(std::views::values(jobs_.all()), [&](const auto& task) {
+           const bool has_cell =
+               task->state() == Task::State::starting || task->state() == Task::State::running;
+           return has_cell && std::ranges::count(task->plan().volume_ids, id) > 0;
+         });
+}
+
 Checked<> VolumeApi::list(const Asked& asked) const {
   Json volumes = Json::array();
   for (const auto& [id, record] : context_.volumes.records()) {
     if (!may_see(asked.call->caller(), record)) continue;
     volumes.emplace_back(record.to_json())
-        .update({{"bytes", record.bytes + context_.volumes.growth({id})},
-                 {"in_use", context_.admission.is_held(id)}});
+        .update({{"bytes", record.bytes + context_.volumes.growth({id})}, {"in_use", is_in_use(id)}});
   }
   asked.call->answer({{"volumes", std::move(volumes)}});
   return {};
@@ -44,14 +52,35 @@ Checked<> VolumeApi::remove(const Asked& asked) {
   if (!record.owner && !catalog_.is_admin(caller)) {
     return refuse(Cause::caller_not_allowed, "only an admin can delete a shared volume", "/volume");
   }
-  if (context_.admission.is_held(id)) {
+  return remove_once_free(asked.call, id);
+}
+
+Checked<> VolumeApi::remove_once_free(const std::shared_ptr<Call>& call, const std::string& id) {
+  const auto found = context_.volumes.records().find(id);
+  if (found == context_.volumes.records().end())
+    return refuse(Cause::no_such_volume, "it has just been deleted", "/volume");
+  const Volumes::Record& record = found->second;
+  if (is_in_use(id)) {
     return refuse(Cause::volume_in_use,
-                  "a job or session has the volume " + in_quotes(name) + "; end that first", "/volume");
+                  "a job or session has the volume " + in_quotes(record.name) + "; end that first",
+                  "/volume");
   }
-  Json facts{{"policy", policy}, {"volume", name}, {"uid", record.owner ? Json(owner) : Json()}};
-  TRY(audited(
-      context_.audit.try_record({.type = "volume.deleted", .caller = caller.to_json(), .facts = facts})));
-  context_.volumes.remove(id, [call = asked.call, facts = std::move(facts),
+  if (context_.admission.is_held(id)) {
+    waiting_.emplace_back(call, id);
+    if (retry_.pending()) return {};
+    retry_.after(std::chrono::milliseconds(5), [this] {
+      for (const auto& [waiter, volume] : std::exchange(waiting_, {})) {
+        if (const Checked<> begun = remove_once_free(waiter, volume); !begun) waiter->refuse(begun.error());
+      }
+    });
+    return {};
+  }
+  Json facts{{"policy", record.policy},
+             {"volume", record.name},
+             {"uid", record.owner ? Json(record.owner->uid) : Json()}};
+  TRY(audited(context_.audit.try_record(
+      {.type = "volume.deleted", .caller = call->caller().to_json(), .facts = facts})));
+  context_.volumes.remove(id, [call, facts = std::move(facts),
                                held = context_.admission.hold_volumes({id})](const Result<>& removed) {
     removed ? call->answer(facts) : call->refuse({Cause::storage_failed, removed.error().message});
   });

@@ -71,7 +71,7 @@ class Supervisor {
   DaemonApi daemon_api_;
   AuditFeed audit_feed_;
   SnapshotApi snapshot_api_{catalog_, snapshots_, *audit_};
-  VolumeApi volume_api_{catalog_, jobs_.context()};
+  VolumeApi volume_api_{catalog_, jobs_};
   Api api_;
   Server server_;
   Timer drain_timer_, trim_timer_;

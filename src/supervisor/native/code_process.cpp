@@ -72,7 +72,8 @@ void CodeProcess::stop() {
   constexpr auto kInterruptGrace = std::chrono::seconds(2);
   is_stopped_ = true;
   if (state_ == State::waiting) return end_soon({});
-  grace_timer_.after(kInterruptGrace, [this] { cell().helpers().kill_interpreter(); });
+  cell().handle().disk_link().after_unfrozen(grace_timer_, kInterruptGrace,
+                                             [this] { cell().helpers().kill_interpreter(); });
   if (state_ == State::running) cell().helpers().interrupt(newest_spared_pid_);
 }
 

@@ -95,7 +95,8 @@ void CommandProcess::stop() {
 void CommandProcess::kill() {
   handle_->signal(SIGKILL);
   if (!patience_timer_.pending()) {
-    patience_timer_.after(kHelperPatience, [this] { cell().helpers().clear(); });
+    cell().handle().disk_link().after_unfrozen(patience_timer_, kHelperPatience,
+                                               [this] { cell().helpers().clear(); });
   }
 }
 

@@ -35,22 +35,35 @@ void DiskLink::snapshot(const SaveOrder& order, SaveOrder::Done done) {
     return timer_.after({}, [this, asked] { finish(std::unexpected(asked.error())); });
   }
   is_frozen_ = true;
-  copy_once_frozen(order, Clock::now());
+  frozen_at_ = Clock::now();
+  copy_once_frozen(order);
 }
 
-void DiskLink::copy_once_frozen(const SaveOrder& order, Clock::time_point since) {
+void DiskLink::copy_once_frozen(const SaveOrder& order) {
   using namespace std::chrono_literals;
   if (cgroup_.is_frozen()) {
     return link_.send({.kind = wire::Request::Kind::order_disk, .cell = cell_},
                       order_text(DiskOrderKind::copy, order));
   }
-  const Clock::duration waited = Clock::now() - since;
-  timer_.after(std::clamp<Clock::duration>(waited / 2, 100us, 20ms), [this, order, since, waited] {
-    waited < 30s ? copy_once_frozen(order, since) : finish(fail("its processes did not stand still in 30 s"));
+  const Clock::duration waited = Clock::now() - frozen_at_;
+  timer_.after(std::clamp<Clock::duration>(waited / 2, 100us, 20ms), [this, order, waited] {
+    waited < 30s ? copy_once_frozen(order) : finish(fail("its processes did not stand still in 30 s"));
+  });
+}
+
+Clock::duration DiskLink::frozen_time() const {
+  return earlier_frozen_time_ + (is_frozen_ ? Clock::now() - frozen_at_ : Clock::duration{});
+}
+
+void DiskLink::after_unfrozen(Timer& timer, Clock::duration delay, std::function<void()> callback) const {
+  timer.after(delay, [this, &timer, callback = std::move(callback), before = frozen_time()] {
+    const Clock::duration owed = frozen_time() - before;
+    owed > Clock::duration{} ? after_unfrozen(timer, owed, callback) : callback();
   });
 }
 
 void DiskLink::thaw() {
+  earlier_frozen_time_ = frozen_time();
   if (std::exchange(is_frozen_, false) && !is_gone_) log::if_failed(cgroup_.set_frozen(false));
 }
 

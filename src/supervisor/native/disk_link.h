@@ -17,12 +17,16 @@ class DiskLink {
   void snapshot(const SaveOrder& order, SaveOrder::Done done);
   void keep_after_crash(const std::string& snapshot);
 
+  // For a deadline that is set for the cell's processes. Time in which a snapshot froze them does not count.
+  void after_unfrozen(Timer& timer, Clock::duration delay, std::function<void()> callback) const;
+
   // Both may lead to the end of this object. The second does so from the event loop.
   void on_report(Packet report);
   void on_cell_gone();
 
  private:
-  void copy_once_frozen(const SaveOrder& order, Clock::time_point since);
+  void copy_once_frozen(const SaveOrder& order);
+  [[nodiscard]] Clock::duration frozen_time() const;
   void thaw();
   void finish(Result<bool> saved);
 
@@ -30,6 +34,8 @@ class DiskLink {
   std::uint64_t cell_;
   const CgroupMeter& cgroup_;
   SaveOrder::Done done_;
+  Clock::time_point frozen_at_;
+  Clock::duration earlier_frozen_time_{};
   bool is_frozen_ = false, is_gone_ = false;
   Timer timer_;
 };

@@ -121,7 +121,7 @@ void FirstProcess::stop() {
   const bool is_worth_it = state_ == State::serving && cell().is_live() && keeps_files;
   if (!is_worth_it || !cell().helpers().ask_interpreter_to_leave()) return cell().kill();
   state_ = State::leaving;
-  leave_timer_.after(kMaxTimeToLeave, [this] { cell().kill(); });
+  cell().handle().disk_link().after_unfrozen(leave_timer_, kMaxTimeToLeave, [this] { cell().kill(); });
 }
 
 void FirstProcess::end_with_cell(bool is_empty) {

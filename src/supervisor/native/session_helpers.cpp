@@ -155,7 +155,7 @@ void SessionHelpers::interrupt(std::int32_t newest_spared_pid) {
   ++interrupts_under_way_;
   if (!keeper_) return cell_.interrupt_first_process();
   keeper_->send(Packet::of(wire::KeeperOrder{OrderKind::interrupt, interpreter_->pid, newest_spared_pid}));
-  interrupt_deadline_.after(kHelperPatience, [this] { clear(); });
+  cell_.disk_link().after_unfrozen(interrupt_deadline_, kHelperPatience, [this] { clear(); });
 }
 
 void SessionHelpers::on_interrupt_done() {
@@ -177,7 +177,7 @@ void SessionHelpers::kill_interpreter() {
   if (!keeper_ || interpreter_->pid == 0) return clear();
   interpreter_->is_killed = true;
   keeper_->send(Packet::of(wire::KeeperOrder{OrderKind::kill_group, interpreter_->pid}));
-  deadline_.after(kHelperPatience, [this] { clear(); });
+  cell_.disk_link().after_unfrozen(deadline_, kHelperPatience, [this] { clear(); });
 }
 
 void SessionHelpers::on_first_exit(const ProcessEnd& end) {

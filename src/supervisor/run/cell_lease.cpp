@@ -3,6 +3,7 @@
 #include "base/codec/text.h"
 #include "base/loop/log.h"
 #include "base/sys/files.h"
+#include "contract/verdict.h"
 
 namespace sandboxd {
 namespace {
@@ -40,16 +41,38 @@ CellLease::~CellLease() {
       Reservation([memory = std::move(grant_.memory), volumes = std::move(grant_.volumes)] {}));
 }
 
+// A cell's events say what they do by whether it is the lease's own by then, or is yet to replace that.
 void CellLease::prepare(Cell& cell) {
-  const auto on_ready = [this, &cell] { &cell == cell_.get() ? run() : commit_replacement(); };
+  const auto on_ready = [this, &cell] {
+    if (&cell == cell_.get()) return run();
+    if (replacement_ && !replacement_->run) replacement_->run = start_first(cell, *replacement_->plan);
+  };
   const auto on_lost = [this, &cell](Ending ending) {
     if (&cell == cell_.get()) return on_cell_lost(std::move(ending));
     give_up_replacement(ending.refusal.value_or(Refusal{ending.cause, ending.detail}));
   };
-  const auto tell_killed = [this] {
-    if (on_killed_ && run_ && run_->first_cause()) on_killed_(*run_->first_cause());
+  const auto tell_killed = [this, &cell] {
+    if (&cell == cell_.get() && on_killed_ && run_ && run_->first_cause()) on_killed_(*run_->first_cause());
   };
   cell.prepare({on_ready, on_lost, tell_killed, events_.audit});
+}
+
+std::unique_ptr<Run> CellLease::start_first(Cell& cell, const Plan& plan) {
+  const auto on_start = [this, &cell](bool is_fresh) {
+    if (&cell == cell_.get()) on_started(is_fresh);
+  };
+  const auto on_end = [this, &cell, &plan](Outcome outcome) {
+    if (&cell == cell_.get()) return on_run_ended(std::move(outcome));
+    give_up_replacement(
+        outcome.ending.refusal.value_or(Refusal{outcome.ending.cause, verdict(plan, outcome)}));
+  };
+  return std::make_unique<Run>(
+      loop_, order_.caller, cell, ProcessOrder{ProcessOrder::Kind::first, &plan},
+      Run::Events{.started = on_start,
+                  .ready = [this, &cell] { &cell == cell_.get() ? on_ready() : commit_replacement(); },
+                  .wants_upload = events_.wants_upload,
+                  .output = events_.output,
+                  .ended = on_end});
 }
 
 void CellLease::claim() {
@@ -92,12 +115,11 @@ void CellLease::run() {
   state_ = State::running;
   timer_.cancel();
   claim_time_ = Clock::now() - admitted_at_;
-  run_.emplace(loop_, order_.caller, *cell_, ProcessOrder{ProcessOrder::Kind::first, order_.plan},
-               Run::Events{.started = std::bind_front(&CellLease::on_started, this),
-                           .ready = [this] { on_ready(); },
-                           .wants_upload = events_.wants_upload,
-                           .output = events_.output,
-                           .ended = [this](Outcome outcome) { on_run_ended(std::move(outcome)); }});
+  run_ = start_first(*cell_, *order_.plan);
+  follow_use();
+}
+
+void CellLease::follow_use() {
   if (grant_.cpus) gauge_.emplace(loop_, *cell_, *grant_.cpus);
   if (!order_.plan->environment && order_.plan->volume_ids.empty()) return;
   const auto use_of_disk = [this] {
@@ -132,7 +154,7 @@ Checked<> CellLease::snapshot(const std::string& name, Saver::Done done) {
   return {};
 }
 
-// The old cell stays until the new one is ready, unless it has volumes, which only one cell can have.
+// The old cell stays until the new one takes requests, unless it has volumes, which only one cell can have.
 Checked<> CellLease::replace(Plan plan, Replaced done) {
   const Storage& storage = order_.storage;
   TRY(storage.disks.check_room());
@@ -164,6 +186,7 @@ void CellLease::commit_replacement() {
 
 void CellLease::give_up_replacement(const Refusal& why) {
   if (!replacement_) return;
+  replacement_->run.reset();
   replacement_->saver.reset();
   replacement_->cell.reset();
   if (replacement_->is_committed) return;  // another is claimed
@@ -172,8 +195,18 @@ void CellLease::give_up_replacement(const Refusal& why) {
   done(std::unexpected(why));
 }
 
-void CellLease::swap_cells(const Outcome& outcome) {
+// With no new cell at hand, one may never come, so the old one is saved as if the session had ended.
+void CellLease::retire_cell(const Outcome& outcome) {
   add_use(earlier_, outcome);
+  if (order_.plan->job.save_as.empty() || (replacement_ && replacement_->run)) return swap_cells();
+  state_ = State::saving;
+  saver_->save([this](const Checked<std::string>& id) {
+    earlier_.snapshot = id.value_or("");
+    swap_cells();
+  });
+}
+
+void CellLease::swap_cells() {
   drop_cell();
   if (!replacement_) return;
   restored_plan_ = replacement_->plan;
@@ -181,7 +214,11 @@ void CellLease::swap_cells(const Outcome& outcome) {
   retries_ = 0;
   cell_ = std::move(replacement_->cell);
   saver_ = std::move(replacement_->saver);
-  cell_ ? run() : claim();
+  run_ = std::move(replacement_->run);
+  if (!run_) return claim();
+  state_ = State::running;
+  follow_use();
+  on_ready();
 }
 
 Checked<> CellLease::write(UploadPiece piece) {
@@ -225,7 +262,7 @@ void CellLease::halt_gently(Ending ending) {
 void CellLease::on_run_ended(Outcome outcome) {
   const bool is_fault = outcome.ending.status == Status::sandbox_error;
   if (is_fault && outcome.ending.cause == Cause::cell_lost && claim_again()) return;
-  if (outcome.ending.cause == Cause::session_restored) return swap_cells(outcome);
+  if (outcome.ending.cause == Cause::session_restored) return retire_cell(outcome);
   outcome_ = std::move(outcome);
   if (replacement_ && !replacement_->is_committed) {
     give_up_replacement({Cause::session_ended, "the session ended before it was restored", "/id"});
@@ -295,7 +332,10 @@ void CellLease::end() {
   state_ = State::ended;
   timer_.cancel();
   const Ending& ending = outcome_.ending;
-  if (replacement_ && on_killed_) on_killed_(ending);  // there may have been no cell to kill
+  if (replacement_) {
+    if (outcome_.snapshot.empty()) outcome_.snapshot = earlier_.snapshot;
+    if (on_killed_) on_killed_(ending);  // there may have been no cell to kill
+  }
   add_use(outcome_, earlier_);
   if (ending.status == Status::sandbox_error && !ending.refusal) {
     log::warning("a job met a fault: " + printable(ending.detail));

@@ -45,7 +45,7 @@ class CellLease final : public Work {
   // Of the cells that have been replaced.
   [[nodiscard]] const Usage& earlier_usage() const { return earlier_.usage; }
 
-  [[nodiscard]] bool has_started() const { return run_.has_value(); }
+  [[nodiscard]] bool has_started() const { return run_ != nullptr; }
   // Once it has started.
   Cell& cell() { return *cell_; }
   // In place of the grant's.
@@ -59,6 +59,7 @@ class CellLease final : public Work {
     Replaced done;
     std::unique_ptr<Cell> cell;  // while the old one is still there
     std::unique_ptr<Saver> saver;
+    std::unique_ptr<Run> run;
     bool is_committed = false;
     std::optional<Ending> later_stop;
   };
@@ -67,7 +68,9 @@ class CellLease final : public Work {
   void claim();
   bool claim_again();
   void on_cell_lost(Ending ending);
+  std::unique_ptr<Run> start_first(Cell& cell, const Plan& plan);
   void run();
+  void follow_use();
   void on_started(bool is_fresh);
   void on_ready();
   bool defer_stop(const Ending& ending);
@@ -76,7 +79,8 @@ class CellLease final : public Work {
   void drop_cell();
   void commit_replacement();
   void give_up_replacement(const Refusal& why);
-  void swap_cells(const Outcome& outcome);
+  void retire_cell(const Outcome& outcome);
+  void swap_cells();
   void on_run_ended(Outcome outcome);
   void collect();
   void keep(Collected collected);
@@ -103,7 +107,7 @@ class CellLease final : public Work {
   std::unique_ptr<Cell> cell_;
   std::unique_ptr<Saver> saver_;
   std::optional<Replacement> replacement_;
-  std::optional<Run> run_;
+  std::unique_ptr<Run> run_;
   std::optional<CpuGauge> gauge_;
   Reservation disk_share_;
 };

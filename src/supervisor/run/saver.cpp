@@ -13,8 +13,11 @@ void Saver::promise() {
 
 Checked<> Saver::snapshot(const std::string& name, Done done) {
   TRY(check_may_save(*plan_.policy, plan_.environment ? plan_.environment->from.get() : nullptr, "/id"));
-  TRY(storage_.snapshots.check_room(storage_.owner.uid, *plan_.policy));
-  room_to_copy_ = TRY(storage_.disks.reserve(cell_.disk_use().bytes));
+  const std::uint64_t bytes = cell_.disk_use().bytes;
+  // It must leave the room that the session's own end needs.
+  TRY(storage_.snapshots.check_room(storage_.owner.uid, *plan_.policy,
+                                    {.bytes = plan_.job.save_as.empty() ? 0 : 2 * bytes}));
+  room_to_copy_ = TRY(storage_.disks.reserve(bytes));
   Snapshots::Draft draft = Snapshots::draft(storage_.owner, storage_.job, plan_, name);
   const SaveOrder order = order_for(draft);
   cell_.snapshot(order, keep(std::move(draft), std::move(done)));

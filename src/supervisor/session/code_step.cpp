@@ -83,7 +83,7 @@ void CodeStep::reply_with(const std::string& text) {
 
 // A loss is told until a result that has it reaches the caller.
 void CodeStep::complete(Outcome& outcome) {
-  const std::uint64_t lost = context_.cell().lost_interpreters();
+  const std::uint64_t lost = context_.lost_interpreters();
   outcome.is_state_kept = lost == context_.lost_interpreters_told && !is_session_over();
   if (has_begun() && !outcome.ending.refusal && !call_->is_abandoned()) {
     context_.lost_interpreters_told = lost;

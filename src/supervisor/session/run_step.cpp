@@ -34,6 +34,10 @@ void RunStep::begin(const char* type, const Json& facts, ProcessOrder order, Run
   }
   mark_begun();
   queue_time_ = Clock::now() - arrived_at_;
+  // The session may have been restored since the call came.
+  plan_.policy = context_.plan.policy;
+  plan_.environment = context_.plan.environment;
+  plan_.classification = context_.plan.classification;
   order.plan = &plan_;
   events.ended = [this](Outcome outcome) { conclude(std::move(outcome)); };
   run_ = std::make_unique<Run>(context_.loop, call_->caller().uid, context_.cell(), order, std::move(events),

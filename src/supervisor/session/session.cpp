@@ -37,6 +37,8 @@ Session::Session(EventLoop& loop, AuditLog& audit, Admission& admission, const s
                .id = id,
                .plan = *order.plan,
                .cell = [this]() -> Cell& { return lease_->cell(); },
+               .lost_interpreters =
+                   [this] { return started_cell() != nullptr ? started_cell()->lost_interpreters() : 0; },
                .changed = [this] { advance_soon(); },
                .count_answer = [this] { return count_answer(); },
                .hold_bytes = [this](std::uint64_t bytes) { return admission_.hold_bytes(owner_, bytes); },

@@ -16,8 +16,9 @@ struct StepContext {
   AuditLog& audit;
   const std::string& id;
   const Plan& plan;
-  std::function<Cell&()> cell;    // the one that the session has now
-  std::function<void()> changed;  // has the session advance its steps, from the event loop
+  std::function<Cell&()> cell;                       // the one that the session has now
+  std::function<std::uint64_t()> lost_interpreters;  // in that cell, if there is one
+  std::function<void()> changed;                     // has the session advance its steps, from the event loop
   // To be held while a worker thread writes out a long answer. No step begins while several are.
   std::function<Reservation()> count_answer;
   // Of what the caller may have the supervisor hold.

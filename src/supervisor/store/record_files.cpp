@@ -17,6 +17,17 @@ Result<> write_record_file(int folder, const std::string& name, const Json& cont
   return {};
 }
 
+Result<> sync_record_file(int folder, const std::string& name) {
+  TRY(check(::fsync(TRY(open_at(folder, name, O_RDONLY)).get()), "sync", name));
+  TRY(check(::fsync(folder), "sync the folder of", name));
+  return {};
+}
+
+bool is_empty_file(int folder, const std::string& name) {
+  struct stat status {};
+  return ::fstatat(folder, name.c_str(), &status, 0) == 0 && status.st_size == 0;
+}
+
 Checked<Json> read_record_file(int folder, const std::string& name) {
   const auto json = parse_json(read_file(name, folder).value_or(""));
   if (!json) return refuse(Cause::storage_failed, "it is not valid JSON");

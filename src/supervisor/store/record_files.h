@@ -8,6 +8,9 @@ namespace sandboxd {
 
 // In one step, and with its format's version. Without `syncs` it outlives only a crash of the daemon.
 Result<> write_record_file(int folder, const std::string& name, const Json& content, bool syncs = true);
+Result<> sync_record_file(int folder, const std::string& name);
+// As one is if the host has crashed before it was synced.
+bool is_empty_file(int folder, const std::string& name);
 Checked<Json> read_record_file(int folder, const std::string& name);
 Checked<Caller> parse_owner(const Field& caller);
 // What it takes of the host's disk.

@@ -47,30 +47,36 @@ Checked<SnapshotRecord> parse_snapshot_record(const Json& json, const SnapshotFi
 
 // Each step can be taken again. The crash may have come while the cell was being saved, and a disk that has
 // no record yet may have been merged, so only the live one counts.
-Result<> take_live_disk(int folder, const SnapshotRecord& record, const std::string& name) {
+Result<> take_live_disk(int folder, const SnapshotRecord& record, const std::string& name,
+                        const std::string& live) {
   const std::string& id = record.snapshot->id;
   const std::string disk = id + wire::kDiskSuffix;
   if (!exists(id + ".json", folder)) {
     TRY(remove_files(folder, id, {wire::kDiskSuffix}));
     TRY(write_record_file(folder, id + ".json", stored_form(record)));
   }
-  TRY(write_snapshot_name(folder, {record.owner.uid, name}, id));
+  if (!name.empty()) TRY(write_snapshot_name(folder, {record.owner.uid, name}, id));
   if (exists(disk, folder)) return {};
-  TRY(check(::renameat(folder, (id + wire::kLiveDiskSuffix).c_str(), folder, disk.c_str()), "rename", disk));
+  TRY(check(::renameat(folder, live.c_str(), folder, disk.c_str()), "rename", disk));
   TRY(check(::fsync(folder), "sync the folder of", disk));
   return {};
 }
 
+// A disk that could not be checked is kept too, but the name stays where it was.
 Checked<> keep_promise(int folder, const std::string& id, SnapshotFiles& files) {
-  if (exists(id + wire::kLiveDiskSuffix, folder) && !exists(id + ".hidden", folder)) {
+  const bool is_whole = exists(id + wire::kLiveDiskSuffix, folder);
+  const std::string live = id + (is_whole ? wire::kLiveDiskSuffix : wire::kUncheckedDiskSuffix);
+  if (exists(live, folder) && !exists(id + ".hidden", folder) && !is_empty_file(folder, id + ".promise")) {
     const Json json = TRY(read_record_file(folder, id + ".promise"));
-    const std::string name = TRY(Field(json, "it")["name"].text());
+    const std::string name = is_whole ? TRY(Field(json, "it")["name"].text()) : "";
     SnapshotRecord record = TRY(parse_snapshot_record(json, files));
     record.created = moment_now();
-    if (const Result<> taken = take_live_disk(folder, record, name); !taken) {
+    if (const Result<> taken = take_live_disk(folder, record, name, live); !taken) {
+      files.put_off.push_back(record.snapshot);
       return refuse(Cause::storage_failed, taken.error().message);
     }
-    files.ids[{record.owner.uid, name}] = id;
+    if (is_whole) files.ids[{record.owner.uid, name}] = id;
+    if (!is_whole) log::warning(id + " could not be checked after a crash, so it is kept without its name");
     files.recovered[id] = name;
     files.records.try_emplace(id, std::move(record));
   }
@@ -135,8 +141,12 @@ Result<> write_snapshot_promise(int folder, const SnapshotRecord& record, const 
   return write_record_file(folder, record.snapshot->id + ".promise", json, false);
 }
 
+Result<> sync_snapshot_promise(int folder, const std::string& id) {
+  return sync_record_file(folder, id + ".promise");
+}
+
 Result<> remove_snapshot_promise(int folder, const std::string& id) {
-  return remove_files(folder, id, {".promise", wire::kLiveDiskSuffix});
+  return remove_files(folder, id, {".promise", wire::kLiveDiskSuffix, wire::kUncheckedDiskSuffix});
 }
 
 Result<> write_snapshot(int folder, const SnapshotRecord& record, const std::string& name) {

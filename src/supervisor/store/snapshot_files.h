@@ -33,6 +33,8 @@ struct SnapshotFiles {
   std::map<std::string, SnapshotRecord> records;  // by id
   std::map<SnapshotName, std::string> ids;
   std::map<std::string, std::string> recovered;  // the name of each id that load() has made of a promise
+  std::vector<std::shared_ptr<const Snapshot>>
+      put_off;  // until the next start, for which they keep their bases
 
   // Removes what a crash has left half made. What it cannot read stays, and is logged.
   static SnapshotFiles load(int folder);
@@ -40,6 +42,7 @@ struct SnapshotFiles {
 
 // It does not wait for the disk.
 Result<> write_snapshot_promise(int folder, const SnapshotRecord& record, const std::string& name);
+Result<> sync_snapshot_promise(int folder, const std::string& id);
 Result<> remove_snapshot_promise(int folder, const std::string& id);
 // `name` may be empty.
 Result<> write_snapshot(int folder, const SnapshotRecord& record, const std::string& name);

@@ -166,6 +166,10 @@ std::optional<std::uint64_t> Snapshots::bytes_to_merge(const Draft& draft) const
 
 Reservation Snapshots::promise(const Draft& draft) {
   log::if_failed(write_snapshot_promise(folder(), draft.record, draft.name));
+  loop_.offload(
+      EventLoop::kStoreWork,
+      [folder = folder(), id = draft.id()] { return sync_snapshot_promise(folder, id); },
+      [](const Result<>&) {});  // a short job's may be gone already
   return Reservation([this, id = draft.id()] {
     enqueue({[folder = folder(), id] { return remove_snapshot_promise(folder, id); },
              [](const Result<>& removed) { log::if_failed(removed); }});

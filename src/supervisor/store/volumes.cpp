@@ -34,8 +34,9 @@ Json Volumes::Record::to_json() const {
 Volumes::Volumes(EventLoop& loop, AuditLog& audit, Fd folder)
     : loop_(loop), audit_(audit), folder_(std::move(folder)) {
   for (const std::string& file : list_folder(folder_.get()).value_or(std::vector<std::string>())) {
-    if (file.ends_with(".draft")) ::unlinkat(folder_.get(), file.c_str(), 0);
-    if (!file.ends_with(".json")) continue;
+    const bool is_half_made = file.ends_with(".draft") || is_empty_file(folder_.get(), file);
+    if (is_half_made) ::unlinkat(folder_.get(), file.c_str(), 0);
+    if (is_half_made || !file.ends_with(".json")) continue;
     const std::string id = file.substr(0, file.find('.'));
     if (const auto record = read_volume_record(folder_.get(), file)) {
       records_[id] = *record;
@@ -111,12 +112,8 @@ Result<> Volumes::keep(const std::string& id, const Record& record) {
   TRY(write_record_file(folder_.get(), id + ".json", record.to_json(), false));
   records_[id] = record;
   loop_.offload(
-      EventLoop::kStoreWork,
-      [folder = folder_.get(), id] {
-        if (const auto file = open_at(folder, id + ".json", O_RDONLY)) ::fsync(file->get());
-        ::fsync(folder);
-      },
-      [] {});
+      EventLoop::kStoreWork, [folder = folder_.get(), id] { return sync_record_file(folder, id + ".json"); },
+      [](const Result<>& synced) { log::if_failed(synced); });
   return {};
 }
 

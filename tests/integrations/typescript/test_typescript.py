@@ -61,12 +61,10 @@ def test_jobs_streaming_and_sessions(project, daemon):
 def test_volumes_and_a_fork_that_is_refused_in_part(project, start_daemon):
     own = start_daemon({"default": {**WRITABLE, "volumes": {"cache": {"size_mib": 16}}, "per_caller": {"sessions": 3}}})
     script = """
-import { setTimeout } from "node:timers/promises";
 import { Client } from "sandboxd";
 const client = new Client();
 await client.run({ argv: ["touch", "/volumes/cache/a"], volumes: ["cache"] });
 console.log((await client.volumes()).map(({ volume }) => volume).join());
-while ((await client.volumes())[0].in_use) await setTimeout(10);
 await client.deleteVolume("default", "cache");
 console.log((await client.volumes()).length);
 const session = await client.openSession();

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 import sandboxd
-from harness import PATIENCE_S, REPOSITORY, WRITABLE, eventually
+from harness import PATIENCE_S, REPOSITORY, WRITABLE
 
 
 def open_sessions(client):
@@ -71,7 +71,6 @@ def test_a_volume_keeps_its_files_until_it_is_deleted(start_daemon):
     client.exec(["touch", "/volumes/cache/kept"], volumes=["cache"]).check()
     assert "kept" in client.exec(["ls", "/volumes/cache"], volumes=("cache",)).stdout
     assert [(each["policy"], each["volume"]) for each in client.volumes()] == [("default", "cache")]
-    eventually(lambda: not client.volumes()[0]["in_use"])
     client.delete_volume("default", "cache")
     assert client.volumes() == []
 
