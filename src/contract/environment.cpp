@@ -104,8 +104,9 @@ Checked<const ImageListing*> find_image(const ActivePolicy& policy, const std::s
 }
 
 Checked<> check_may_save(const ActivePolicy& policy, const Snapshot* from, const char* field) {
-  if (!policy.rules.snapshots)
+  if (!policy.rules.snapshots) {
     return refuse(Cause::not_in_policy, named(policy) + " has no snapshots", field);
+  }
   if (from == nullptr || from->layers().size() < Snapshot::kMaxLayers) return {};
   return refuse(
       Cause::field_too_large,

@@ -141,6 +141,14 @@ std::string subject_of_graded(const Plan& plan, const Outcome& outcome) {
          std::to_string(failed - outcome.cases.begin() + 1) + " the program ";
 }
 
+std::string fate_of_files(const Plan& plan, const Outcome& outcome) {
+  if (!outcome.unsaved.empty()) {
+    return outcome.unsaved != outcome.ending.detail ? "; " + printable(outcome.unsaved) : "";
+  }
+  if (!plan.job.is_session() || outcome.ending.status == Status::ok || outcome.snapshot.empty()) return {};
+  return R"(; its files are saved, so to go on, open a session with "from": )" + in_quotes(plan.job.save_as);
+}
+
 }  // namespace
 
 std::string verdict(const Plan& plan, const Outcome& outcome, bool has_room) {
@@ -163,13 +171,7 @@ std::string verdict(const Plan& plan, const Outcome& outcome, bool has_room) {
     if (!names.empty()) more += words + names + ")";
   }
   more += network_hint(plan, outcome);
-  if (!outcome.unsaved.empty() && outcome.unsaved != outcome.ending.detail) {
-    more += "; " + printable(outcome.unsaved);
-  }
-  if (plan.job.is_session() && outcome.ending.status != Status::ok && !outcome.snapshot.empty()) {
-    more +=
-        R"(; its files are saved, so to go on, open a session with "from": )" + in_quotes(plan.job.save_as);
-  }
+  more += fate_of_files(plan, outcome);
   if (outcome.is_state_kept == false && !outcome.is_session_over) {
     more += "; the session's interpreter was replaced, so its variables are gone, but its files are kept";
   }

@@ -67,8 +67,9 @@ Result<Image> ImageStore::load(const std::string& entry) const {
   Image image{.folder = folder_ + "/" + entry};
   const std::string path = image.folder + "/manifest.json";
   image.manifest = TRY(during(path, Manifest::parse(TRY(read_all(TRY(open_(path, false)).get())))));
-  if (entry_of(image.manifest.digest) != entry_before_removal(entry))
+  if (entry_of(image.manifest.digest) != entry_before_removal(entry)) {
     return fail(path + " names another digest than its folder");
+  }
   return image;
 }
 
@@ -158,12 +159,11 @@ Result<> ImageStore::publish(const Draft& draft, const Manifest& manifest) const
 // By the records of each daemon that has left a link here, which need not be running. In doubt, yes.
 bool ImageStore::has_snapshots_on(const std::string& entry) const {
   const std::string links = folder_ + "/" + kSnapshotLinksFolder;
-  for (const std::string& link : list_folder(links).value_or(std::vector<std::string>())) {
+  const auto needs_it = [&](const std::string& link) {
     const Result<Fd> snapshots = open_folder(links + "/" + link);
-    if (!snapshots && snapshots.error().code == ENOENT) continue;
-    if (!snapshots || names_image(*snapshots, entry).value_or(true)) return true;
-  }
-  return false;
+    return snapshots ? names_image(*snapshots, entry).value_or(true) : snapshots.error().code != ENOENT;
+  };
+  return std::ranges::any_of(list_folder(links).value_or(std::vector<std::string>()), needs_it);
 }
 
 Result<bool> ImageStore::remove(const ImageReference& reference) const {

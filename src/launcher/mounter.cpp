@@ -86,7 +86,7 @@ void Mounter::order(const std::string& order) {
 void Mounter::release(const std::string& order, std::function<void()> gone) {
   if (!channel_) return gone();
   events_.ended = nullptr;
-  this->order(order);
+  if (may_save_ && !order.empty()) channel_->send({order});
   channel_->send(Packet::of(wire::DiskOrder{wire::DiskOrder::Kind::discard}));
   exit_.when_readable([this, gone = std::move(gone)] {
     if (channel_) channel_->take_waiting();

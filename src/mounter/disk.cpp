@@ -115,8 +115,11 @@ Result<> name_disk(const Fd& disk, const Fd& folder, const std::string& name) {
 
 // By its superblock. One with a journal stays "valid" while it is mounted, but "needs recovery".
 Result<DiskState> state_of(const Fd& disk) {
-  constexpr std::size_t kState = 0x3a, kIncompatibleFeatures = 0x60;
-  constexpr char kValid = 1, kHasErrors = 2, kNeedsRecovery = 4;
+  constexpr std::size_t kState = 0x3a;
+  constexpr std::size_t kIncompatibleFeatures = 0x60;
+  constexpr char kValid = 1;
+  constexpr char kHasErrors = 2;
+  constexpr char kNeedsRecovery = 4;
   const std::string block = TRY(read_at(disk.get(), 1024, 1024));
   if (block.size() < 1024 || (block[kState] & kHasErrors) != 0) return DiskState::damaged;
   const bool is_clean = block[kState] == kValid && (block[kIncompatibleFeatures] & kNeedsRecovery) == 0;
@@ -127,7 +130,7 @@ Result<> make_clean(const Fd& disk) {
   if (TRY(state_of(disk)) == DiskState::clean) return {};
   TRY(check(::fchown(disk.get(), 0, wire::kCheckerUid), "give e2fsck its disk"));
   TRY(check(::fchmod(disk.get(), 0660), "give e2fsck its disk"));
-  const Result<> checked = run_disk_tool("check", disk);
+  Result<> checked = run_disk_tool("check", disk);
   TRY(check(::fchmod(disk.get(), 0600), "take its disk from e2fsck"));
   if (checked && TRY(state_of(disk)) != DiskState::clean) return fail("e2fsck could not mend its disk");
   return checked;

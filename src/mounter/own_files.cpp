@@ -19,8 +19,8 @@ Result<> make_folder(const char* path, mode_t mode = 0755, uid_t owner = 0) {
 // An overlay shows a folder as its highest layer has it. Only the root may change hands.
 Result<> take_details_from(const Fd& snapshot, const std::string& path) {
   const Result<Fd> earlier = open_beneath(snapshot, path);
-  struct stat theirs {
-  }, ours{};
+  struct stat theirs {};
+  struct stat ours {};
   if (!earlier || ::fstat(earlier->get(), &theirs) != 0 || ::stat(path.c_str(), &ours) != 0) return {};
   if (path != "." && theirs.st_uid != ours.st_uid) return {};
   const std::array times{theirs.st_atim, theirs.st_mtim};

@@ -34,8 +34,9 @@ Result<std::vector<Fd>> mount_files(const LoopDevice& loop, const Fd& users, uid
 Result<Volume> Volume::open(const Fd& folder, const std::string& item, const Fd& users, uid_t owner) {
   const std::size_t sign = item.rfind('=');
   const std::string name = TRY(file_name_of(item.substr(0, sign), wire::kDiskSuffix));
-  if (!exists(name, folder.get()))
+  if (!exists(name, folder.get())) {
     TRY(create(folder, name, leading_number(item.substr(sign + 1)).value_or(0)));
+  }
   const Fd disk = TRY(open_disk(folder, name, O_RDWR));
   TRY(make_clean(disk));
   LoopDevice loop = TRY(LoopDevice::attach(disk, false));

@@ -20,7 +20,9 @@ def parse(printed):
     listing, _, sums = printed.partition("\n\n")
     hashes = {path: digest for digest, path in map(str.split, sums.splitlines())}
     rows = (line.split("|") for line in listing.splitlines())
-    return {path: Entry(kind, mode, owner, int(time), hashes.get(path, to)) for path, kind, mode, owner, time, to in rows}
+    return {
+        path: Entry(kind, mode, owner, int(time), hashes.get(path, to)) for path, kind, mode, owner, time, to in rows
+    }
 
 
 def within(tree, top):

@@ -189,7 +189,10 @@ def test_mcp_goes_on_with_the_files_of_a_session_that_was_saved(daemon, start_mc
     mcp = start_mcp(*ENVIRONMENT, "--save-as", "resumed")
     mcp.text_of("write_file", path="f", content="kept")
     daemon.client.call("session.close", id=max(each["id"] for each in daemon.client.call("session.list")["sessions"]))
-    assert [each["text"][-20:] for each in mcp.use("read_file", path="f")["content"]] == ["its files are kept.]", "kept"]
+    assert [each["text"][-20:] for each in mcp.use("read_file", path="f")["content"]] == [
+        "its files are kept.]",
+        "kept",
+    ]
 
 
 def test_a_session_is_saved_forked_and_restored_and_exported_by_its_one_user(daemon, folder):

@@ -8,7 +8,15 @@ from harness import REPOSITORY, SHIPPED, WRITABLE, eventually, refusal
 
 OF_SESSIONS = ("session.", "process.")
 OF_OPERATORS = ("approval.", "admin.")
-OF_ENVIRONMENTS = ("image.", "snapshot.", "volume.", "session.connect", "session.snapshot", "session.restore", "session.fork")
+OF_ENVIRONMENTS = (
+    "image.",
+    "snapshot.",
+    "volume.",
+    "session.connect",
+    "session.snapshot",
+    "session.restore",
+    "session.fork",
+)
 
 
 @pytest.fixture(scope="module")

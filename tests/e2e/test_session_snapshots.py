@@ -215,14 +215,17 @@ def test_a_snapshot_moves_to_another_host_and_outlives_its_image_there(start_dae
     archive = folder / "my work.tar"
     done = own.sbx("snapshot", "export", "work", archive)
     assert (done.returncode, done.stderr, archive.stat().st_mode & 0o777) == (0, "", 0o600)
-    subprocess.run(["skopeo", "--insecure-policy", "copy", "-q", f"oci-archive:{archive}", f"dir:{folder}/copy"], check=True)
+    subprocess.run(
+        ["skopeo", "--insecure-policy", "copy", "-q", f"oci-archive:{archive}", f"dir:{folder}/copy"], check=True
+    )
     assert own.client.call("session.list")["sessions"] == []
     subprocess.run(["tar", "-cf", folder / "base.tar", "-C", folder / "copy", "version"], check=True)
     for name, source in ("base", folder / "base.tar"), ("moved", archive):
         imported = sbx("image", "import", source, "--name", name, "--writable-only", "--image-dir", images)
         assert imported.returncode == 0, imported.stderr
 
-    other = start_daemon({"default": {**WRITABLE, "image": "base"}}, images=images)
+    narrow = {**WRITABLE, "image": "moved", "images": [], "snapshots": {"from_policies": ["*"]}}
+    other = start_daemon({"default": {**WRITABLE, "image": "base"}, "narrow": narrow}, images=images)
     look = ["sh", "-ec", "echo $WORD $PWD $(whoami); cat f; stat -c '%u:%g %h' g; test ! -e /usr/share"]
     there = other.client.run(argv=look, image="moved", save_as="there")
     assert there["stdout"] == "kept /app nobody\nmine\n7:8 2\n"
@@ -232,5 +235,8 @@ def test_a_snapshot_moves_to_another_host_and_outlives_its_image_there(start_dae
     other.start()
     assert other.client.output_of(argv=look, **{"from": "there"}) == there["stdout"]
     assert refusal(other.client.run, argv=look, image=there["contract"]["image_digest"]).cause == "no_such_image"
+    # A policy's own image may be replaced too.
+    assert sbx("image", "import", folder / "base.tar", "--name", "moved", "--image-dir", images).returncode == 0
+    assert other.client.output_of(argv=look, policy="narrow", **{"from": "there"}) == there["stdout"]
     other.client.call("snapshot.delete", snapshot="there")
     eventually(lambda: "removed 1 layer" in sbx("image", "prune", "--image-dir", images).stdout)

@@ -115,7 +115,9 @@ def test_snapshots_stand_on_each_other_at_any_depth(start_daemon):
     rare = "cd /; echo x >/one; ln /one /two; truncate -s 1T /holes; echo x >>/holes; chmod 4711 /one; chmod 711 /; "
     rare += "mv /usr/share/perl5 /opt/; " if SLOWNESS == 1 else ""
     rare += "python3 -c \"import os, socket; os.setxattr('/one', 'user.a', b'b'); socket.socket(1).bind('/socket')\""
-    look = "cd /; stat -c '%n %F %a %h %s %b %y' one two holes socket; stat -c %a /; find opt -printf '%p %T@\n' | sort; "
+    look = (
+        "cd /; stat -c '%n %F %a %h %s %b %y' one two holes socket; stat -c %a /; find opt -printf '%p %T@\n' | sort; "
+    )
     look += "test one -ef two; python3 -c \"import os; print(os.getxattr('/two', 'user.a'))\""
     for depth in range(1, int(os.environ.get("SANDBOXD_TEST_DEPTH", 34 if SLOWNESS > 1 else 52))):
         if depth == 20:

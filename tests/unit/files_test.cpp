@@ -11,7 +11,8 @@ TEST(Files, ALinkThatClimbsIsFollowedInARootWhileTheHostRenamesFiles) {
   std::string path = "/dev/shm/sandboxd-test-XXXXXX";
   ASSERT_NE(::mkdtemp(path.data()), nullptr);
   const Fd root = open_folder(path).value();
-  ASSERT_TRUE(make_folders(path + "/etc") && write_file(path + "/release", "") && write_file(path + "/a", ""));
+  ASSERT_TRUE(make_folders(path + "/etc") && write_file(path + "/release", "") &&
+              write_file(path + "/a", ""));
   ASSERT_EQ(::symlinkat("../release", root.get(), "etc/release"), 0);
   std::jthread renaming([&](const std::stop_token& stop) {
     while (!stop.stop_requested()) {

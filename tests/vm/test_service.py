@@ -80,7 +80,7 @@ def test_terminals_and_datasets_work_inside_the_hardened_unit():
 
 
 def test_writable_cells_and_snapshots_work_inside_the_hardened_unit():
-    Path("/etc/sandboxd/policies/writable.json").write_text(json.dumps(WRITABLE))
+    Path("/etc/sandboxd/policies/writable.json").write_text(json.dumps({**WRITABLE, "volumes": {"v": {"size_mib": 8}}}))
     systemctl("reload", "sandboxd")
     eventually(lambda: sbx("exec", "--policy", "writable", "--", "true").returncode == 0)
     client = Client(SOCKET)
@@ -90,6 +90,16 @@ def test_writable_cells_and_snapshots_work_inside_the_hardened_unit():
     assert client.output_of(**look, policy="writable") == "7:8 6755\n0:0 755\n"
     verified = sbx("doctor", "--verify", "--policy", "writable", timeout=300)
     assert verified.returncode == 0, verified.stdout
+
+    # After a crash, systemd kills the mounters too.
+    session = client.open(policy="writable", volumes=["v"], save_as="crashed")
+    session.call("session.restore", **session.call("session.snapshot"))
+    session.shell("echo root >/f; echo volume >/volumes/v/f")
+    before = main_pid()
+    os.kill(before, signal.SIGKILL)
+    eventually(lambda: main_pid() not in (0, before))
+    look = {"argv": ["cat", "/f", "/volumes/v/f"], "from": "crashed", "volumes": ["v"]}
+    assert Client(SOCKET).output_of(**look, policy="writable") == "root\nvolume\n"
 
 
 def test_the_proxy_and_a_secret_work_inside_the_hardened_unit():

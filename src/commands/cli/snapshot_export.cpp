@@ -45,8 +45,9 @@ Result<int> export_snapshot(const DaemonOptions& daemon, const std::string& snap
            {"labels", {{"sbx", "snapshot export"}}}};
   const Json info = client.call("daemon.info");
   for (const Json& each : info["policies"]) {
-    if (each["name"] == job["policy"] && each.value("users", Json()) == Json::array({"*"}))
+    if (each["name"] == job["policy"] && each.value("users", Json()) == Json::array({"*"})) {
       job["user"] = "0:0";
+    }
   }
 
   const Fd signals = TRY(open_signal_fd({SIGHUP, SIGINT, SIGTERM}));

@@ -144,8 +144,9 @@ ToolResult<> Sandbox::checkpoint(std::string what) {
   if (undo_calls_ == 0 || !session_.is_writable) return {};
   const ToolResult<Json> saved = call("session.snapshot", Json::object());
   if (!saved && saved.error().cause == name_of(Cause::not_in_policy)) return {};
-  if (!saved && (session_.id.empty() || hooks_.intent() != Intent::proceed))
+  if (!saved && (session_.id.empty() || hooks_.intent() != Intent::proceed)) {
     return std::unexpected(saved.error());
+  }
   // A full quota must not stop the work. It shows only if this call is to be undone.
   session_.checkpoints.push_front(
       {std::move(what), saved ? ToolResult<std::string>((*saved)["snapshot"].get<std::string>())
@@ -171,8 +172,9 @@ ToolResult<std::vector<std::string>> Sandbox::undo(std::size_t calls) {
 void Sandbox::forget_checkpoints(Session& session, std::size_t first, std::size_t count) {
   for (; count > 0 && first < session.checkpoints.size(); --count) {
     const auto place = session.checkpoints.begin() + static_cast<std::ptrdiff_t>(first);
-    if (daemon_ && place->snapshot)
+    if (daemon_ && place->snapshot) {
       daemon_->client().send("snapshot.delete", {{"snapshot", *place->snapshot}});
+    }
     session.checkpoints.erase(place);
   }
 }

@@ -68,8 +68,9 @@ Result<Fd> create_archive(const std::filesystem::path& path) {
 
 bool can_read(const std::string& path) {
   struct stat status {};
-  if (::lstat(path.c_str(), &status) != 0 || !(S_ISREG(status.st_mode) || S_ISDIR(status.st_mode)))
+  if (::lstat(path.c_str(), &status) != 0 || (!S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode))) {
     return true;
+  }
   return ::access(path.c_str(), S_ISDIR(status.st_mode) ? R_OK | X_OK : R_OK) == 0;
 }
 

@@ -57,8 +57,9 @@ Checked<> VolumeApi::remove(const Asked& asked) {
 
 Checked<> VolumeApi::remove_once_free(const std::shared_ptr<Call>& call, const std::string& id) {
   const auto found = context_.volumes.records().find(id);
-  if (found == context_.volumes.records().end())
+  if (found == context_.volumes.records().end()) {
     return refuse(Cause::no_such_volume, "it has just been deleted", "/volume");
+  }
   const Volumes::Record& record = found->second;
   if (is_in_use(id)) {
     return refuse(Cause::volume_in_use,

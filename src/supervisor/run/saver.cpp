@@ -27,8 +27,9 @@ Checked<> Saver::snapshot(const std::string& name, Done done) {
 void Saver::save(Done done) {
   promise();
   if (!promised_) return;
-  const SaveOrder order = order_for(*promised_);
-  cell_.save(order, keep(*promised_, std::move(done)));
+  const Snapshots::Draft draft = *promised_;
+  const SaveOrder order = order_for(draft);
+  cell_.save(order, keep(draft, std::move(done)));
 }
 
 // A merge also copies each folder of the image that has been renamed, so it gets room to spare if there is

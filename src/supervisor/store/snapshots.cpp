@@ -209,8 +209,9 @@ void Snapshots::add(Draft draft, bool is_merged, Done done) {
 void Snapshots::record_creation(const SnapshotRecord& record, const std::string& name, bool is_recovered) {
   const Json all = record.to_json();
   Json facts{{"snapshot", record.snapshot->id}};
-  for (const char* key : {"parent", "image_digest", "policy", "classification", "bytes"})
+  for (const char* key : {"parent", "image_digest", "policy", "classification", "bytes"}) {
     facts[key] = all[key];
+  }
   if (!name.empty()) facts["name"] = name;
   if (is_recovered) facts["recovered"] = true;
   audit_.record({"snapshot.created", record.job, record.owner.to_json(), std::move(facts)});

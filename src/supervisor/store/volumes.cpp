@@ -96,8 +96,9 @@ Checked<> Volumes::open(const Caller& caller, const std::string& job, Plan& plan
                                     .created = moment_now()}
                            : records_.at(id);
     record.classification = plan.classification;
-    if (const Result<> kept = keep(id, record); !kept)
+    if (const Result<> kept = keep(id, record); !kept) {
       return refuse(Cause::storage_failed, kept.error().message);
+    }
     audit_.record(
         {is_new ? "volume.created" : "volume.classified",
          job,
