@@ -20,10 +20,11 @@ std::string one_line(const Json& event) {
   std::string line = in_words(event["time"]) + " " + in_words(event["seq"]) + " " + in_words(event["type"]);
   if (event.contains("job")) line += " " + in_words(event["job"]);
   for (const std::string pointer :
-       {"/caller/uid", "/contract/policy", "/policy", "/start",   "/status", "/exit_code",
-        "/signal",     "/usage/wall_ms",   "/step",   "/tools",   "/name",   "/destination",
-        "/sent_bytes", "/received_bytes",  "/asks",   "/allowed", "/by",     "/image",
-        "/match",      "/reason",          "/field",  "/labels"}) {
+       {"/caller/uid", "/contract/policy", "/policy", "/contract/from", "/snapshot",   "/parent",
+        "/volume",     "/start",           "/status", "/exit_code",     "/signal",     "/usage/wall_ms",
+        "/step",       "/tools",           "/name",   "/destination",   "/sent_bytes", "/received_bytes",
+        "/asks",       "/allowed",         "/by",     "/image",         "/match",      "/reason",
+        "/field",      "/labels"}) {
     const Json value = event.value(Json::json_pointer(pointer), Json());
     if (value.empty()) continue;
     line += " " + pointer.substr(pointer.rfind('/') + 1) + "=" +
