@@ -169,6 +169,14 @@ void Outcome::note_limit_of_ending() {
   if (const auto limit = limit_behind(ending.cause)) limits_hit.insert(*limit);
 }
 
+void Outcome::add_use(const Outcome& earlier) {
+  usage.wall += earlier.usage.wall;
+  usage.cpu += earlier.usage.cpu;
+  usage.stalled += earlier.usage.stalled;
+  usage.peak_memory_bytes = std::max(usage.peak_memory_bytes, earlier.usage.peak_memory_bytes);
+  for (const auto& [denial, count] : earlier.denials) denials[denial] += count;
+}
+
 std::uint64_t Outcome::written_bytes() const {
   std::uint64_t bytes = output.total_bytes() + errors.total_bytes() + (value ? value->parts.size() : 0);
   if (exception) bytes += exception->size();

@@ -142,6 +142,8 @@ struct Outcome {
   OutputBuffer& buffer_of(Stream stream) { return stream == Stream::output ? output : errors; }
   // Adds the limit that ended it, if any, to `limits_hit`.
   void note_limit_of_ending();
+  // Counts in what a session has used and met in an earlier cell.
+  void add_use(const Outcome& earlier);
   // Roughly, of all that the job itself has put in it.
   [[nodiscard]] std::uint64_t written_bytes() const;
   // Whether making its result is too much work for the event loop.

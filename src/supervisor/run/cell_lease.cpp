@@ -10,16 +10,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto kMaxClaim = 6min;       // more than a template may take to start
 constexpr auto kCollectionGrace = 2s;  // after a cancellation
-
-void add_use(Outcome& sum, const Outcome& part) {
-  sum.usage.wall += part.usage.wall;
-  sum.usage.cpu += part.usage.cpu;
-  sum.usage.stalled += part.usage.stalled;
-  sum.usage.peak_memory_bytes = std::max(sum.usage.peak_memory_bytes, part.usage.peak_memory_bytes);
-  for (const auto& [denial, count] : part.denials) sum.denials[denial] += count;
-}
 
 }  // namespace
 
@@ -136,12 +127,8 @@ void CellLease::on_started(bool is_fresh) {
 }
 
 void CellLease::on_ready() {
-  if (!restored_plan_ && events_.ready) return events_.ready();
-  if (!replacement_) return;
-  const Replacement finished = std::move(*replacement_);
-  replacement_.reset();
-  finished.done(order_.plan);
-  if (finished.later_stop) timer_.after({}, [this, why = *finished.later_stop] { stop(why); });
+  if (restored_plan_) return finish_replacement();
+  if (events_.ready) events_.ready();
 }
 
 Checked<> CellLease::snapshot(const std::string& name, Saver::Done done) {
@@ -154,73 +141,6 @@ Checked<> CellLease::snapshot(const std::string& name, Saver::Done done) {
   return {};
 }
 
-// The old cell stays until the new one takes requests, unless it has volumes, which only one cell can have.
-Checked<> CellLease::replace(Plan plan, Replaced done) {
-  const Storage& storage = order_.storage;
-  TRY(storage.disks.check_room());
-  plan.classification = std::max(plan.classification, order_.plan->classification);
-  TRY(storage.volumes.open(storage.owner, storage.job, plan));
-  Replacement& next = replacement_.emplace(std::make_shared<const Plan>(std::move(plan)), std::move(done));
-  if (!next.plan->volume_ids.empty()) {
-    commit_replacement();
-    return {};
-  }
-  timer_.after(kMaxClaim, [this] {
-    give_up_replacement({Cause::setup_failed, "no cell became ready in time"});
-  });
-  next.cell = order_.pool->take(*next.plan);
-  next.saver = std::make_unique<Saver>(storage, *next.plan, *next.cell);
-  order_.pool->refill_soon();
-  prepare(*next.cell);
-  return {};
-}
-
-void CellLease::commit_replacement() {
-  if (!replacement_ || !run_ || run_->is_stopped() || state_ != State::running) return;
-  timer_.cancel();
-  replacement_->is_committed = true;
-  if (replacement_->saver) replacement_->saver->promise();
-  run_->stop(Ending::cancelled(Cause::session_restored, "because its session was restored"));
-  cell_->kill();
-}
-
-void CellLease::give_up_replacement(const Refusal& why) {
-  if (!replacement_) return;
-  replacement_->run.reset();
-  replacement_->saver.reset();
-  replacement_->cell.reset();
-  if (replacement_->is_committed) return;  // another is claimed
-  const Replaced done = std::move(replacement_->done);
-  replacement_.reset();
-  done(std::unexpected(why));
-}
-
-// With no new cell at hand, one may never come, so the old one is saved as if the session had ended.
-void CellLease::retire_cell(const Outcome& outcome) {
-  add_use(earlier_, outcome);
-  if (order_.plan->job.save_as.empty() || (replacement_ && replacement_->run)) return swap_cells();
-  state_ = State::saving;
-  saver_->save([this](const Checked<std::string>& id) {
-    earlier_.snapshot = id.value_or("");
-    swap_cells();
-  });
-}
-
-void CellLease::swap_cells() {
-  drop_cell();
-  if (!replacement_) return;
-  restored_plan_ = replacement_->plan;
-  order_.plan = restored_plan_.get();
-  retries_ = 0;
-  cell_ = std::move(replacement_->cell);
-  saver_ = std::move(replacement_->saver);
-  run_ = std::move(replacement_->run);
-  if (!run_) return claim();
-  state_ = State::running;
-  follow_use();
-  on_ready();
-}
-
 Checked<> CellLease::write(UploadPiece piece) {
   return run_ ? run_->write(std::move(piece)) : has_no_cell_yet();
 }
@@ -231,13 +151,6 @@ void CellLease::stop(Ending ending) {
 
 void CellLease::stop_gently(Ending ending) {
   if (!defer_stop(ending)) halt_gently(std::move(ending));
-}
-
-// Between two cells there are no files to save, so the second is waited for.
-bool CellLease::defer_stop(const Ending& ending) {
-  if (!replacement_ || !replacement_->is_committed) return false;
-  if (!replacement_->later_stop) replacement_->later_stop = ending;
-  return true;
 }
 
 void CellLease::halt(Ending ending) {
@@ -336,7 +249,7 @@ void CellLease::end() {
     if (outcome_.snapshot.empty()) outcome_.snapshot = earlier_.snapshot;
     if (on_killed_) on_killed_(ending);  // there may have been no cell to kill
   }
-  add_use(outcome_, earlier_);
+  outcome_.add_use(earlier_);
   if (ending.status == Status::sandbox_error && !ending.refusal) {
     log::warning("a job met a fault: " + printable(ending.detail));
   }

@@ -54,6 +54,8 @@ class CellLease final : public Work {
  private:
   enum class State : std::uint8_t { claiming, running, collecting, saving, ended };
 
+  static constexpr auto kMaxClaim = std::chrono::minutes(6);  // more than a template may take to start
+
   struct Replacement {
     std::shared_ptr<const Plan> plan;
     Replaced done;
@@ -81,6 +83,7 @@ class CellLease final : public Work {
   void give_up_replacement(const Refusal& why);
   void retire_cell(const Outcome& outcome);
   void swap_cells();
+  void finish_replacement();
   void on_run_ended(Outcome outcome);
   void collect();
   void keep(Collected collected);
