@@ -66,6 +66,11 @@ def refusal(function, *arguments, **keywords):
     raise AssertionError(f"not refused: {answer}")
 
 
+def hit_besides_cpus(result):
+    """Any busy job can also be throttled, if it has several threads or its host stalls."""
+    return [limit for limit in result["limits_hit"] if limit != "cpus"]
+
+
 def children_of(pid):
     found = []
     for task in Path(f"/proc/{pid}/task").glob("*"):

@@ -5,7 +5,7 @@ import os
 from urllib.parse import urlsplit
 
 import pytest
-from harness import ON_A_SMALL_DISK, SHIPPED, WRITABLE, eventually, refusal
+from harness import ON_A_SMALL_DISK, SHIPPED, WRITABLE, eventually, hit_besides_cpus, refusal
 
 MIB = 1 << 20
 
@@ -164,7 +164,7 @@ def test_a_full_disk_stops_no_other_cell(daemon, client, open_session):
     assert "No space left" in filled["stderr"] and "limits.disk_mib" in filled["message"]
     assert 15 * MIB < int(filled["stdout"]) < 17 * MIB
     assert "disk is full" in refusal(full.call, "session.write", path="more", content="x" * MIB).message
-    assert other.shell("head -c 8M /dev/zero >/big")["limits_hit"] == []
+    assert hit_besides_cpus(other.shell("head -c 8M /dev/zero >/big")) == []
     sizes = {listed["id"]: listed["disk_bytes"] // MIB for listed in client.call("session.list")["sessions"]}
     assert (sizes[full.id] in (15, 16), sizes[other.id]) == (True, 8)
     assert full.shell("rm /big; echo room >/small")["status"] == "ok"

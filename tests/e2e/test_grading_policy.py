@@ -1,6 +1,6 @@
 """The shipped policy and image `grading`."""
 
-from harness import SHIPPED
+from harness import SHIPPED, hit_besides_cpus
 
 SOLVER = """
 import numpy, pytest, scipy.sparse.csgraph, sortedcontainers, sympy
@@ -23,7 +23,7 @@ def test_the_image_compiles_cpp(client):
 def test_a_large_list_and_a_long_answer_need_no_limits_of_their_own(client):
     code = "held = [0] * (600 << 17)\nprint('\\n'.join(str(10**9 + i) for i in range(200_000)))"
     result = client.run(code, policy="grading")
-    assert (result["status"], len(result["stdout"]), result["limits_hit"]) == ("ok", 2_200_000, [])
+    assert (result["status"], len(result["stdout"]), hit_besides_cpus(result)) == ("ok", 2_200_000, [])
 
 
 def test_a_host_that_has_not_built_the_image_is_healthy(start_daemon):

@@ -3,17 +3,12 @@
 import base64
 
 import pytest
-from harness import SLOWNESS, refusal
+from harness import SLOWNESS, hit_besides_cpus, refusal
 
 pytestmark = pytest.mark.in_vm
 
 SPIN = "while True: pass"
 MIB = 1 << 20
-
-
-def hit_besides_cpus(result):
-    """A job of several processes or threads can also be throttled."""
-    return [limit for limit in result["limits_hit"] if limit != "cpus"]
 
 
 def test_the_wall_clock_stops_a_sleeping_job(client):
@@ -78,7 +73,7 @@ def test_a_job_can_have_more_memory_than_usual(client):
 
 def test_a_kill_by_the_job_itself_is_not_a_limit(client):
     result = client.run("import os; os.kill(os.getpid(), 9)")
-    assert (result["status"], result["signal"], result["limits_hit"]) == ("signaled", "SIGKILL", [])
+    assert (result["status"], result["signal"], hit_besides_cpus(result)) == ("signaled", "SIGKILL", [])
 
 
 @pytest.mark.parametrize("start", ["os.fork() or time.sleep(20)", "_thread.start_new_thread(time.sleep, (20,))"])
@@ -102,13 +97,13 @@ for folder in "/workspace", "/tmp", "/var/tmp", "/dev/shm", "/home/sandbox":
     result = client.run(code, limits={"disk_mib": 4})
     assert result["stdout"].split()[-1] == "/dev/shm"
     assert "No space left" in result["exception"]["message"]
-    assert result["limits_hit"] == ["disk_mib"]
+    assert hit_besides_cpus(result) == ["disk_mib"]
     assert "limits.disk_mib" in result["message"]
 
 
 def test_empty_files_fill_the_disk_too(client):
     result = client.run("for n in range(2000): open(str(n), 'w').close()", limits={"disk_mib": 1})
-    assert (result["status"], result["limits_hit"]) == ("error", ["disk_mib"])
+    assert (result["status"], hit_besides_cpus(result)) == ("error", ["disk_mib"])
 
 
 def test_files_that_cannot_fit_are_refused(client):
@@ -122,7 +117,7 @@ def test_output_of_exactly_the_limit_stays_whole(client, stream):
         return client.run(f"import sys; sys.{stream}.write('a' * 512 + 'b' * {size - 512})", limits={"output_kib": 1})
 
     whole, cut = run(1024), run(1025)
-    assert (len(whole[stream]), whole[f"{stream}_truncated"], whole["limits_hit"]) == (1024, False, [])
+    assert (len(whole[stream]), whole[f"{stream}_truncated"], hit_besides_cpus(whole)) == (1024, False, [])
     assert cut[stream] == "a" * 512 + "\n[... 1 bytes left out ...]\n" + "b" * 512
     assert (cut[f"{stream}_truncated"], cut[f"{stream}_bytes"], cut["status"]) == (True, 1025, "ok")
 

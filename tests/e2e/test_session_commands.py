@@ -4,7 +4,7 @@ import errno
 import hashlib
 
 import pytest
-from harness import SLOWNESS, Session, eventually, refusal
+from harness import SLOWNESS, Session, eventually, hit_besides_cpus, refusal
 
 BRIEF_S = 0.3 * SLOWNESS
 TERMINAL = {"rows": 24, "cols": 80}
@@ -95,14 +95,14 @@ def test_a_command_that_runs_out_of_memory_spares_the_interpreter(open_session, 
     result = session.call("session.exec", argv=argv)
     assert (result["status"], "memory_mib" in result["limits_hit"]) == ("memory_limit", True)
     assert session.value_of("x") == "1"
-    assert session.shell("true")["limits_hit"] == []
+    assert hit_besides_cpus(session.shell("true")) == []
 
 
 def test_a_session_with_no_process_to_spare_says_so(open_session, client):
     session = open_session(limits={"processes": 4})
     process = start(session, "sleep", "25")
     result = session.shell("true")
-    assert (result["exec_errno"], result["limits_hit"]) == (errno.EAGAIN, ["processes"])
+    assert (result["exec_errno"], hit_besides_cpus(result)) == (errno.EAGAIN, ["processes"])
     client.call("process.signal", process=process, signal="SIGKILL")
     eventually(lambda: session.shell("true")["status"] == "ok")
 

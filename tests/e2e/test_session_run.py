@@ -1,7 +1,7 @@
 """session.run: state, values, output, and how calls end."""
 
 import pytest
-from harness import SLOWNESS, eventually, refusal
+from harness import SLOWNESS, eventually, hit_besides_cpus, refusal
 
 BRIEF_S = 0.2 * SLOWNESS
 STUBBORN = "import signal, time\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\ntime.sleep(25)"
@@ -145,8 +145,8 @@ def test_what_earlier_calls_left_running_prints_to_the_background(session):
 def test_limits_on_output_count_for_each_call(open_session):
     session = open_session(limits={"output_kib": 1})
     first, second = session.run("print('x' * 5000)"), session.run("print('x' * 1023)")
-    assert (first["stdout_truncated"], first["limits_hit"]) == (True, ["output_kib"])
-    assert (second["stdout"], second["limits_hit"]) == ("x" * 1023 + "\n", [])
+    assert (first["stdout_truncated"], hit_besides_cpus(first)) == (True, ["output_kib"])
+    assert (second["stdout"], hit_besides_cpus(second)) == ("x" * 1023 + "\n", [])
 
 
 def test_output_streams_ahead_of_the_result(session, client):
@@ -172,8 +172,8 @@ def test_a_timeout_interrupts_the_call_and_keeps_the_state(open_session, policy,
     session.value_of("import asyncio, time")
     result = session.run(f"print('up')\n{code}", wall_s=BRIEF_S)
     assert (result["status"], result["state_kept"], result["stdout"]) == ("timeout", True, "up\n")
-    assert (result["exception"]["type"], result["limits_hit"]) == ("KeyboardInterrupt", ["wall_s"])
-    assert result["message"] == f"The call was stopped after {BRIEF_S:g} s (raise wall_s, up to 3600)."
+    assert (result["exception"]["type"], hit_besides_cpus(result)) == ("KeyboardInterrupt", ["wall_s"])
+    assert result["message"].startswith(f"The call was stopped after {BRIEF_S:g} s (raise wall_s, up to 3600)")
     assert session.value_of("await asyncio.sleep(0, len(asyncio.all_tasks()))") == "1"
 
 

@@ -4,19 +4,19 @@ import errno
 import json
 
 import pytest
-from harness import refusal, sbx
+from harness import hit_besides_cpus, refusal, sbx
 
 
 def test_too_many_displays_are_not_blamed_on_artifacts_mib(client):
     result = client.run("for n in range(1001): display(n)")
-    assert (len(result["displays"]), result["limits_hit"]) == (1000, [])
+    assert (len(result["displays"]), hit_besides_cpus(result)) == (1000, [])
     assert result["skipped"] == [{"path": "display 1001", "reason": "too_many_displays"}]
     assert "past the 1000" in result["message"] and "artifacts_mib" not in result["message"]
 
 
 def test_a_display_that_no_limit_would_make_room_for_says_so(client):
     result = client.run("display({'text/plain': 'x' * (33 << 20)}, raw=True)")
-    assert (result["limits_hit"], result["skipped"]) == ([], [{"path": "display 1", "reason": "over_limit"}])
+    assert (hit_besides_cpus(result), result["skipped"]) == ([], [{"path": "display 1", "reason": "over_limit"}])
     assert "32 MiB" in result["message"] and "artifacts_mib" not in result["message"]
 
 

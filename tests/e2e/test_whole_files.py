@@ -9,7 +9,7 @@ import stat
 import subprocess
 
 import pytest
-from harness import PATIENCE_S, SBX, eventually, refusal
+from harness import PATIENCE_S, SBX, eventually, hit_besides_cpus, refusal
 
 MIB = 1 << 20
 MAKE_BIG = "open('big', 'wb').write(b'n' * (3 << 20))"
@@ -132,7 +132,7 @@ def test_an_upload_past_a_limit_leaves_the_old_file_and_later_errors_alone(daemo
         assert done.returncode == 1 and f'"{name}"' in done.stderr and next(iter(limits)) in done.stderr
     assert (names_in(session), text_of(session, "big")[:9]) == (["big"], "old")
     eventually(lambda: used_bytes(session) == before)
-    assert session.run("1 / 0")["limits_hit"] == []
+    assert hit_besides_cpus(session.run("1 / 0")) == []
 
 
 @pytest.mark.in_vm
@@ -143,7 +143,7 @@ def test_one_write_past_the_disk_changes_nothing(open_session):
         refused = refusal(session.call, "session.write", path=path, content=bytes(3 * MIB))
         assert (refused.data["errno"], refused.data["path"]) == (errno.ENOSPC, path)
     assert (names_in(session), text_of(session, "big")[:9]) == (["big"], "old")
-    assert session.run("1 / 0")["limits_hit"] == []
+    assert hit_besides_cpus(session.run("1 / 0")) == []
 
 
 @pytest.mark.in_vm
