@@ -66,7 +66,7 @@ def with_many_policies(start_daemon):
 
 
 def stop_a_loader(own):
-    """Gives its pid, once it has confined itself."""
+    """Gives its pid, once it has confined itself and before it is done."""
 
     def attempt():
         own.process.send_signal(signal.SIGHUP)
@@ -81,6 +81,8 @@ def stop_a_loader(own):
         return None
 
     def is_stopped(pid):
+        # If it had sent its last report, the launcher kills it before it sleeps again.
+        eventually(lambda: status_of(own.process.pid)["State"][0] == "S")
         return pid if status_of(pid).get("State", "Z")[0] == "T" else None
 
     return eventually(attempt)
