@@ -1,7 +1,6 @@
-#include <sys/resource.h>
-
 #include "base/sys/files.h"
 #include "base/sys/process.h"
+#include "confine/restraint.h"
 #include "confine/self.h"
 #include "disk_tool/mirror.h"
 
@@ -10,21 +9,10 @@ namespace {
 
 constexpr int kSourceFd = 0, kTargetFd = 1;
 
-// It is in no cell's cgroup, and a job chose the files.
-Result<> restrain() {
-  for (const auto& [resource, most] : {std::pair<int, rlim_t>{RLIMIT_AS, 2048 * kMiB}, {RLIMIT_CPU, 600}}) {
-    rlimit limit{};
-    TRY(check(::getrlimit(resource, &limit), "getrlimit"));
-    limit.rlim_cur = limit.rlim_max = std::min(limit.rlim_max, most);
-    TRY(check(::setrlimit(resource, &limit), "setrlimit"));
-  }
-  const int niceness = std::max(::getpriority(PRIO_PROCESS, 0), 0) + 5;
-  TRY(check(::setpriority(PRIO_PROCESS, 0, niceness), "lower the priority"));
-  return {};
-}
-
 Result<> run(std::string_view task) {
-  TRY(restrain());
+  TRY(cap_resource(RLIMIT_AS, 2048 * kMiB));
+  TRY(cap_resource(RLIMIT_CPU, 600));
+  TRY(lower_priority());
   if (task == "merge") {
     TRY(confine_merger(kSourceFd, kTargetFd));
     return mirror(Fd(kSourceFd), Fd(kTargetFd));

@@ -1,7 +1,6 @@
 #include "inside/init/cell_init.h"
 
 #include <sys/fsuid.h>
-#include <sys/resource.h>
 
 #include <algorithm>
 #include <csignal>
@@ -10,6 +9,7 @@
 #include "base/sys/process.h"
 #include "confine/capabilities.h"
 #include "confine/loopback.h"
+#include "confine/restraint.h"
 #include "confine/seccomp.h"
 #include "confine/users.h"
 #include "inside/init/collector.h"
@@ -142,18 +142,6 @@ Result<> send_listener(int socket, Fd& proxy) {
   return {};
 }
 
-// Init is in no cell's cgroup, and the job chose both the files and the globs. Both steps start from what the
-// daemon was given, since a process without privilege cannot go back above that.
-Result<> restrain_collecting() {
-  rlimit cpu_seconds{};
-  TRY(check(::getrlimit(RLIMIT_CPU, &cpu_seconds), "read the limit on CPU time"));
-  cpu_seconds.rlim_cur = cpu_seconds.rlim_max = std::min<rlim_t>(cpu_seconds.rlim_max, 30);
-  TRY(check(::setrlimit(RLIMIT_CPU, &cpu_seconds), "limit CPU time"));
-  const int niceness = std::max(::getpriority(PRIO_PROCESS, 0), 0) + 5;  // the kernel stops at 19
-  TRY(check(::setpriority(PRIO_PROCESS, 0, niceness), "lower the priority"));
-  return {};
-}
-
 Result<> serve_linger(int socket) {
   const Packet order = TRY(receive_packet(socket));
   // If there is no answer, the supervisor sees its socket close.
@@ -187,7 +175,9 @@ Result<> serve_supervisor(int socket, int last_entrance, const CellRecipe& recip
       TRY(give_up_authority(recipe.users));
       proxy.reset();
       TRY(keep_only_fds({socket}));
-      TRY(restrain_collecting());
+      // The job chose both the files and the globs.
+      TRY(cap_resource(RLIMIT_CPU, 30));
+      TRY(lower_priority());
       TRY(apply_filter(recipe.filter));
       TRY(collect_outputs(socket, folder, globs, leading_number(payload).value_or(0)));
     }

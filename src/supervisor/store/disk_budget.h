@@ -31,8 +31,6 @@ class DiskBudget {
   [[nodiscard]] std::uint64_t used_bytes() const {
     return of_cells_.bytes + snapshots_.bytes() + volumes_.bytes();
   }
-  // Less than nothing once it has been overdrawn.
-  [[nodiscard]] std::int64_t room() const;
 
  private:
   struct Entry {
@@ -41,6 +39,8 @@ class DiskBudget {
     bool is_evicted = false;
   };
 
+  // Less than nothing once it has been overdrawn.
+  [[nodiscard]] std::int64_t room() const;
   void look();
 
   const Snapshots& snapshots_;

@@ -3,7 +3,7 @@
 #include "base/codec/json.h"
 #include "contract/caller.h"
 
-// The small files in which snapshots and volumes are recorded. All of these block.
+// The small files in which snapshots, volumes and the switches are recorded. All of these block.
 namespace sandboxd {
 
 // In one step, and with its format's version. Without `syncs` it outlives only a crash of the daemon.

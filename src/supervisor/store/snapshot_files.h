@@ -12,6 +12,7 @@
 //   ID.live.disk  the disk of a running cell with save_as
 //   ID.promise    the record and name that this gets after a crash
 //   HASH.name     one name of one owner's, and the id that it leads to
+// A live disk that fails its check after a crash is ID.unchecked.disk until it gets its record.
 namespace sandboxd {
 
 struct SnapshotRecord {

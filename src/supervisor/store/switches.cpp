@@ -3,6 +3,7 @@
 #include "base/codec/json.h"
 #include "base/loop/log.h"
 #include "base/sys/files.h"
+#include "supervisor/store/record_files.h"
 
 namespace sandboxd {
 namespace {
@@ -33,17 +34,7 @@ Switches Switches::load(int folder) {
   return {.pause_reason = reason};
 }
 
-Result<> Switches::save(int folder) const {
-  const std::string draft = std::string(kSwitchesFile) + ".new";
-  Json json{{"v", 1}};
-  json.update(to_json());
-  const Fd file = TRY(open_at(folder, draft, O_WRONLY | O_CREAT | O_TRUNC, 0600));
-  TRY(write_all(file.get(), to_text(json)));
-  TRY(sandboxd::check(::fsync(file.get()), "sync", draft));
-  TRY(sandboxd::check(::renameat(folder, draft.c_str(), folder, kSwitchesFile), "rename", draft));
-  TRY(sandboxd::check(::fsync(folder), "sync the folder of", draft));
-  return {};
-}
+Result<> Switches::save(int folder) const { return write_record_file(folder, kSwitchesFile, to_json()); }
 
 Checked<> Switches::check_not_paused() const {
   if (!pause_reason) return {};
