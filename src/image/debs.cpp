@@ -6,8 +6,7 @@
 
 namespace sandboxd {
 
-Result<std::vector<std::string>> download_debs(const std::vector<std::string>& names,
-                                               const std::string& scratch) {
+Result<Command> update_private_apt(const std::string& scratch) {
   // Lists of its own and an empty status: apt then fetches everything, and leaves the host's state alone.
   const std::string lists = scratch + "/lists";
   const std::string archives = scratch + "/archives";
@@ -18,21 +17,29 @@ Result<std::vector<std::string>> download_debs(const std::vector<std::string>& n
   TRY(write_file(scratch + "/apt.conf",
                  "#clear APT::Update::Pre-Invoke;\n#clear APT::Update::Post-Invoke;\n"
                  "#clear APT::Update::Post-Invoke-Success;\n"));
-  Command apt{"apt-get", "-q", "-c", scratch + "/apt.conf"};
+  Command options{"-q", "-c", scratch + "/apt.conf"};
   for (const std::string& option :
        Command{"Dir::State::Lists=" + lists, "Dir::State::status=" + scratch + "/status",
                "Dir::State::extended_states=" + scratch + "/extended_states", "Dir::Cache=" + scratch,
                "Dir::Cache::archives=" + archives, "Debug::NoLocking=1", "Acquire::Languages=none",
                "Acquire::Retries=3", "APT::Sandbox::User=root"}) {
-    apt.insert(apt.end(), {"-o", option});
+    options.insert(options.end(), {"-o", option});
   }
-  Command update = apt;
-  update.emplace_back("update");
+  Command update{"apt-get", "update"};
+  update.insert(update.begin() + 1, options.begin(), options.end());
   TRY(run_tool(update));
+  return options;
+}
+
+Result<std::vector<std::string>> download_debs(const std::vector<std::string>& names,
+                                               const std::string& scratch) {
+  Command apt = TRY(update_private_apt(scratch));
+  apt.insert(apt.begin(), "apt-get");
   apt.insert(apt.end(), {"install", "-qq", "--download-only", "--no-install-recommends"});
   apt.insert(apt.end(), names.begin(), names.end());
   TRY(run_tool(apt));
 
+  const std::string archives = scratch + "/archives";
   std::vector<std::string> debs;
   for (const std::string& name : TRY(list_folder(archives))) {
     if (name.ends_with(".deb")) debs.push_back(archives + "/" + name);

@@ -4,6 +4,7 @@
 
 #include "base/sys/files.h"
 #include "image/layer_store.h"
+#include "image/microvm.h"
 #include "image/system_files.h"
 #include "image/tool.h"
 #include "wire/layer_marks.h"
@@ -38,8 +39,10 @@ Result<> write_export(const ImageStore& store, const Image& image, const std::st
   // Beside its place, and with its ending.
   const std::filesystem::path path = std::filesystem::absolute(file);
   const std::string draft = path.parent_path() / (".unfinished-" + path.filename().string());
+  const Command flat_options{"--auto-compress", "--anchored",
+                             std::string("--exclude=./") + kMicrovmDiskFolder};
   Result<> written =
-      is_layered ? pack_layered(store, image, draft) : pack_whole(image.folder, draft, {"--auto-compress"});
+      is_layered ? pack_layered(store, image, draft) : pack_whole(image.folder, draft, flat_options);
   if (written && ::rename(draft.c_str(), path.c_str()) != 0) written = fail_errno("write", file);
   if (!written) ::unlink(draft.c_str());
   if (is_layered) store.clear_leftovers();

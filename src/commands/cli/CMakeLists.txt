@@ -3,7 +3,7 @@ sandboxd_program(sbx FOLDER ${SANDBOXD_BIN}
           grammar_audit.cpp grammar_control.cpp grammar_images.cpp grammar_jobs.cpp grammar_mcp.cpp grammar_sessions.cpp
           image.cpp image_import.cpp incident.cpp keys.cpp main.cpp policy.cpp ps.cpp readable.cpp run.cpp session.cpp
           shell.cpp stats.cpp verify.cpp
-          case_folder.cpp difference.cpp judge.cpp verdicts.cpp image_read_only.cpp
+          case_folder.cpp difference.cpp judge.cpp verdicts.cpp image_read_only.cpp microvm.cpp
           forward.cpp grammar_snapshots.cpp local_listener.cpp snapshot.cpp snapshot_export.cpp volume.cpp
   USES audit_reading commands_common confine image mcp CLI11::CLI11)
 # Loading these two as shared libraries takes as long as a small job. Of libcrypto, sbx uses only SHA-256 and base64.

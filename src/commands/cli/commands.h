@@ -100,5 +100,6 @@ Result<int> list_images(const std::string& folder, bool json);
 Result<int> inspect_image(const std::string& folder, const std::string& image);
 Result<int> verify_images(const std::string& folder, const std::vector<std::string>& images);
 Result<int> remove_images(const std::string& folder, const std::vector<std::string>& images);
+Result<int> prepare_microvms(const std::string& folder, const std::vector<std::string>& names);
 
 }  // namespace sandboxd::cli

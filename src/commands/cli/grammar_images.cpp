@@ -1,4 +1,4 @@
-// sbx image.
+// sbx image, and sbx microvm.
 
 #include <filesystem>
 
@@ -89,7 +89,19 @@ void CommandLine::add_image() {
       ->required();
   add(*image, "prune", "Remove the layers that no image uses", {"sudo sbx image prune"},
       [=] { return prune_layers(folder()); });
-  for (CLI::App* command : image->get_subcommands({})) {
+
+  CLI::App* microvm = app_.add_subcommand("microvm", "Set up the microVM tier")->require_subcommand(1);
+  microvm->footer("Examples:\n  sudo sbx microvm prepare");
+  CLI::App* prepare =
+      add(*microvm, "prepare", "Fetch a guest kernel, copy QEMU, and write a disk for each image",
+          {"sudo sbx microvm prepare", "sudo sbx microvm prepare python"},
+          [=, this] { return prepare_microvms(folder(), names_); });
+  prepare->add_option("IMAGE", names_, "Names or digests; by default, all that suit read-only policies")
+      ->type_name("");
+
+  std::vector<CLI::App*> commands = image->get_subcommands({});
+  commands.push_back(prepare);
+  for (CLI::App* command : commands) {
     command->add_option("--image-dir", image_folder_, "Where images are kept")
         ->type_name("DIR")
         ->capture_default_str();
