@@ -140,7 +140,7 @@ make_disk() {
   truncate --size=$(((blocks + blocks / 8 + 4096) * 4096)) "$2"
   mke2fs -q -t ext4 -b 4096 -I 256 -m 0 -N $((files + 1024)) -O ^has_journal,^resize_inode,^metadata_csum \
     -d "$1" "$2" >/dev/null
-  [[ -e $1/lost+found ]] || debugfs -w -R 'rmdir lost+found' "$2" 2>/dev/null
+  [[ -e $1/lost+found ]] || debugfs -w -R 'rmdir lost+found' "$2" &>/dev/null
 }
 
 case $1 in
