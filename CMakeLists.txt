@@ -14,7 +14,7 @@ set(folders
     inside/forking inside/init inside/keeper inside/runner inside/copier
     launcher loader mounter disk_tool
     supervisor/call supervisor/cell supervisor/queue supervisor/store supervisor/run supervisor/session
-    supervisor/grading supervisor/jobs supervisor/api supervisor/native supervisor/main
+    supervisor/grading supervisor/jobs supervisor/api supervisor/processes supervisor/host supervisor/main
     clients/cpp commands/common commands/mcp commands/cli
     commands/fleet_client commands/fleet commands/gateway_api commands/gateway commands/build)
 foreach(folder ${folders})

@@ -17,7 +17,7 @@
 #include "contract/envelope.h"
 #include "contract/plan.h"
 #include "supervisor/api/rpc.h"
-#include "supervisor/native/output_reader.h"
+#include "supervisor/host/output_reader.h"
 #include "supervisor/run/reports.h"
 #include "supervisor/store/artifacts.h"
 

@@ -42,6 +42,14 @@ Outflow::Progress Outflow::write_to(int fd) {
   return size_ == 0 ? Progress::drained : Progress::blocked;
 }
 
+std::string Outflow::text() const {
+  std::string all;
+  all.reserve(written_of_first_ + size_);
+  for (const auto& piece : pieces_) all += view(piece);
+  all.erase(0, written_of_first_);
+  return all;
+}
+
 std::string_view Outflow::front() const { return view(pieces_.front()).substr(written_of_first_); }
 
 void Outflow::consume(std::size_t bytes) {

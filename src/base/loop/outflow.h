@@ -19,6 +19,9 @@ class Outflow {
   Progress write_to(int fd);
   [[nodiscard]] std::size_t size() const { return size_; }
 
+  // A copy of all that waits.
+  [[nodiscard]] std::string text() const;
+
   // For a writer that has no fd. It must not be empty.
   [[nodiscard]] std::string_view front() const;
   void consume(std::size_t bytes);

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "base/loop/event_loop.h"
-#include "supervisor/native/launcher_link.h"
+#include "supervisor/host/launcher_link.h"
 
 namespace sandboxd {
 

@@ -6,7 +6,7 @@
 
 #include "base/loop/event_loop.h"
 #include "contract/catalog.h"
-#include "supervisor/native/launcher_link.h"
+#include "supervisor/host/launcher_link.h"
 
 namespace sandboxd {
 

@@ -10,10 +10,10 @@
 #include "supervisor/api/server.h"
 #include "supervisor/api/snapshot_api.h"
 #include "supervisor/api/volume_api.h"
+#include "supervisor/host/pools.h"
+#include "supervisor/host/session_group.h"
 #include "supervisor/main/image_watch.h"
 #include "supervisor/main/revision_watch.h"
-#include "supervisor/native/pools.h"
-#include "supervisor/native/session_group.h"
 
 namespace sandboxd {
 
@@ -44,12 +44,12 @@ class Supervisor {
   Catalog catalog_;
   std::unique_ptr<AuditLog> audit_;
   Volumes volumes_{loop_, *audit_, Fd(wire::kVolumeFolderFd)};
-  NativeSessionGroup session_group_{loop_};
+  HostSessionGroup session_group_{loop_};
   Admission admission_;
   LauncherLink link_;
   ImageWatch image_watch_;
   RevisionWatch revision_watch_;
-  NativePools pools_;
+  HostPools pools_;
 
   Store store_;
   Layers layers_;

@@ -15,7 +15,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-TIME_LIMIT_S = 5  # as src/supervisor/native/pools.cpp has it for a cell
+TIME_LIMIT_S = 5  # as src/supervisor/host/pools.cpp has it for a cell
 # A thread that has been joined may take a moment to leave /proc.
 PATIENCE_S = 0.5
 POLL_S = 0.005
