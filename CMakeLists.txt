@@ -14,7 +14,8 @@ set(folders
     inside/forking inside/init inside/keeper inside/runner inside/copier
     launcher loader mounter disk_tool
     supervisor/call supervisor/cell supervisor/queue supervisor/store supervisor/run supervisor/session
-    supervisor/grading supervisor/jobs supervisor/api supervisor/processes supervisor/host supervisor/main
+    supervisor/grading supervisor/jobs supervisor/api supervisor/processes supervisor/guest supervisor/host
+    supervisor/main inside/agent inside/driver
     clients/cpp commands/common commands/mcp commands/cli
     commands/fleet_client commands/fleet commands/gateway_api commands/gateway commands/build)
 foreach(folder ${folders})
@@ -22,7 +23,7 @@ foreach(folder ${folders})
 endforeach()
 add_subdirectory(policies)
 add_custom_target(programs DEPENDS sandboxd sbx supervisor loader mounter disk-tool proxy unpack init keeper runner gateway fleet)
-add_dependencies(programs builder copier)
+add_dependencies(programs builder copier driver)
 include(cmake/Package.cmake)
 
 if(SANDBOXD_TESTS)

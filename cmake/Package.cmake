@@ -1,6 +1,7 @@
 # `cmake --install`, and the .deb that `cpack` makes. Programs find libexec/ and share/ beside their own bin/.
 install(TARGETS sandboxd sbx DESTINATION bin)
 install(TARGETS supervisor loader mounter disk-tool proxy unpack init DESTINATION libexec/sandboxd)
+install(DIRECTORY ${SANDBOXD_LIBEXEC}/guest DESTINATION libexec/sandboxd USE_SOURCE_PERMISSIONS)
 install(TARGETS keeper DESTINATION libexec/sandboxd/runner)
 install(DIRECTORY ${SANDBOXD_LIBEXEC}/runner DESTINATION libexec/sandboxd PATTERN keeper EXCLUDE PATTERN copy EXCLUDE)
 install(DIRECTORY ${SANDBOXD_SHARE}/policies DESTINATION share/sandboxd)
@@ -9,7 +10,7 @@ set(service ${CMAKE_CURRENT_LIST_DIR}/service)
 install(FILES ${service}/sandboxd.service ${service}/sandboxd.socket DESTINATION lib/systemd/system)
 install(FILES ${service}/sysusers.conf DESTINATION lib/sysusers.d RENAME sandboxd.conf)
 install(FILES ${service}/apparmor ${SANDBOXD_SHARE}/probes.json ${SANDBOXD_SHARE}/examine_image.py
-              ${SANDBOXD_SHARE}/bootstrap_system.sh
+              ${SANDBOXD_SHARE}/bootstrap_system.sh ${SANDBOXD_SHARE}/prepare_microvm.sh
         DESTINATION share/sandboxd)
 install(FILES ${service}/completion.bash DESTINATION share/bash-completion/completions RENAME sbx)
 install(FILES docs/man/sbx.1 DESTINATION share/man/man1)
@@ -30,7 +31,7 @@ set(CPACK_DEBIAN_PACKAGE_SECTION admin)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_DEPENDS "systemd, apt, e2fsprogs")
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "python3-pip, mmdebstrap, skopeo") # for images with wheels, systems, and pulls
-set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libssl-dev, nlohmann-json3-dev") # for building with the C++ client
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libssl-dev, nlohmann-json3-dev, runsc, qemu-system-x86") # for the C++ client, and guests
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 foreach(script postinst prerm postrm)
   list(APPEND CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${CMAKE_CURRENT_LIST_DIR}/deb/${script})

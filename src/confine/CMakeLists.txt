@@ -1,6 +1,6 @@
 sandboxd_library(confine IN_CELL
-  SOURCES call_ranges.cpp capabilities.cpp cgroup.cpp cgroup_place.cpp inspect.cpp landlock.cpp loopback.cpp
-          mounts.cpp refusals.cpp restraint.cpp seccomp.cpp self.cpp trusted.cpp users.cpp
+  SOURCES call_ranges.cpp capabilities.cpp cgroup.cpp cgroup_place.cpp devices.cpp inspect.cpp landlock.cpp
+          loopback.cpp mounts.cpp refusals.cpp restraint.cpp seccomp.cpp self.cpp trusted.cpp users.cpp
   USES sys wire)
 target_link_libraries(confine PUBLIC ${SECCOMP_LIBRARIES} ${CAP_LIBRARIES} ${NL_LIBRARIES})
 target_include_directories(confine SYSTEM PRIVATE ${NL_INCLUDE_DIRS})

@@ -126,8 +126,10 @@ CgroupTree::~CgroupTree() {
   for (const Branch& branch : branches_) remove_branch(branch.path, branch.folder);
 }
 
-Result<> CgroupTree::delegate_to(uid_t supervisor) {
+Result<> CgroupTree::delegate_to(uid_t supervisor, bool has_sessions) {
   delegate_ = supervisor;
+  has_sessions_ = has_sessions;
+  if (!has_sessions) return {};
   const Branch& memory = branches_[memory_];
   TRY(give_file("cpu.idle", branches_[cpu_].folder, supervisor));
   TRY(give_file(memory.unified ? "memory.max" : "memory.limit_in_bytes", memory.folder, supervisor));
@@ -152,9 +154,9 @@ Result<> CgroupTree::make(const std::string& cell, const wire::CgroupLimits& lim
   const Branch& memory = branches_[memory_];
   TRY(memory.unified ? write_if_present(cell + "/memory.swap.max", "0", memory.folder.get())
                      : write_setting(cell + "/memory.swappiness", "0", memory.folder.get()));
-  if (delegate_) {
-    TRY(give_file(cell + "/cpu.idle", branches_[cpu_].folder, *delegate_));
-    TRY(give_file(cell + "/cgroup.freeze", branches_.front().folder, *delegate_));
+  TRY(give_file(cell + "/cgroup.freeze", branches_.front().folder, delegate_));
+  if (has_sessions_) {
+    TRY(give_file(cell + "/cpu.idle", branches_[cpu_].folder, delegate_));
     // It is inherited, but a cell's own limit must still kill.
     if (!memory.unified) TRY(write_setting(cell + "/memory.oom_control", "0", memory.folder.get()));
   }

@@ -25,9 +25,9 @@ class CgroupTree {
   CgroupTree& operator=(const CgroupTree&) = delete;
   ~CgroupTree();
 
-  // For sessions. `supervisor` may then cap the memory of the whole, make it or a cell yield its CPUs, and
-  // freeze a cell.
-  Result<> delegate_to(uid_t supervisor);
+  // `supervisor` may then freeze a cell. Of sessions, it may also cap the memory of the whole, and make it or
+  // a cell yield its CPUs.
+  Result<> delegate_to(uid_t supervisor, bool has_sessions);
   // As in wire::kJobCgroupsFd. Their files can be read through them.
   Result<std::vector<Fd>> open_folders() const;
 
@@ -53,7 +53,8 @@ class CgroupTree {
   std::string name_;
   std::vector<Branch> branches_;  // the first is v2's
   std::size_t memory_ = 0, pids_ = 0, cpu_ = 0;
-  std::optional<uid_t> delegate_;
+  uid_t delegate_ = 0;
+  bool has_sessions_ = false;
 };
 
 struct CgroupTrees {

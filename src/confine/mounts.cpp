@@ -2,6 +2,7 @@
 
 #include <sched.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 
 #include <csignal>
@@ -70,11 +71,10 @@ Result<Fd> copy_mount(int source, std::uint64_t attributes, const Fd& mapping) {
                             .userns_fd = static_cast<std::uint64_t>(mapping.get())});
 }
 
-// No real group is mapped. The kernel refuses write access to a file whose group has no mapping, and that
-// closes what a read-only mount leaves open: connecting to a socket and writing to a FIFO.
-Result<Fd> copy_mount_for(int source, uid_t owner, uid_t reader) {
+Result<Fd> copy_mount_for(int source, uid_t owner, gid_t group, uid_t reader) {
   const std::string to_reader = " " + std::to_string(reader) + " 1";
-  const Fd mapping = TRY(make_user_namespace(std::to_string(owner) + to_reader, "4294967294" + to_reader));
+  const Fd mapping =
+      TRY(make_user_namespace(std::to_string(owner) + to_reader, std::to_string(group) + to_reader));
   return copy_mount(source, kReadOnlyMount | MOUNT_ATTR_NOEXEC, mapping);
 }
 
@@ -82,6 +82,14 @@ Result<> attach_mount(const Fd& mount, const std::string& target) {
   TRY(check(::move_mount(mount.get(), "", AT_FDCWD, target.c_str(), MOVE_MOUNT_F_EMPTY_PATH), "attach",
             target));
   return {};
+}
+
+Result<> mount_at(const std::string& path, const Fd& mount) {
+  struct stat status {};
+  TRY(check(::fstat(mount.get(), &status), "stat", path));
+  TRY(make_folders(S_ISDIR(status.st_mode) ? path : path.substr(0, path.rfind('/'))));
+  if (!S_ISDIR(status.st_mode)) TRY(write_file(path, ""));
+  return attach_mount(mount, path);
 }
 
 Result<> pivot_here() {

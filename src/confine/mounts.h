@@ -25,9 +25,14 @@ Result<> restrict_mount(const std::string& path, std::uint64_t attributes);
 // A detached, non-recursive copy of the mount at `source`, which no later mount on the host reaches. With
 // a user namespace, it is idmapped.
 Result<Fd> copy_mount(int source, std::uint64_t attributes, const Fd& mapping = {});
-// The same, read-only and noexec, where the files of `owner` belong to `reader`.
-Result<Fd> copy_mount_for(int source, uid_t owner, uid_t reader);
+// The same, read-only and noexec, where the files of `owner` and `group` belong to `reader`. The kernel
+// refuses write access to a file whose group has no mapping. So kNoGroup closes what a read-only mount leaves
+// open: connecting to a socket and writing to a FIFO.
+inline constexpr gid_t kNoGroup = 4'294'967'294;
+Result<Fd> copy_mount_for(int source, uid_t owner, gid_t group, uid_t reader);
 Result<> attach_mount(const Fd& mount, const std::string& target);
+// The same for a file or a folder, whose mount point it makes first.
+Result<> mount_at(const std::string& path, const Fd& mount);
 
 // Makes the working directory the root, and lets go of every other mount.
 Result<> pivot_here();

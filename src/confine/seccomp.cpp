@@ -61,7 +61,8 @@ std::vector<scmp_arg_cmp> all_but(scmp_arg_cmp range, unsigned bits, std::span<c
 
 class Filter {
  public:
-  Filter() {
+  explicit Filter(std::uint32_t usual = SCMP_ACT_NOTIFY)
+      : context_(::seccomp_init(usual), ::seccomp_release) {
     note(context_ ? 0 : -ENOMEM);
     note(::seccomp_attr_set(context_.get(), SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS));
   }
@@ -85,6 +86,12 @@ class Filter {
     answer(SCMP_ACT_ALLOW, names, when);
   }
 
+  // For those that have no name yet.
+  void answer_numbers(std::uint32_t action, int first, int last) {
+    for (int number = first; number <= last; ++number)
+      note(::seccomp_rule_add(context_.get(), action, number, 0));
+  }
+
   Result<std::string> program() {
     if (misspelt_) return std::unexpected(*misspelt_);
     const Fd file = TRY(memory_file("filter", ""));
@@ -99,7 +106,7 @@ class Filter {
     if (error_ == 0) error_ = -status;
   }
 
-  std::unique_ptr<void, void (*)(void*)> context_{::seccomp_init(SCMP_ACT_NOTIFY), ::seccomp_release};
+  std::unique_ptr<void, void (*)(void*)> context_;
   std::set<std::uint32_t> always_allowed_;
   int error_ = 0;
   std::optional<Error> misspelt_;
@@ -172,6 +179,16 @@ void allow_ioctls(Filter& filter) {
   }
 }
 
+// A guest has no listener to answer these as programs expect. They reach only its own kernel.
+void allow_what_a_listener_settles(Filter& filter) {
+  constexpr int kFirstUnknown = 454;
+  constexpr int kLastUnknown = 511;
+  filter.allow("setsockopt");
+  for (const scmp_arg_cmp& request : all_but(lacks(1, 0), 16, kRefusedIoctls))
+    filter.allow("ioctl", {request});
+  filter.answer_numbers(SCMP_ACT_ERRNO(ENOSYS), kFirstUnknown, kLastUnknown);
+}
+
 // A piped core_pattern ignores a limit of 0, so the limit of 1 must stay. Programs that turn core dumps off
 // are told that they did.
 void allow_resource_limits(Filter& filter) {
@@ -218,7 +235,7 @@ Result<std::optional<int>> system_call_number(const std::string& name) {
 }
 
 Result<std::string> compile_filter(SyscallGrants grants) {
-  Filter filter;
+  Filter filter(grants.is_in_guest ? SCMP_ACT_ERRNO(EPERM) : SCMP_ACT_NOTIFY);
   for (const auto group : syscalls::kAllGroups) filter.allow(group);
   filter.answer(SCMP_ACT_ERRNO(ENOSYS), kAbsent);
   filter.answer(SCMP_ACT_ERRNO(0), kNeedless);
@@ -231,13 +248,30 @@ Result<std::string> compile_filter(SyscallGrants grants) {
     filter.answer(SCMP_ACT_ERRNO(EPROTONOSUPPORT), "socket", {is(0, AF_NETLINK), is(2, protocol)});
   }
   if (grants.debuggers) filter.allow("process_vm_readv process_vm_writev ptrace");
-  allow_socket_options(filter);
+  grants.is_in_guest ? allow_what_a_listener_settles(filter) : allow_socket_options(filter);
   allow_threads_and_processes(filter, grants.subprocess);
   allow_file_controls(filter);
   allow_copies_from_files(filter);
-  allow_ioctls(filter);
+  if (!grants.is_in_guest) allow_ioctls(filter);
   allow_resource_limits(filter);
   allow_mappings(filter, grants.native_code);
+  return filter.program();
+}
+
+Result<std::string> compile_runtime_filter(bool is_gvisor) {
+  Filter filter;
+  for (const auto group : syscalls::kAllGroups) filter.allow(group);
+  filter.allow("exit_group ioctl memfd_create mmap mprotect seccomp setsockopt");
+  filter.allow("socket socketpair", {is(0, AF_UNIX)});
+  allow_file_controls(filter);
+  allow_copies_from_files(filter);
+  allow_resource_limits(filter);
+  if (is_gvisor) {
+    filter.allow("accept4 bind connect listen");  // its own control socket
+    filter.allow("chroot clone mount pivot_root ptrace sethostname setns umount2 unshare vfork");
+  } else {
+    allow_threads_and_processes(filter, false);
+  }
   return filter.program();
 }
 

@@ -14,6 +14,7 @@ struct SyscallGrants {
   bool sockets = true;
   bool native_code = true;
   bool debuggers = false;
+  bool is_in_guest = false;  // which has no listener, so the filter itself answers what it refuses
 
   auto operator<=>(const SyscallGrants&) const = default;
 };
@@ -23,6 +24,9 @@ Result<std::optional<int>> system_call_number(const std::string& name);
 
 // The allowlist as a BPF program. Calls that it does not list go to the filter's listener: see refusals.h.
 Result<std::string> compile_filter(SyscallGrants grants);
+// For a guest's runtime, which goes on to apply a tighter one of its own. gVisor also makes namespaces and
+// mounts, and traces its own children. Other calls get ENOSYS.
+Result<std::string> compile_runtime_filter(bool is_gvisor);
 // For the egress proxy: threads and sockets, and no new program or process. Other calls get ENOSYS.
 Result<std::string> compile_proxy_filter();
 // For the supervisor: files, threads and Unix sockets. LeakSanitizer, in a build for tests, also has to trace

@@ -90,7 +90,15 @@ Result<> CellUser::become() const {
 }
 
 Result<> CellUser::open_files_as() const {
+  // gVisor has no ids that are only for files. There the real one stays root's.
+  const bool has_file_ids = ::setfsuid(UINT32_MAX) != -1;
+  if (!has_file_ids) TRY(check(::seteuid(0), "seteuid"));
   TRY(check(::setgroups(groups.size(), groups.data()), "setgroups"));
+  if (!has_file_ids) {
+    TRY(check(::setegid(gid), "setegid"));
+    TRY(check(::seteuid(uid), "seteuid"));
+    return {};
+  }
   ::setfsgid(gid);
   // The kernel takes away the capabilities over files only in a step from root to another user.
   ::setfsuid(0);

@@ -5,3 +5,5 @@ sandboxd_library(contract
           network_hint.cpp outcome.cpp output_buffer.cpp packages.cpp plan.cpp policy.cpp refusal.cpp session_call.cpp
           verdict.cpp
   USES codec signing wire)
+# All that a guest's static agent takes from here.
+set_source_files_properties(cause.cpp output_buffer.cpp refusal.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

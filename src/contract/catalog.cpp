@@ -61,6 +61,8 @@ Checked<Catalog> Catalog::decode(std::string_view text) {
     Policy rules = TRY(parse_policy(listing.text, catalog.config.budget));
     auto policy = std::make_shared<ActivePolicy>(
         ActivePolicy{listing, sha256(listing.text), std::move(rules), std::exchange(installer, nullptr)});
+    policy->is_emulated = catalog.config.emulates_microvms && policy->rules.isolation == Isolation::microvm;
+    policy->min_isolation = catalog.config.min_isolation;
     (listing.name.ends_with(kInstallerSuffix) ? installer : catalog.policies[listing.name]) =
         std::move(policy);
   }

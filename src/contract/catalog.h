@@ -38,6 +38,9 @@ struct ActivePolicy {
   std::string sha256;
   Policy rules;
   std::shared_ptr<const ActivePolicy> installer;  // for the cells that install its packages, if it allows any
+  // These two are the configuration's.
+  bool is_emulated = false;
+  MinIsolation min_isolation;
 };
 
 inline std::string named(const ActivePolicy& policy) { return "policy " + in_quotes(policy.listing.name); }

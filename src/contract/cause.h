@@ -81,6 +81,7 @@ enum class Reason : std::uint8_t {
   X(admission_paused, unavailable)       \
   X(image_blocked, unavailable)          \
   X(image_not_built, unavailable)        \
+  X(runtime_missing, unavailable)        \
   X(policy_broken, unavailable)          \
   X(host_too_small, unavailable)         \
   X(install_failed, unavailable)         \
@@ -89,6 +90,8 @@ enum class Reason : std::uint8_t {
   X(snapshots_full, unavailable)         \
   X(store_key_missing, unavailable)      \
   X(storage_failed, unavailable)         \
+  X(memory_not_saved, unavailable)       \
+  X(memory_unreadable, unavailable)      \
   X(exit_code, unavailable)              \
   X(exec_failed, unavailable)            \
   X(wrong_answer, unavailable)           \

@@ -23,6 +23,18 @@ Checked<> parse_key_files(const Field& root, Config& config) {
   return {};
 }
 
+Checked<> parse_tiers(const Field& root, Config& config) {
+  const Names levels = classification_names();
+  TRY(root["min_isolation"].has_only(levels));
+  for (std::size_t level = 0; level < levels.size(); ++level) {
+    config.min_isolation[static_cast<Classification>(level)] =
+        TRY(parse_isolation(root["min_isolation"][levels[level]]));
+  }
+  TRY(root["microvm"].has_only({"emulate"}));
+  config.emulates_microvms = TRY(root["microvm"]["emulate"].flag(false));
+  return {};
+}
+
 Checked<AuditRules> parse_audit_rules(const Field& field) {
   TRY(field.has_only({"key_file", "checkpoint_s", "file_mib", "max_mib", "retain_days"}));
   const auto in_bytes = [](double mib) { return static_cast<std::uint64_t>(mib * kMiB); };
@@ -48,13 +60,15 @@ Checked<Config> parse_config(std::string_view text, Budget host) {
   const Field root(*json, "the configuration");
   TRY(root["version"].is_version_1());
   TRY(root.has_only({"version", "admins", "budget", "store_mib", "drain_s", "package_cache_mib", "egress",
-                     "approvers", "approval_s", "trusted_keys", "store_keys", "audit"}));
+                     "approvers", "approval_s", "trusted_keys", "store_keys", "audit", "min_isolation",
+                     "microvm"}));
   Config config;
   config.admins = TRY(CallerList::parse(root["admins"]));
   config.approvers = TRY(CallerList::parse(root["approvers"]));
   config.approval_time = std::chrono::duration<double>(TRY(root["approval_s"].number(0.01, 1e7, 900)));
   TRY(parse_key_files(root, config));
   config.audit = TRY(parse_audit_rules(root["audit"]));
+  TRY(parse_tiers(root, config));
   const Field budget = root["budget"];
   TRY(budget.has_only({"cpus", "memory_mib", "disk_mib", "strict"}));
   config.budget.is_strict = TRY(budget["strict"].flag(false));

@@ -6,6 +6,7 @@
 
 #include "contract/caller.h"
 #include "contract/destination.h"
+#include "contract/isolation.h"
 #include "wire/paths.h"
 
 namespace sandboxd {
@@ -43,6 +44,8 @@ struct Config {
   std::map<std::string, TrustedKey> trusted_keys;
   std::vector<std::string> store_key_files;
   AuditRules audit;
+  MinIsolation min_isolation;
+  bool emulates_microvms = false;
 };
 
 // `host` is the budget where the file gives none.

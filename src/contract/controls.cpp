@@ -11,6 +11,20 @@ std::unexpected<Refusal> no_sessions(const ActivePolicy& policy, const std::stri
                 "/policy");
 }
 
+// What is demanded for a classification holds for those above it too.
+Isolation least_isolation(const Plan& plan) {
+  Isolation least = Isolation::namespaces;
+  for (const auto& [level, tier] : plan.policy->min_isolation) {
+    if (level <= plan.classification) least = std::max(least, tier);
+  }
+  return least;
+}
+
+// Emulation is no boundary, which leaves the namespaces around it.
+Isolation boundary_of(const ActivePolicy& policy) {
+  return policy.is_emulated ? Isolation::namespaces : policy.rules.isolation;
+}
+
 Checked<> grant_classification(Plan& plan) {
   const Policy& rules = plan.policy->rules;
   std::string subject = "the job is ";
@@ -40,6 +54,13 @@ Checked<> grant_classification(Plan& plan) {
     return refuse(Cause::classification,
                   subject + name_of(plan.classification) + ", but the max_classification of " +
                       named(*plan.policy) + " is " + name_of(rules.max_classification),
+                  field);
+  }
+  if (const Isolation least = least_isolation(plan); least > boundary_of(*plan.policy)) {
+    return refuse(Cause::classification,
+                  subject + name_of(plan.classification) + ", for which this host demands the isolation " +
+                      name_of(least) + ", but " + named(*plan.policy) + " has " +
+                      (plan.policy->is_emulated ? "only an emulated microvm" : name_of(rules.isolation)),
                   field);
   }
   if (plan.is_regulated() && (plan.environment || !plan.job.volumes.empty())) {

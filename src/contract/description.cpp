@@ -148,6 +148,8 @@ Json describe(const ActivePolicy& policy) {
           {"secrets", secrets},
           {"owner", rules.owner},
           {"image", rules.image.name},
+          {"isolation", name_of(rules.isolation)},
+          {"emulated", policy.is_emulated},
           {"filesystem", rules.is_writable ? "writable" : "read_only"},
           {"users", Json::array({rules.has_any_user ? "*" : "sandbox"})},
           {"images", rules.images},

@@ -1,5 +1,7 @@
 #include "contract/environment.h"
 
+#include "base/codec/crypto.h"
+#include "base/codec/json.h"
 #include "base/codec/text.h"
 #include "contract/globs.h"
 
@@ -60,6 +62,24 @@ Checked<const ImageListing*> grant_image(const Job& job, const Snapshot* from, c
                 "/from");
 }
 
+// Other jobs, and other tiers, take only a snapshot's files.
+Checked<bool> grant_memory(const Job& job, const Snapshot* from, const ActivePolicy& policy) {
+  if (from == nullptr || from->memory_terms.empty() || !job.wants_memory || !job.is_session() ||
+      policy.rules.isolation != Isolation::gvisor) {
+    return false;
+  }
+  const bool is_same =
+      check_may_save_memory(job, policy) && from->memory_terms == memory_terms(job, policy.rules);
+  if (is_same && job.files.empty()) return true;
+  return refuse(
+      Cause::memory_unreadable,
+      "the processes of snapshot " + from->id +
+          " can go on only in a session that places no files, and has the env, user, cwd, datasets, "
+          "network, limits.processes and policy switches that they had; " +
+          kWithoutMemory,
+      "/from");
+}
+
 Variables variables_of(const ImageSettings& settings, const Policy& rules) {
   Variables variables = rules.variables;
   variables.insert(settings.variables.begin(), settings.variables.end());
@@ -115,6 +135,28 @@ Checked<> check_may_save(const ActivePolicy& policy, const Snapshot* from, const
       field);
 }
 
+Checked<> check_may_save_memory(const Job& job, const ActivePolicy& policy) {
+  if (policy.rules.isolation != Isolation::gvisor) {
+    return refuse(Cause::not_in_policy,
+                  "a cell can save its variables and processes only under gvisor, and " + named(policy) +
+                      " has the isolation " + name_of(policy.rules.isolation),
+                  "/memory");
+  }
+  if (job.volumes.empty() && job.secrets.empty()) return {};
+  return refuse(
+      Cause::not_in_policy,
+      "a session with volumes or secrets can save only its files, since its processes would later find "
+      "both changed",
+      "/memory");
+}
+
+std::string memory_terms(const Job& job, const Policy& rules) {
+  const Limits& limits = job.limits[Limit::processes] ? job.limits : rules.limits;
+  return sha256(to_text(Json::array({job.variables, job.user, job.folder, job.datasets, job.network.empty(),
+                                     limits.whole(Limit::processes), rules.variables, rules.has_any_user,
+                                     rules.allows_debuggers, rules.allow.sockets})));
+}
+
 Checked<std::string> grant_user(const std::string& user, const ActivePolicy& policy) {
   if (policy.rules.has_any_user) return user;
   if (user.empty() || user == "sandbox" || user == "1000") return "";
@@ -133,6 +175,7 @@ Checked<std::shared_ptr<const Environment>> grant_environment(const Job& job, co
   }
   environment.from = TRY(grant_snapshot(job, policy, find_snapshot));
   environment.image = TRY(grant_image(job, environment.from.get(), policy));
+  environment.has_memory = TRY(grant_memory(job, environment.from.get(), policy));
   const ImageSettings& settings = environment.settings();
   if (environment.user.empty() && policy.rules.has_any_user) {
     environment.user = settings.user.empty() ? "root" : settings.user;

@@ -20,10 +20,14 @@ struct Snapshot {
   std::shared_ptr<const Snapshot> base;  // its parent, unless it was merged
   Classification classification{};
   ImageSettings settings;
+  std::string memory_terms;  // empty unless it has a session's memory too
 
   // Its id, after those of all that it stands on.
   [[nodiscard]] std::vector<std::string> layers() const;
 };
+
+inline constexpr const char* kWithoutMemory =
+    "its files still open, with `from_memory` false in a job, or `memory` false in a restore or a fork";
 
 // Among one caller's, by id or name.
 using SnapshotFinder = std::function<Checked<std::shared_ptr<const Snapshot>>(const std::string& wanted)>;
@@ -34,7 +38,8 @@ struct Environment {
   std::shared_ptr<const Snapshot> from;
   std::string user;  // empty where the policy has only the user sandbox
   std::string folder;
-  Variables variables;  // all but the job's own
+  Variables variables;      // all but the job's own
+  bool has_memory = false;  // it goes on with the variables and processes of `from`
 
   [[nodiscard]] const ImageSettings& settings() const { return from ? from->settings : image->settings; }
   // A relative one starts at the working folder.
@@ -48,6 +53,12 @@ Checked<const ImageListing*> find_image(const ActivePolicy& policy, const std::s
 
 // Whether a cell that has started from `from`, which may be null, can become a snapshot.
 Checked<> check_may_save(const ActivePolicy& policy, const Snapshot* from, const char* field);
+
+// Whether it can do so with its variables and processes.
+Checked<> check_may_save_memory(const Job& job, const ActivePolicy& policy);
+// A hash of all that running processes have been given and cannot be given anew. Only a session with the same
+// terms can go on with them.
+std::string memory_terms(const Job& job, const Policy& rules);
 
 // These two are parts of resolve(). The first gives null under a read-only policy.
 Checked<std::shared_ptr<const Environment>> grant_environment(const Job& job, const ActivePolicy& policy,

@@ -118,6 +118,8 @@ Checked<> parse_root(const Field& root, Job& job) {
   if (root["image"] && root["from"]) {
     return root["from"].wrong("cannot go together with image: a snapshot has its own");
   }
+  if (root["from_memory"] && !root["from"]) return root["from_memory"].wrong("goes only with from");
+  job.wants_memory = TRY(root["from_memory"].flag(true));
   if (root["user"]) job.user = TRY(parse_user(root["user"]));
   if (root["cwd"]) {
     TRY(root["cwd"].text(kMaxFolder));
@@ -241,11 +243,11 @@ Checked<std::string> parse_snapshot_name(const Field& field) {
 
 Checked<Job> parse_job(const Json& json, Job::Role role) {
   const Field root(json, "the job");
-  TRY(root.has_only({"code",          "args",   "argv",           "stdin",    "files",    "outputs",
-                     "env",           "policy", "limits",         "datasets", "packages", "network",
-                     "secrets",       "labels", "classification", "deadline", "nonce",    "cases",
-                     "grading",       "image",  "from",           "user",     "cwd",      "save_as",
-                     "save_settings", "volumes"}));
+  TRY(root.has_only({"code",          "args",    "argv",           "stdin",    "files",    "outputs",
+                     "env",           "policy",  "limits",         "datasets", "packages", "network",
+                     "secrets",       "labels",  "classification", "deadline", "nonce",    "cases",
+                     "grading",       "image",   "from",           "user",     "cwd",      "save_as",
+                     "save_settings", "volumes", "from_memory"}));
   Job job{.role = role};
   job.files = TRY(parse_files(root["files"]));
   TRY(parse_program(root, job));

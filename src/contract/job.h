@@ -36,6 +36,7 @@ struct Job {
   Destinations network;
   std::map<std::string, std::string> labels;
   std::string image, from, user, folder;  // each may be empty
+  bool wants_memory = true;               // of the snapshot that it starts from
   std::string save_as;
   std::shared_ptr<const ImageSettings> saved_settings;
   std::string code_sha256;

@@ -58,9 +58,12 @@ Checked<Limits> grant_limits(const Limits& asked, const ActivePolicy& policy, co
     TRY(check_ceiling(asked, limit, policy, "/limits/" + name_of(limit)));
     granted[limit] = asked[limit];
   }
-  if (granted.whole(Limit::memory_mib) > budget.memory_mib) {
+  const std::uint64_t of_runtime =
+      runtime_memory_mib(policy.rules.isolation, granted.whole(Limit::memory_mib));
+  if (granted.whole(Limit::memory_mib) + of_runtime > budget.memory_mib) {
     return refuse(Cause::host_too_small,
                   "/limits/memory_mib is " + number_text(granted.of(Limit::memory_mib)) +
+                      (of_runtime > 0 ? ", and its runtime needs " + std::to_string(of_runtime) : "") +
                       ", but this host has " + std::to_string(budget.memory_mib) + " MiB for all jobs",
                   "/limits/memory_mib");
   }
@@ -194,6 +197,7 @@ void add_environment(Json& contract, const Plan& plan) {
   contract.update(
       {{"filesystem", "writable"}, {"user", user.empty() ? "sandbox" : user}, {"cwd", environment.folder}});
   if (environment.from) contract["from"] = environment.from->id;
+  if (environment.has_memory) contract["from_memory"] = true;
   if (!plan.job.save_as.empty()) contract["save_as"] = plan.job.save_as;
 }
 
@@ -344,8 +348,11 @@ double Plan::total_s() const {
 }
 
 std::uint64_t Plan::memory_mib() const {
-  return limits.whole(Limit::memory_mib) +
-         (has_checker() ? policy->rules.limits.whole(Limit::memory_mib) : 0);
+  const auto with_runtime = [this](const Limits& of_cell) {
+    const std::uint64_t mib = of_cell.whole(Limit::memory_mib);
+    return mib + runtime_memory_mib(policy->rules.isolation, mib);
+  };
+  return with_runtime(limits) + (has_checker() ? with_runtime(policy->rules.limits) : 0);
 }
 
 Json Plan::contract(bool fresh) const {
@@ -358,6 +365,8 @@ Json Plan::contract(bool fresh) const {
             {"limits", limits.to_json()},
             {"datasets", job.datasets},
             {"classification", name_of(classification)}};
+  if (policy->rules.isolation != Isolation::namespaces) json["isolation"] = name_of(policy->rules.isolation);
+  if (policy->is_emulated) json["emulated"] = true;
   if (environment) add_environment(json, *this);
   if (!job.volumes.empty()) json["volumes"] = job.volumes;
   if (policy->rules.allows_debuggers) json["debuggers"] = true;

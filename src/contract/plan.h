@@ -41,6 +41,7 @@ struct Plan {
   [[nodiscard]] bool uses_image(const std::string& digest) const {
     return digest == image_digest() || (has_checker() && digest == policy->listing.image_digest);
   }
+  [[nodiscard]] bool is_from_memory() const { return environment && environment->has_memory; }
   [[nodiscard]] bool has_checker() const { return job.grading && job.grading->checker; }
   // Empty where the cell has only one.
   [[nodiscard]] std::string user() const {
@@ -53,7 +54,7 @@ struct Plan {
   [[nodiscard]] bool has_input_file() const;
   // For all of its cases together.
   [[nodiscard]] double total_s() const;
-  // With that of its checker's cell.
+  // With that of its checker's cell, and of their runtimes.
   [[nodiscard]] std::uint64_t memory_mib() const;
   // The `contract` of a result.
   [[nodiscard]] Json contract(bool fresh) const;

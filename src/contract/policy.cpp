@@ -131,6 +131,21 @@ Checked<> parse_filesystem(const Field& root, Policy& policy) {
   return {};
 }
 
+// A guest has no Landlock, on which these two switches stand.
+Checked<> check_suits_guest(const Field& root, const Policy& policy) {
+  const std::string problem = "cannot be enforced under " + name_of(policy.isolation);
+  if (!policy.allow.native_code) return root["allow"]["native_code"].wrong(problem);
+  if (policy.allow.programs != std::vector<std::string>{"*"}) {
+    return root["allow"]["programs"].wrong(problem + R"(; it must be ["*"], also where subprocess is false)");
+  }
+  if (policy.isolation != Isolation::microvm) return {};
+  for (const auto& [name, is_given] :
+       {std::pair{"filesystem", policy.is_writable}, {"volumes", !policy.volumes.empty()}}) {
+    if (is_given) return root[name].wrong("cannot give a microvm a writable disk; gvisor can have one");
+  }
+  return {};
+}
+
 Checked<> parse_environment(const Field& field, Policy& policy) {
   TRY(field.has_only({"set", "allow"}));
   policy.variables = TRY(parse_variables(field["set"]));
@@ -241,7 +256,8 @@ Checked<Policy> parse_policy(std::string_view text, const Budget& budget) {
                      "images",
                      "debuggers",
                      "snapshots",
-                     "volumes"}));
+                     "volumes",
+                     "isolation"}));
   Policy policy;
   if (root["owner"]) policy.owner = TRY(root["owner"].text());
   const auto image = ImageReference::parse(TRY(root["image"].text()));
@@ -259,6 +275,8 @@ Checked<Policy> parse_policy(std::string_view text, const Budget& budget) {
   TRY(parse_environment(root["env"], policy));
   TRY(parse_datasets(root["datasets"], policy));
   TRY(parse_volumes(root["volumes"], policy));
+  policy.isolation = TRY(parse_isolation(root["isolation"]));
+  if (policy.isolation != Isolation::namespaces) TRY(check_suits_guest(root, policy));
   policy.packages = TRY(PackageRules::parse(root["packages"]));
   policy.network = TRY(NetworkRules::parse(root["network"]));
   policy.secrets = TRY(parse_secrets(root["secrets"]));

@@ -8,6 +8,7 @@
 
 #include "contract/caller.h"
 #include "contract/config.h"
+#include "contract/isolation.h"
 #include "contract/job.h"
 
 namespace sandboxd {
@@ -44,6 +45,7 @@ struct Policy {
 
   std::string owner;
   ImageReference image;
+  Isolation isolation{};
   bool is_writable = false, has_any_user = false, allows_debuggers = false;
   std::vector<std::string> images;  // globs of further names
   std::optional<Snapshots> snapshots;

@@ -45,6 +45,12 @@ struct ToolReply {
   std::string text;  // {"value": ...} or {"error": "..."}
 };
 
+// session.snapshot.
+struct SnapshotCall {
+  std::string name;  // may be empty
+  bool has_memory = false;
+};
+
 // session.connect.
 struct ConnectCall {
   std::uint16_t port = 0;

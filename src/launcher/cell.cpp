@@ -29,8 +29,8 @@ Result<> LaunchedCell::begin(const Revision& revision, const wire::Request& requ
   const std::string datasets = text.substr(disks.size());
   TRY(revision.check_limits(request.limits, request.disk_mib));
   slot_ = TRY(realm->take_slot());
-  if (revision.is_writable()) uids_ = TRY(UidRange::take_for_cell());
-  if (!uids_.lock && disks.empty()) return order(request, datasets, {});
+  if (revision.has_uid_ranges()) uids_ = TRY(UidRange::take_for_cell());
+  if (!revision.is_writable() && disks.empty()) return order(request, datasets, {});
   const auto on_mounted = [this, request, datasets](std::vector<Fd> fds) {
     if (is_dying_) return;
     if (const auto ordered = order(request, datasets, std::move(fds)); !ordered) give_up(ordered.error());
@@ -46,7 +46,7 @@ Result<> LaunchedCell::begin(const Revision& revision, const wire::Request& requ
 // On the host, of its first process.
 uid_t LaunchedCell::job_uid(const Realm& realm) const {
   if (!uids_.lock) return realm.first_uid() + wire::job_uid(slot_.value_or(0));
-  return uids_.first + (realm.revision().has_root() ? 0 : wire::kSandboxUid);
+  return uids_.first + (realm.revision().has_root() || realm.revision().is_gvisor() ? 0 : wire::kSandboxUid);
 }
 
 Result<> LaunchedCell::order(const wire::Request& request, const std::string& datasets,
@@ -54,7 +54,9 @@ Result<> LaunchedCell::order(const wire::Request& request, const std::string& da
   const auto realm = realm_.lock();
   if (!realm) return fail("the template ended");
   const std::vector<std::string> volumes = mounter_ ? mounter_->volumes() : std::vector<std::string>();
-  if (disks.size() != volumes.size() + (uids_.lock ? 2 : 0)) return fail("the cell came without its disks");
+  const Revision& revision = realm->revision();
+  if (disks.size() != volumes.size() + (revision.is_writable() ? 2 : 0))
+    return fail("the cell came without its disks");
   wire::Stopwatch stopwatch;
   stopwatch.resume();
   TRY(cgroups_.make(name_, request.limits));
@@ -70,7 +72,7 @@ Result<> LaunchedCell::order(const wire::Request& request, const std::string& da
                               {},
                               uids_.first};
   fds.insert(fds.begin(), std::move(reports.theirs));
-  if (uids_.lock) {
+  if (revision.is_writable()) {
     fds.push_back(std::move(disks[volumes.size()]));
     disk_file_ = std::move(disks.back());
   }
@@ -80,7 +82,10 @@ Result<> LaunchedCell::order(const wire::Request& request, const std::string& da
     fds.push_back(std::move(disks[index]));
   }
   for (const std::string& name : split(datasets, '\0')) {
-    auto mount = mount_dataset(TRY(realm->revision().find_dataset(name)), job_uid(*realm));
+    // gVisor reads for the job as root, which it can only where a file's group is mapped too.
+    const uid_t reader =
+        job_uid(*realm) + (revision.is_gvisor() && !revision.has_root() ? wire::kSandboxUid : 0);
+    auto mount = mount_dataset(TRY(revision.find_dataset(name)), reader, revision.is_gvisor());
     if (!mount) {
       lacks_dataset_ = mount.error().code == ENOENT;
       return std::unexpected(mount.error());
@@ -177,8 +182,9 @@ Result<> LaunchedCell::check_and_hand_over(Packet job_ready, wire::Stopwatch sto
   stopwatch.resume();
   const auto realm = realm_.lock();
   if (!realm || is_dying_) return fail("the cell is no longer wanted");
+  const std::uint32_t of_root = realm->revision().has_root() ? wire::kRootsCapabilities : 0;
   const ExpectedJob expected{job_uid(*realm), init_.pid, realm->maker_pid(),
-                             realm->revision().has_root() ? wire::kRootsCapabilities : 0};
+                             realm->revision().is_gvisor() ? wire::kGvisorsCapabilities : of_root};
   job_ = TRY(open_pidfd(job_ready.sender));
   const std::string membership =
       TRY(during("check the cell from outside", inspect_job(job_ready.sender, expected)));

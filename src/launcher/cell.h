@@ -55,7 +55,7 @@ class LaunchedCell {
   Process init_;
   Fd landlock_, job_;  // the rules and the first process's pidfd, which only a session needs again
   std::optional<Mounter> mounter_;
-  UidRange uids_;  // of a writable cell
+  UidRange uids_;  // where it has many users
   Fd disk_file_;   // until it is passed on
   std::string last_order_;
   Watch init_exit_;

@@ -23,7 +23,7 @@ Result<Fd> open_subfolder(const Fd& parent, const std::string& wanted, uid_t own
 
 }  // namespace
 
-Result<Fd> mount_dataset(const DatasetPart& part, uid_t reader) {
+Result<Fd> mount_dataset(const DatasetPart& part, uid_t reader, bool maps_group) {
   const std::string context = "dataset \"" + part.name + '"';
   auto source = open_at(AT_FDCWD, part.host_path, O_PATH);
   if (!source) return fail(context + ": " + source.error().message);
@@ -38,7 +38,8 @@ Result<Fd> mount_dataset(const DatasetPart& part, uid_t reader) {
     if (source) source = open_subfolder(*source, folder, whole.st_uid);
   }
   if (!source) return std::unexpected(Error{context + " has no folder \"" + within + '"', ENOENT});
-  return during(context, copy_mount_for(source->get(), whole.st_uid, reader));
+  return during(context,
+                copy_mount_for(source->get(), whole.st_uid, maps_group ? whole.st_gid : kNoGroup, reader));
 }
 
 Result<Fd> mount_layer(const Revision& revision, const Fd& cache, const std::string& key) {

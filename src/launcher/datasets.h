@@ -11,7 +11,7 @@ namespace sandboxd {
 
 // A detached mount which `reader` may read as its owner does.
 // Fails with ENOENT only where the dataset lacks the part.
-Result<Fd> mount_dataset(const DatasetPart& part, uid_t reader);
+Result<Fd> mount_dataset(const DatasetPart& part, uid_t reader, bool maps_group);
 
 // The same for a layer of packages, which the supervisor has written in `cache`.
 Result<Fd> mount_layer(const Revision& revision, const Fd& cache, const std::string& key);

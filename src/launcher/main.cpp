@@ -97,7 +97,8 @@ Result<Process> start_supervisor(const Options& options, Fd launcher, Fd api, co
   for (const Fd& folder : of_jobs) fds.push_back(folder.get());
   for (const Fd& folder : of_sessions) fds.push_back(folder.get());
   const Account account = supervisor_account();
-  TRY(cgroups.sessions->delegate_to(account.user));
+  TRY(cgroups.jobs->delegate_to(account.user, false));
+  TRY(cgroups.sessions->delegate_to(account.user, true));
   return start_service({.name = "supervisor",
                         .program = program,
                         .arguments = {options.is_private() ? "private" : "shared"},

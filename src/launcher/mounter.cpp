@@ -44,6 +44,7 @@ Result<> Mounter::start(const MounterFiles& files, const Revision& revision, con
                         std::vector<std::string> shape) {
   constexpr std::array kUsers{"read_only", "sandbox", "any_user"};
   shape.insert(shape.begin(), kUsers.at(std::to_underlying(revision.limits.users)));
+  if (revision.is_gvisor() && !revision.is_writable()) shape.front() += "_range";
   may_save_ = revision.limits.has_snapshots != 0;
   Fd image;
   for (const std::string& part : split(disks, ' ')) {

@@ -16,18 +16,23 @@ namespace {
 
 // Prepared beforehand, so that the child only walks through it.
 struct MakerPlan {
-  Fd program, image_mount;
-  RuntimeFiles runtime;
+  Fd program;
+  RealmRoot root;
   uid_t first_uid = 0;
 };
 
 Result<MakerPlan> plan_maker(const Revision& revision, const Options& options, const MounterFiles& mounter) {
   MakerPlan plan;
   plan.program = TRY(open_at(AT_FDCWD, options.part("init"), O_PATH));
-  if (!revision.is_writable()) plan.image_mount = TRY(mount_image(mounter, revision.image));
-  plan.runtime = TRY(read_runtime_files(options.part("runner")));
-  plan.runtime["filter.bpf"] = revision.filter;
-  plan.runtime["warm_up.py"] = revision.warm_up;
+  if (!revision.is_writable()) plan.root.image_mount = TRY(mount_image(mounter, revision.image));
+  plan.root.files = TRY(read_runtime_files(options.part("runner")));
+  plan.root.files["filter.bpf"] = revision.filter;
+  plan.root.files["warm_up.py"] = revision.warm_up;
+  if (revision.limits.runtime == wire::Runtime::none) return plan;
+  plan.root.files.merge(TRY(read_runtime_files(options.part("guest"))));
+  plan.root.guest_runtime =
+      TRY(copy_mount(TRY(open_at(AT_FDCWD, revision.runtime_path, O_PATH)).get(), kReadOnlyMount));
+  plan.root.has_kvm = revision.limits.runtime == wire::Runtime::kvm;
   return plan;
 }
 
@@ -35,7 +40,7 @@ Result<MakerPlan> plan_maker(const Revision& revision, const Options& options, c
 Result<> leave_host(const MakerPlan& plan, int launcher) {
   reset_signals();
   TRY(check(::setsid(), "setsid"));
-  TRY(enter_realm_root(plan.image_mount, plan.runtime, plan.first_uid));
+  TRY(enter_realm_root(plan.root, plan.first_uid));
   // A piped core_pattern ignores a limit of 0, but not one of 1.
   const rlimit no_core{1, 1};
   TRY(check(::setrlimit(RLIMIT_CORE, &no_core), "turn core dumps off"));
@@ -118,7 +123,7 @@ Result<> Realm::on_report(Packet packet) {
 
 Result<> Realm::map_uids() {
   std::string map = "0 " + std::to_string(uids_.first) + " " + std::to_string(wire::kRealmUids);
-  if (revision_->is_writable()) {
+  if (revision_->has_uid_ranges()) {
     const std::string first = std::to_string(wire::kFirstCellUid);
     map += "\n" + first + " " + first + " " + std::to_string(wire::kCellUidRanges * wire::kCellUids);
   }

@@ -26,6 +26,7 @@ Result<Revision> Revision::from_report(const wire::RevisionLimits& limits, const
                   .image = hold_folder(report.bytes).value_or(Fd()),
                   .filter = texts[Index::filter],
                   .warm_up = texts[Index::warm_up],
+                  .runtime_path = texts[Index::runtime_path],
                   .policy_text = texts[Index::policy],
                   .arguments = split(texts[Index::arguments], '\0'),
                   .environment = split(texts[Index::variables], '\0'),

@@ -20,7 +20,7 @@ struct DatasetPart {
 struct Revision {
   wire::RevisionLimits limits;
   Fd image;  // its folder, which keeps the files on disk even if the image is removed
-  std::string filter, warm_up;
+  std::string filter, warm_up, runtime_path;
   std::string policy_text;                               // for the proxy; the launcher does not read it
   std::vector<std::string> arguments, environment;       // of the cell maker
   std::map<std::string, std::string> datasets, secrets;  // the host's path for each name
@@ -35,6 +35,8 @@ struct Revision {
   Result<> check_layer(const std::string& key) const;
   Result<Fd> open_image(const std::string& digest) const;
   [[nodiscard]] bool is_writable() const { return limits.users != wire::Users::of_read_only; }
+  [[nodiscard]] bool is_gvisor() const { return limits.runtime == wire::Runtime::gvisor; }
+  [[nodiscard]] bool has_uid_ranges() const { return is_writable() || is_gvisor(); }
   [[nodiscard]] bool has_root() const { return limits.users == wire::Users::any; }
 };
 

@@ -75,8 +75,7 @@ std::string CatalogBuilder::state() const {
              {"files", Json::array()},  {"in_force", Json::array()}, {"last_revision", last_revision_}};
   for (const auto& [name, file] : policy_files_) saved["files"].push_back({name, file.text, file.problem});
   for (const auto& [name, policy] : in_force_) {
-    saved["in_force"].push_back(
-        {name, policy.revision, policy.text, policy.image_digest, policy.image_created});
+    saved["in_force"].push_back({name, policy.revision, policy.text, policy.image_digest, policy.stamp});
   }
   std::string bytes;
   Json::to_cbor(saved, bytes);
@@ -160,11 +159,15 @@ Checked<PolicyListing> CatalogBuilder::activate(const std::string& name, const s
                   image.error().message);
   }
   const Manifest& manifest = image->manifest;
-  InForce now{0, text, manifest.digest, manifest.created};
+  const bool emulates =
+      rules.isolation == Isolation::microvm && TRY(parse_config(files_.config, host_)).emulates_microvms;
+  const GuestRuntime runtime =
+      TRY(GuestRuntime::find(rules.isolation, emulates, paths_.image_folder, *image));
+  InForce now{0, text, manifest.digest, manifest.created + runtime.stamp};
   const auto known = in_force_.find(name);
   const bool is_unchanged = known != in_force_.end() && known->second.text == text &&
                             known->second.image_digest == now.image_digest &&
-                            known->second.image_created == now.image_created;
+                            known->second.stamp == now.stamp;
   now.revision = is_unchanged ? known->second.revision : ++last_revision_;
 
   std::vector<ImageListing> images;
@@ -176,7 +179,7 @@ Checked<PolicyListing> CatalogBuilder::activate(const std::string& name, const s
   }
   const auto check_and_report = [&]() -> Result<> {
     TRY(check_trusted(TRY(open_by_launcher(image->folder)).get(), image->folder));
-    return report_revision(now.revision, text, rules, *image, image_folders);
+    return report_revision(now.revision, text, rules, *image, image_folders, runtime);
   };
   if (const auto reported = check_and_report(); !reported) {
     return refuse(Cause::policy_broken, reported.error().message);

@@ -35,7 +35,8 @@ class CatalogBuilder {
   // The revision stays the same for as long as all that it is made from does.
   struct InForce {
     std::uint64_t revision = 0;
-    std::string text, image_digest, image_created;
+    std::string text, image_digest;
+    std::string stamp;  // of the image's build, and of any runtime
   };
 
   Result<> replace_files();

@@ -25,7 +25,8 @@ Layers layers_of(const Policy& rules) {
 Result<std::string> filter_of(const Policy& rules) {
   const Policy::Allow& allow = rules.allow;
   static std::map<SyscallGrants, std::string> compiled;
-  const SyscallGrants grants{allow.subprocess, allow.sockets, allow.native_code, rules.allows_debuggers};
+  const SyscallGrants grants{allow.subprocess, allow.sockets, allow.native_code, rules.allows_debuggers,
+                             rules.isolation != Isolation::namespaces};
   if (!compiled.contains(grants)) compiled[grants] = TRY(compile_filter(grants));
   return compiled[grants];
 }
@@ -35,15 +36,24 @@ wire::Users users_of(const Policy& rules) {
   return rules.has_any_user ? wire::Users::any : wire::Users::sandbox;
 }
 
-std::string maker_arguments(const Policy& rules, const Manifest& image) {
-  if (rules.is_writable) {
-    return std::string("sandboxd-init") + '\0' + (rules.has_any_user ? "any_user" : "sandbox");
+// src/inside/init/main.cpp explains them.
+std::string maker_arguments(const Policy& rules, const Manifest& image, wire::Runtime runtime) {
+  std::vector<std::string> arguments{"sandboxd-init"};
+  if (runtime != wire::Runtime::none) {
+    const bool shares_files = !rules.datasets.empty() || !rules.packages.allow.empty();
+    arguments.insert(arguments.end(), {"guest", wire::kRuntimeNames.at(std::to_underlying(runtime)),
+                                       shares_files ? "files" : "no-files"});
   }
-  std::vector<std::string> arguments{"sandboxd-init", rules.allow.native_code ? "native" : "no-native"};
-  arguments.insert(arguments.end(), rules.allow.programs.begin(), rules.allow.programs.end());
-  arguments.insert(arguments.end(), {"--", image.interpreter, std::string(wire::kRuntimeFolder) + "/boot.py",
-                                     rules.starts_fresh ? "fresh" : "warm"});
-  arguments.insert(arguments.end(), rules.preload.begin(), rules.preload.end());
+  if (rules.is_writable) {
+    arguments.emplace_back(rules.has_any_user ? "any_user" : "sandbox");
+  } else {
+    arguments.emplace_back(rules.allow.native_code ? "native" : "no-native");
+    arguments.insert(arguments.end(), rules.allow.programs.begin(), rules.allow.programs.end());
+    arguments.insert(arguments.end(),
+                     {"--", image.interpreter, std::string(wire::kRuntimeFolder) + "/boot.py",
+                      rules.starts_fresh ? "fresh" : "warm"});
+    arguments.insert(arguments.end(), rules.preload.begin(), rules.preload.end());
+  }
   std::string list;
   for (const std::string& argument : arguments) list += argument + '\0';
   return list;
@@ -59,30 +69,36 @@ std::string assignments(const Map& map, Projection value_of = {}) {
 }  // namespace
 
 Result<> report_revision(std::uint64_t revision, const std::string& text, const Policy& rules,
-                         const Image& image, const std::map<std::string, std::string>& image_folders) {
+                         const Image& image, const std::map<std::string, std::string>& image_folders,
+                         const GuestRuntime& runtime) {
   if (!rules.is_writable && image.manifest.interpreter.empty()) {
     return fail(
         R"(its image has no CPython 3.10 or later that runs in a read-only cell; use another, or "filesystem": "writable")");
   }
   const Limits& ceilings = rules.ceilings;
-  const wire::RevisionLimits limits{revision,
-                                    {ceilings.whole(Limit::memory_mib), ceilings.whole(Limit::processes),
-                                     ceilings.whole(Limit::cpus) * 1000},
-                                    ceilings.whole(Limit::disk_mib),
-                                    layers_of(rules),
-                                    users_of(rules),
-                                    rules.snapshots ? 1U : 0U};
+  const wire::RevisionLimits limits{
+      revision,
+      {ceilings.whole(Limit::memory_mib) +
+           runtime_memory_mib(rules.isolation, ceilings.whole(Limit::memory_mib)),
+       host_processes(rules.isolation, ceilings.whole(Limit::processes)), ceilings.whole(Limit::cpus) * 1000},
+      ceilings.whole(Limit::disk_mib),
+      layers_of(rules),
+      users_of(rules),
+      rules.snapshots ? 1U : 0U,
+      runtime.kind};
   Variables variables = rules.is_writable ? Variables() : rules.variables;
   if (!rules.is_writable && !image.manifest.path.empty() && variables["PATH"] == kUsualPath) {
     variables["PATH"] = image.manifest.path;
   }
   const std::string filter = TRY(filter_of(rules));
-  return report({wire::LoaderReport::Kind::revision, limits}, image.folder,
-                {text, filter, rules.warm_up, maker_arguments(rules, image.manifest), assignments(variables),
-                 assignments(rules.datasets, &Policy::Dataset::path),
-                 assignments(rules.secrets, &SecretRules::file), assignments(image_folders),
-                 assignments(rules.volumes,
-                             [](const Policy::Volume& volume) { return std::to_string(volume.size_mib); })});
+  return report(
+      {wire::LoaderReport::Kind::revision, limits},
+      runtime.disk_folder.empty() ? image.folder : runtime.disk_folder,
+      {text, filter, rules.warm_up, runtime.path, maker_arguments(rules, image.manifest, runtime.kind),
+       assignments(variables), assignments(rules.datasets, &Policy::Dataset::path),
+       assignments(rules.secrets, &SecretRules::file), assignments(image_folders),
+       assignments(rules.volumes,
+                   [](const Policy::Volume& volume) { return std::to_string(volume.size_mib); })});
 }
 
 }  // namespace sandboxd::loader

@@ -4,12 +4,14 @@
 
 #include "contract/policy.h"
 #include "image/store.h"
+#include "loader/guest_runtime.h"
 
 namespace sandboxd::loader {
 
 // Compiles a policy into what the launcher needs to make its realms, and sends that. `image_folders` has
 // those that its writable cells may have, by digest.
 Result<> report_revision(std::uint64_t revision, const std::string& text, const Policy& rules,
-                         const Image& image, const std::map<std::string, std::string>& image_folders);
+                         const Image& image, const std::map<std::string, std::string>& image_folders,
+                         const GuestRuntime& runtime);
 
 }  // namespace sandboxd::loader

@@ -68,10 +68,11 @@ Result<Fd> open_snapshot(const Fd& folder, const std::string& name) {
 
 // Unmounting takes long. This process is the last to hold the mounts, so that no other waits for it.
 Result<> serve_cell(const std::vector<std::string>& arguments, const Fd& image) {
-  const bool is_writable = arguments[0] != "read_only";
+  const bool is_writable = !arguments[0].starts_with("read_only");
   const bool has_root = arguments[0] == "any_user";
-  const std::string map = is_writable ? "0 " + arguments[1] + " " + std::to_string(wire::kCellUids)
-                                      : std::to_string(wire::kSandboxUid) + " " + arguments[1] + " 1";
+  const std::string map = arguments[0] != "read_only"
+                              ? "0 " + arguments[1] + " " + std::to_string(wire::kCellUids)
+                              : std::to_string(wire::kSandboxUid) + " " + arguments[1] + " 1";
   const Fd users = TRY(make_user_namespace(map, map));
   const Fd folder = TRY(open_folder("snapshots", wire::kMounterStateFd));
   CellLayers layers{users,

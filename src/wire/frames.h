@@ -66,6 +66,7 @@ enum class Frame : std::uint32_t {
   code = 16,    // the call's number, then each tool's name, with blanks between; NUL; the source
   reply = 17,   // the number from `tool_call`, NUL, and {"value": ...} or {"error": "...", "interrupted"?}
   leave = 18,
+  reseed = 87,  // it has been restored from a snapshot
 
   // From the runner. Those after `started` may be forged by the job.
   waiting = 20,  // from a session's interpreter, with its pid in decimal

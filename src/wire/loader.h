@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "wire/guest.h"
 #include "wire/launcher.h"
 #include "wire/realm.h"
 
@@ -22,6 +23,7 @@ struct RevisionLimits {
   Layers layers{};  // how its packages may be mounted
   Users users{};
   std::uint64_t has_snapshots = 0;
+  Runtime runtime{};
 };
 
 struct LoaderReport {
@@ -40,6 +42,7 @@ struct LoaderReport {
     policy,
     filter,
     warm_up,
+    runtime_path,
     arguments,
     variables,
     datasets,

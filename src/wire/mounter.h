@@ -9,6 +9,7 @@
 //   mounter image
 //   mounter any_user|sandbox FIRST_UID DISK_MIB datasets|no_datasets [SNAPSHOT...] [VOLUME=MIB...]
 //   mounter read_only JOB_UID 0 no_datasets VOLUME=MIB...
+//   mounter read_only_range FIRST_UID 0 no_datasets VOLUME=MIB...
 //   mounter recover
 // with the oldest snapshot first. A cell's disks last until its mounter is told to keep or discard them, or
 // the launcher dies.

@@ -14,8 +14,8 @@ inline constexpr std::uint32_t kCellSlots = (kRealmUids / 2) - 1;
 constexpr std::uint32_t job_uid(std::uint64_t slot) { return static_cast<std::uint32_t>((2 * slot) + 2); }
 constexpr std::uint32_t init_uid(std::uint64_t slot) { return job_uid(slot) + 1; }
 
-// A writable cell also has a range of host uids for its users. These ranges lie above all realms' and below
-// 2^31, and a realm maps them to themselves.
+// A writable cell, and any under gVisor, also has a range of host uids for its users. These ranges lie above
+// all realms' and below 2^31, and a realm maps them to themselves.
 inline constexpr std::uint32_t kCellUids = 65'536, kFirstCellUid = 0x7401'0000, kCellUidRanges = 3000;
 inline constexpr std::uint32_t kSandboxUid = 1000;
 
@@ -86,7 +86,7 @@ struct CellOrder {
   std::uint64_t cgroup_files = 0;
   Stopwatch stopwatch;
   Kind kind{};
-  std::uint64_t first_uid = 0;  // of a writable cell's users
+  std::uint64_t first_uid = 0;  // of its range, if it has one
 };
 
 // Init, or for a restart the cell maker, to template.
@@ -98,6 +98,8 @@ struct ForkOrder {
   Stopwatch stopwatch;
   std::uint64_t is_restart = 0;
   std::uint64_t first_uid = 0;
+  // From a guest's agent. In place of init's pidfd it has the cell's root, and no use for the Landlock rules.
+  std::uint64_t is_in_guest = 0;
 };
 
 // Template to supervisor.

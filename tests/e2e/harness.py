@@ -26,8 +26,10 @@ WRITABLE = {
 }
 # How much longer things may take, as under emulation.
 SLOWNESS = int(os.environ.get("SANDBOXD_TEST_SLOWNESS", "1"))
+# The isolation of each policy that names none. tiers.toml says which tests apply under each.
+TIER = os.environ.get("SANDBOXD_TEST_TIER", "namespaces")
 PATIENCE_S = 60
-SPARES = 8  # in an idle pool
+SPARES = {"namespaces": 8, "gvisor": 4, "microvm": 2}[TIER]  # in an idle pool
 SESSION_SPARES = 2  # besides, once the policy has had a session
 # As a Daemon's wrapper: its state folder is then a small disk that only it sees.
 ON_A_SMALL_DISK = [
@@ -237,10 +239,14 @@ class Daemon:
         self.start()
 
     def write_policy(self, name, policy):
+        if TIER != "namespaces" and isinstance(policy, dict):
+            policy = {"isolation": TIER, **policy}
         content = policy if isinstance(policy, bytes) else json.dumps(policy).encode()
         (self.folder / "policies" / f"{name}.json").write_bytes(content)
 
     def write_config(self, config):
+        if TIER == "microvm":
+            config = {"microvm": {"emulate": True}, **config}
         (self.folder / "config.json").write_text(json.dumps(config))
 
     def command(self):

@@ -95,7 +95,8 @@ Result<Pipe> make_pipe() {
 
 Result<Pipe> make_shared_pipe() {
   Pipe pipe = TRY(make_pipe());
-  TRY(check(::fchmod(pipe.read.get(), 0666), "chmod a pipe"));
+  // gVisor refuses, so there only its maker and root can.
+  if (::fchmod(pipe.read.get(), 0666) != 0 && errno != EPERM) return fail_errno("chmod a pipe");
   return pipe;
 }
 

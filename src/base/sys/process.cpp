@@ -56,7 +56,8 @@ Result<> keep_only_fds(const std::vector<int>& fds) {
   for (const int fd : fds) parked.push_back(TRY(check(::fcntl(fd, F_DUPFD, count), "duplicate an fd")));
   int target = 0;
   for (const int fd : parked) TRY(check(::dup2(fd, target++), "dup2"));
-  TRY(check(::close_range(static_cast<unsigned>(count), ~0U, 0), "close_range"));
+  // gVisor takes a higher end for a negative one.
+  TRY(check(::close_range(static_cast<unsigned>(count), INT32_MAX, 0), "close_range"));
   return {};
 }
 

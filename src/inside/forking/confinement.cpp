@@ -19,6 +19,8 @@ namespace {
 
 using Slot = wire::ForkOrder::Fd;
 
+constexpr rlim_t kMaxOpenFiles = 4096;
+
 long control(long option, unsigned long value) { return ::syscall(SYS_prctl, option, value, 0UL, 0UL, 0UL); }
 
 long write_setting(long folder, const char* path, std::string_view value) {
@@ -28,10 +30,14 @@ long write_setting(long folder, const char* path, std::string_view value) {
   return 0;
 }
 
-void join_cell(const Steps& step, const Order& order) {
+void join_cgroup(const Steps& step, const Order& order) {
   for (std::size_t index = Slot::first_cgroup_file; index < order.fd_count; ++index) {
     step("join the cell's cgroup", ::syscall(SYS_write, order.fds[index], "0", 1));
   }
+}
+
+void join_cell(const Steps& step, const Order& order) {
+  join_cgroup(step, order);
   step("join the cell's namespaces", ::syscall(SYS_setns, order.fds[Slot::init_pidfd],
                                                CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS));
   step("start a terminal session", ::syscall(SYS_setsid));
@@ -57,34 +63,40 @@ void enter_own_user_namespace(const Steps& step, std::uint32_t uid) {
   step("map the gid", write_setting(self, "gid_map", map.data()));
 }
 
-void cap_kernel_objects(const Steps& step) {
+void cap_kernel_objects(const Steps& step, const Identity& identity) {
   const long quotas = step("open /proc/sys/user", ::syscall(SYS_openat, AT_FDCWD, "/proc/sys/user", O_PATH));
   // Making any other namespace takes a capability, which only a new user namespace could bring back.
-  step("forbid nested namespaces", write_setting(quotas, "max_user_namespaces", "0"));
+  step("forbid nested namespaces",
+       write_setting(quotas, "max_user_namespaces", identity.is_gvisor ? "2" : "0"));
   step("cap inotify instances", write_setting(quotas, "max_inotify_instances", "8"));
   step("cap inotify watches", write_setting(quotas, "max_inotify_watches", "4096"));
-
-  struct Cap {
-    int resource;
-    rlim_t max;
-  };
-  for (const Cap cap :
-       {Cap{RLIMIT_NOFILE, 4096}, Cap{RLIMIT_MEMLOCK, 1U << 20U}, Cap{RLIMIT_SIGPENDING, 1024},
-        Cap{RLIMIT_MSGQUEUE, 0}, Cap{RLIMIT_NICE, 0}, Cap{RLIMIT_RTPRIO, 0}}) {
-    rlimit limit{};
-    step("read a resource limit", ::syscall(SYS_prlimit64, 0, cap.resource, nullptr, &limit));
-    limit.rlim_cur = limit.rlim_max = std::min(limit.rlim_max, cap.max);
-    step("set a resource limit", ::syscall(SYS_prlimit64, 0, cap.resource, &limit, nullptr));
-  }
 }
 
-void drop_capabilities(const Steps& step, std::uint32_t kept) {
+void cap_resource(const Steps& step, int resource, rlim_t most) {
+  rlimit limit{};
+  step("read a resource limit", ::syscall(SYS_prlimit64, 0, resource, nullptr, &limit));
+  limit.rlim_cur = limit.rlim_max = std::min(limit.rlim_max, most);
+  step("set a resource limit", ::syscall(SYS_prlimit64, 0, resource, &limit, nullptr));
+}
+
+void cap_resources(const Steps& step, const Identity& identity) {
+  // gVisor holds open the files of all the processes in its guest.
+  cap_resource(step, RLIMIT_NOFILE, (identity.is_gvisor ? 16 : 1) * kMaxOpenFiles);
+  cap_resource(step, RLIMIT_MEMLOCK, 1U << 20U);
+  cap_resource(step, RLIMIT_SIGPENDING, 1024);
+  for (const int resource : {RLIMIT_MSGQUEUE, RLIMIT_NICE, RLIMIT_RTPRIO}) cap_resource(step, resource, 0);
+}
+
+void limit_bounding_set(const Steps& step, std::uint32_t kept) {
   const auto is_kept = [&](unsigned long capability) {
     return ((std::uint64_t{kept} >> capability) & 1U) != 0;
   };
   unsigned long capability = 0;
   while (is_kept(capability) || control(PR_CAPBSET_DROP, capability) == 0) ++capability;
   step("empty the bounding set", errno == EINVAL ? 0 : -1);
+}
+
+void keep_capabilities(const Steps& step, std::uint32_t kept) {
   __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3};
   const std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{{{kept, kept, 0}}};
   step("drop capabilities", ::syscall(SYS_capset, &header, sets.data()));
@@ -100,13 +112,17 @@ void keep_only_own_fds(const Steps& step, const Order& order) {
   step("take the runner's socket", ::syscall(SYS_dup3, order.fds[Slot::runner], wire::kRunnerFd, O_CLOEXEC));
   step("close the template's fds", ::syscall(SYS_close_range, STDERR_FILENO + 1, reports - 1, 0));
   step("close the template's fds", ::syscall(SYS_close_range, reports + 1, wire::kRunnerFd - 1, 0));
-  step("close the template's fds", ::syscall(SYS_close_range, wire::kRunnerFd + 1, ~0U, 0));
+  step("close the template's fds", ::syscall(SYS_close_range, wire::kRunnerFd + 1, INT32_MAX, 0));
+}
+
+sock_fprog program_of(std::string_view filter) {
+  return {static_cast<unsigned short>(filter.size() / sizeof(sock_filter)),
+          reinterpret_cast<sock_filter*>(const_cast<char*>(filter.data()))};
 }
 
 // Gives the listener, on which refused calls wait.
 int apply_filter(const Steps& step, std::string_view filter) {
-  const sock_fprog program{static_cast<unsigned short>(filter.size() / sizeof(sock_filter)),
-                           reinterpret_cast<sock_filter*>(const_cast<char*>(filter.data()))};
+  const sock_fprog program = program_of(filter);
   // Once the supervisor has received a call, no signal but SIGKILL ends its wait. A held exit relies on that.
   constexpr unsigned long kFlags = SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
   // The kernel allows a process one listener, and that includes any which it inherits.
@@ -120,9 +136,36 @@ int apply_filter(const Steps& step, std::string_view filter) {
   return static_cast<int>(step(is_taken ? kListenerTaken : "apply the seccomp filter", listener));
 }
 
+// The guest is the boundary. This keeps the job from its agent, and to its policy's switches.
+void confine_in_guest(const Order& order, std::string_view filter, const Identity& identity) {
+  const int reports = order.fds[Slot::reports];
+  const Steps step(reports);
+  join_cgroup(step, order);
+  step("find the cell's root", ::syscall(SYS_fchdir, order.fds[Slot::init_pidfd]));
+  step("enter the cell's root", ::syscall(SYS_chroot, "."));
+  step("start a terminal session", ::syscall(SYS_setsid));
+  cap_resource(step, RLIMIT_NOFILE, kMaxOpenFiles);
+  // Until the uid has changed, with which they all go.
+  constexpr std::uint32_t kToChangeUser = (1U << CAP_SETGID) | (1U << CAP_SETUID);
+  limit_bounding_set(step, identity.capabilities);
+  keep_capabilities(step, identity.capabilities | kToChangeUser);
+  const std::uint32_t uid = identity.capabilities != 0 ? 0 : wire::kSandboxUid;
+  step("clear groups", ::syscall(SYS_setgroups, 0, nullptr));
+  step("take the cell's gid", ::syscall(SYS_setresgid, uid, uid, uid));
+  step("take the cell's uid", ::syscall(SYS_setresuid, uid, uid, uid));
+  step("become dumpable", control(PR_SET_DUMPABLE, 1));
+  ::syscall(SYS_chdir, "/workspace");  // a writable cell may have none
+  keep_only_own_fds(step, order);
+  const sock_fprog program = program_of(filter);
+  step("apply the seccomp filter", ::syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &program));
+  step("report to the agent", send_report(reports, {wire::Report::Kind::job_ready}));
+  close_fd(reports);
+}
+
 }  // namespace
 
 void confine(const Order& order, std::string_view filter, const Identity& identity) {
+  if (order.cell.is_in_guest != 0) return confine_in_guest(order, filter, identity);
   const int reports = order.fds[Slot::reports];
   const std::uint32_t uid = wire::job_uid(order.cell.slot);
   const Steps step(reports);
@@ -139,9 +182,13 @@ void confine(const Order& order, std::string_view filter, const Identity& identi
     enter_own_user_namespace(step, uid);
   }
   stopwatch.finish(wire::Step::user_namespace);
-  cap_kernel_objects(step);
-  drop_capabilities(step, identity.capabilities);
-  step("apply Landlock", ::syscall(SYS_landlock_restrict_self, order.fds[Slot::landlock], 0));
+  cap_kernel_objects(step, identity);
+  cap_resources(step, identity);
+  limit_bounding_set(step, identity.capabilities);
+  keep_capabilities(step, identity.capabilities);
+  if (!identity.is_gvisor) {
+    step("apply Landlock", ::syscall(SYS_landlock_restrict_self, order.fds[Slot::landlock], 0));
+  }
   keep_only_own_fds(step, order);
   stopwatch.finish(wire::Step::privileges);
   const int listener = apply_filter(step, filter);

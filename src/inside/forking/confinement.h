@@ -19,10 +19,11 @@ struct Identity {
   bool (*enter)(const wire::ForkOrder& cell, const Identity& identity) = nullptr;
   std::uint32_t uid = 0;
   std::uint32_t capabilities = 0;  // those that it keeps
+  bool is_gvisor = false;          // it makes namespaces and mounts of its own, which Landlock would forbid
 };
 
 // Takes a fork of the template into its cell and through every step of the boundary. Returns only if all
-// worked.
+// worked. In a guest, that is the part of it which the guest's kernel has.
 void confine(const Order& order, std::string_view filter, const Identity& identity);
 
 }  // namespace sandboxd::runner

@@ -74,7 +74,8 @@ Order receive_order(const Steps& step) {
 }
 
 pid_t fork_into(const Order& order, pid_t (*fork_interpreter)()) {
-  const bool entered = ::syscall(SYS_setns, order.fds[wire::ForkOrder::init_pidfd], CLONE_NEWPID) == 0;
+  const bool entered = order.cell.is_in_guest != 0 ||
+                       ::syscall(SYS_setns, order.fds[wire::ForkOrder::init_pidfd], CLONE_NEWPID) == 0;
   const pid_t child = entered ? fork_interpreter() : -1;
   if (child < 0) {
     send_report(order.fds[wire::ForkOrder::reports], {wire::Report::Kind::failed, errno},

@@ -9,16 +9,11 @@
 #include "base/sys/process.h"
 #include "confine/capabilities.h"
 #include "confine/loopback.h"
-#include "confine/restraint.h"
-#include "confine/seccomp.h"
 #include "confine/users.h"
-#include "inside/init/collector.h"
-#include "inside/init/file_server.h"
+#include "inside/init/init_service.h"
 #include "inside/init/linger.h"
-#include "inside/init/own_sockets.h"
+#include "inside/init/runtime_root.h"
 #include "inside/init/writable_cell.h"
-#include "wire/frames.h"
-#include "wire/gate.h"
 #include "wire/report.h"
 
 namespace sandboxd {
@@ -30,12 +25,12 @@ constexpr int kSupervisorFd = 0;
 constexpr int kLandlockFd = 1;
 constexpr int kFilesNamespaceFd = 2;  // only in a writable cell
 
-Result<RootShape> shape_of(const wire::CellOrder& order, Packet& attachments) {
+Result<RootShape> shape_of(const CellRecipe& recipe, const wire::CellOrder& order, Packet& attachments) {
   RootShape shape{
       .disk_mib = order.disk_mib, .cpu_count = order.cpu_count, .owner = wire::job_uid(order.slot)};
   const std::vector<std::string> names = split(attachments.bytes, '\0');
   std::size_t next = 1 + order.cgroup_files;
-  const std::size_t roots = order.first_uid != 0 ? 1 : 0;
+  const std::size_t roots = recipe.users != wire::Users::of_read_only ? 1 : 0;
   if (attachments.fds.size() != next + roots + names.size()) {
     return fail("a cell's order came without its fds");
   }
@@ -47,9 +42,9 @@ Result<RootShape> shape_of(const wire::CellOrder& order, Packet& attachments) {
 
 // Init has a uid of its own, so that the job cannot signal or trace it, but opens files as the job would.
 // Gives the namespace in which it does that in a writable cell.
-Result<Fd> take_own_identity(const wire::CellOrder& order) {
+Result<Fd> take_own_identity(const wire::CellOrder& order, bool is_writable) {
   TRY(take_identity(wire::init_uid(order.slot), wire::init_uid(order.slot)));
-  Fd files = order.first_uid != 0 ? TRY(make_namespace_of_users(order.first_uid)) : Fd();
+  Fd files = is_writable ? TRY(make_namespace_of_users(order.first_uid)) : Fd();
   ::setfsgid(wire::job_uid(order.slot));
   ::setfsuid(wire::job_uid(order.slot));
   TRY(keep_only_reach_into_job());
@@ -73,7 +68,8 @@ Result<std::vector<Fd>> connect_job(const CellRecipe& recipe, wire::CellOrder or
   Pipe errors = TRY(make_stream());
   SocketPair runner = TRY(make_socket_pair(SOCK_STREAM));
   SocketPair own = TRY(make_socket_pair(SOCK_STREAM));
-  Fd disk = TRY(open_at(AT_FDCWD, "/", O_PATH));
+  Fd disk = TRY(open_at(
+      AT_FDCWD, recipe.is_guest() ? std::string(wire::kGuestFolder) + wire::kImageFolder : "/", O_PATH));
   Fd pidfd = TRY(open_pidfd(::getpid()));
   Fd pidfd_copy = TRY(duplicate(pidfd.get()));
   Fd landlock_copy = TRY(duplicate(landlock.get()));
@@ -99,89 +95,38 @@ Result<std::vector<Fd>> connect_job(const CellRecipe& recipe, wire::CellOrder or
 
 Result<std::vector<Fd>> set_up(const CellRecipe& recipe, wire::CellOrder order, Packet attachments) {
   order.stopwatch.finish(wire::Step::namespaces);
-  RootShape shape = TRY(shape_of(order, attachments));
+  RootShape shape = TRY(shape_of(recipe, order, attachments));
   const bool has_volumes = shape.has_mount_in("volumes");
-  TRY(recipe.root.enter(std::exchange(shape, {})));
+  const bool is_writable = recipe.users_of_init() != wire::Users::of_read_only;
+  TRY(recipe.is_guest() ? enter_runtime_root(std::exchange(shape, {}))
+                        : recipe.root.enter(std::exchange(shape, {})));
   order.stopwatch.finish(wire::Step::mounts);
   TRY(bring_up_loopback());
-  if (order.first_uid != 0) TRY(open_low_ports());
+  if (is_writable) TRY(open_low_ports());
   order.stopwatch.finish(wire::Step::loopback);
-  Fd landlock = TRY(make_landlock_ruleset(recipe.root.grants(has_volumes)));
-  Fd files = TRY(take_own_identity(order));
+  Fd landlock =
+      TRY(make_landlock_ruleset(recipe.is_guest() ? runtime_grants() : recipe.root.grants(has_volumes)));
+  Fd files = TRY(take_own_identity(order, is_writable));
   order.stopwatch.finish(wire::Step::landlock_rules);
   std::vector<Fd> kept = TRY(connect_job(recipe, order, std::move(attachments.fds), std::move(landlock)));
   if (files) kept.insert(kept.begin() + kFilesNamespaceFd, std::move(files));
   return kept;
 }
 
-// The file server is in the job's cgroup, so that what it writes counts as the session's memory.
-Result<> start_file_server(int socket, int last_entrance, const CellRecipe& recipe) {
-  const Packet order = TRY(receive_packet(socket));
-  const auto become_file_server = [&]() -> Result<> {
-    TRY(give_up_authority(recipe.users));
-    const int first_entrance =
-        (recipe.users == wire::Users::of_read_only ? kLandlockFd : kFilesNamespaceFd) + 1;
+InitRules rules_of(const CellRecipe& recipe, int last_entrance) {
+  const wire::Users users = recipe.users_of_init();
+  // It is in the job's cgroup, so that what it writes counts as the session's memory.
+  const auto become_file_server = [users, last_entrance]() -> Result<> {
+    TRY(give_up_authority(users));
+    const int first_entrance = (users == wire::Users::of_read_only ? kLandlockFd : kFilesNamespaceFd) + 1;
     for (int entrance = first_entrance; entrance <= last_entrance; ++entrance) TRY(write_all(entrance, "0"));
-    TRY(keep_only_fds({order.fds.front().get()}));
-    TRY(apply_filter(recipe.filter));
-    return serve_files(0, recipe.users);
+    return {};
   };
-  // If there is no file server, the supervisor sees its socket close.
-  if (!order.fds.empty()) std::ignore = start_process(0, [&] { return become_file_server() ? 0 : 1; });
-  return {};
-}
-
-Result<> send_listener(int socket, Fd& proxy) {
-  Packet order = TRY(receive_packet(socket));
-  auto listener = listen_on_loopback(wire::kGatePort);
-  // If there is none, the proxy sees its socket close.
-  if (listener && !order.fds.empty()) {
-    std::ignore = send_packet(order.fds.front().get(), {"0", fd_list(std::move(*listener))});
-    proxy = std::move(order.fds.front());
-  }
-  return {};
-}
-
-Result<> serve_linger(int socket) {
-  const Packet order = TRY(receive_packet(socket));
-  // If there is no answer, the supervisor sees its socket close.
-  if (!order.fds.empty()) std::ignore = set_linger(order.fds.front().get());
-  return {};
-}
-
-// No file that the job made is looked at before the filter is on. Most cells never get that far.
-Result<> serve_supervisor(int socket, int last_entrance, const CellRecipe& recipe) {
-  std::vector<std::string> globs;
-  std::string folder = "/workspace";
-  Fd proxy;
-  while (true) {
-    give_own_sockets(proxy, socket);
-    const auto header = wire::FrameHeader::from(TRY(read_exactly(socket, sizeof(wire::FrameHeader))));
-    std::string payload = TRY(read_exactly(socket, header.size));
-    if (header.kind == wire::Frame::glob) {
-      globs.push_back(std::move(payload));
-    } else if (header.kind == wire::Frame::working_folder) {
-      folder = payload + "/.";  // it may be a link
-    } else if (header.kind == wire::Frame::give_sockets) {
-      TRY(give_socket_of_each_family(socket));
-    } else if (header.kind == wire::Frame::listen) {
-      TRY(send_listener(socket, proxy));
-    } else if (header.kind == wire::Frame::start_file_server) {
-      TRY(start_file_server(socket, last_entrance, recipe));
-    } else if (header.kind == wire::Frame::set_linger) {
-      TRY(serve_linger(socket));
-    } else {
-      ::kill(-1, SIGKILL);  // a file server that was not yet in the cgroup when that was emptied
-      TRY(give_up_authority(recipe.users));
-      proxy.reset();
-      TRY(keep_only_fds({socket}));
-      // The job chose both the files and the globs.
-      TRY(cap_resource(RLIMIT_CPU, 30));
-      TRY(lower_priority());
-      TRY(apply_filter(recipe.filter));
-      TRY(collect_outputs(socket, folder, globs, leading_number(payload).value_or(0)));
-    }
-  }
+  const auto become_collector = [users] {
+    ::kill(-1, SIGKILL);  // a file server that was not yet in the cgroup when that was emptied
+    return give_up_authority(users);
+  };
+  return {users, recipe.filter, become_file_server, become_collector};
 }
 
 }  // namespace
@@ -195,7 +140,7 @@ int run_cell_init(const CellRecipe& recipe, const wire::CellOrder& order, Packet
   std::ranges::transform(*kept, std::back_inserter(numbers), &Fd::get);
   // Lets go of the realm's sockets. The cell ends when the supervisor closes the first of these.
   if (!keep_only_fds(numbers)) return 1;
-  return serve_supervisor(kSupervisorFd, static_cast<int>(numbers.size()) - 1, recipe) ? 0 : 1;
+  return serve_supervisor(kSupervisorFd, rules_of(recipe, static_cast<int>(numbers.size()) - 1)) ? 0 : 1;
 }
 
 }  // namespace sandboxd

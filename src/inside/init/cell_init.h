@@ -4,6 +4,7 @@
 
 #include "base/sys/packet.h"
 #include "inside/init/cell_root.h"
+#include "wire/guest.h"
 #include "wire/realm.h"
 
 namespace sandboxd {
@@ -14,6 +15,11 @@ struct CellRecipe {
   std::string filter;
   int forks = -1;  // the socket to the template
   wire::Users users{};
+  wire::Runtime runtime = wire::Runtime::none;  // with one, `root` is not used
+
+  [[nodiscard]] bool is_guest() const { return runtime != wire::Runtime::none; }
+  // Init never looks at the files of a guest.
+  [[nodiscard]] wire::Users users_of_init() const { return is_guest() ? wire::Users::of_read_only : users; }
 };
 
 // The life of a cell's pid 1, from its new namespaces on. Gives its exit code.

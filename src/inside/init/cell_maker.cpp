@@ -16,7 +16,11 @@
 #include "base/sys/files.h"
 #include "base/sys/process.h"
 #include "confine/mounts.h"
+#include "confine/seccomp.h"
+#include "inside/forking/template_loop.h"
+#include "inside/init/cell_arguments.h"
 #include "inside/init/cell_init.h"
+#include "inside/init/runtime_root.h"
 #include "inside/init/writable_cell.h"
 #include "wire/maker.h"
 #include "wire/report.h"
@@ -28,11 +32,31 @@ constexpr std::uint64_t kCellNamespaces =
     CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS;
 constexpr std::uint64_t kTemplateDiskMib = 64;
 
-// The template sees the files that a job does, so that what it has imported is where a job expects it.
+// Has the driver make what all cells of a guest share. It says why if it fails.
+Result<> prepare_guests(const std::vector<std::string>& driver) {
+  TRY(enter_runtime_root({.has_own_processes = false}));
+  std::vector<std::string> command = driver;
+  command.insert(command.begin() + 1, "prepare");
+  const Process child = TRY(start_process(0, [&] {
+    std::ignore = write_all(STDERR_FILENO, execute(command).message);
+    return 1;
+  }));
+  return TRY(wait_for(child)) == 0 ? Result<>{} : fail("its guest cannot be prepared");
+}
+
+runner::Identity identity_of_first(const CellRecipe& recipe) {
+  if (recipe.runtime == wire::Runtime::gvisor) return {enter_users, 0, wire::kGvisorsCapabilities, true};
+  return recipe.is_guest() ? runner::Identity{} : identity_of(recipe.users);
+}
+
+// An interpreter sees the files that a job does, so that what it has imported is where a job expects it.
+// Where there is none, this process stands in for it, and each fork runs `command`.
 Result<> become_template(const CellRecipe& recipe, const std::vector<std::string>& command, const Fd& forks) {
   TRY(keep_only_fds({0, 1, 2, wire::kRealmFd, wire::kExitsFd, forks.get()}));
-  if (recipe.users != wire::Users::of_read_only) {
-    return fork_keeper_for_each_cell(recipe.filter, recipe.users);
+  if (recipe.is_guest() || recipe.users != wire::Users::of_read_only) {
+    if (recipe.is_guest()) TRY(prepare_guests(command));
+    runner::serve_cells(recipe.filter, ::fork, identity_of_first(recipe));
+    become_first_process(command);
   }
   TRY(recipe.root.enter({.disk_mib = kTemplateDiskMib, .cpu_count = 1, .has_own_processes = false}));
   return std::unexpected(execute(command));
@@ -156,22 +180,33 @@ Result<> serve_orders(const CellRecipe& recipe, const Process& interpreter) {
   }
 }
 
-// Sets `command` to the template's, where there is one.
+Result<CellRecipe> recipe_of_guest(std::span<const std::string> arguments) {
+  const auto* const name = std::ranges::find(wire::kRuntimeNames, arguments.front());
+  CellRecipe recipe{.users = TRY(CellArguments::parse(arguments.subspan(2))).users,
+                    .runtime = static_cast<wire::Runtime>(name - wire::kRuntimeNames.begin())};
+  recipe.filter = TRY(compile_runtime_filter(recipe.runtime == wire::Runtime::gvisor));
+  TRY(cap_kernel_objects_of_cells());
+  TRY(mount_new("tmpfs", wire::kPreparedFolder, MS_NOSUID | MS_NODEV | MS_NOEXEC,
+                "mode=0755,size=4g,nr_inodes=64"));
+  return recipe;
+}
+
+// Sets `command` to the template's, or else to that of each cell's first process.
 Result<CellRecipe> recipe_from(const std::vector<std::string>& arguments, std::vector<std::string>& command) {
-  if (arguments.size() == 1) {
-    TRY(cap_kernel_objects_of_cells());
-    return CellRecipe{.root = CellRoot::writable(),
-                      .users = arguments.front() == "any_user" ? wire::Users::any : wire::Users::sandbox};
+  if (arguments.size() > 3 && arguments.front() == "guest") {
+    command = arguments;
+    command.front() = wire::kDriverProgram;
+    return recipe_of_guest(std::span(arguments).subspan(1));
   }
-  const auto separator = std::ranges::find(arguments, "--");
-  if (separator == arguments.begin() || arguments.end() - separator < 2) {
-    return fail("only sandboxd starts this program");
+  const CellArguments cell = TRY(CellArguments::parse(arguments));
+  const std::string filter = TRY(read_file(wire::kFilterFile));
+  if (cell.users == wire::Users::of_read_only) {
+    command = cell.template_command;
+    return CellRecipe{TRY(CellRoot::plan(cell.switches)), filter};
   }
-  command.assign(separator + 1, arguments.end());
-  const RootSwitches switches{.native_code = arguments.front() == "native",
-                              .programs = {arguments.begin() + 1, separator},
-                              .interpreter = command.front()};
-  return CellRecipe{TRY(CellRoot::plan(switches))};
+  command = {wire::kKeeperProgram};
+  TRY(cap_kernel_objects_of_cells());
+  return CellRecipe{.root = CellRoot::writable(), .filter = filter, .users = cell.users};
 }
 
 Result<> serve(const std::vector<std::string>& arguments) {
@@ -180,7 +215,6 @@ Result<> serve(const std::vector<std::string>& arguments) {
   TRY(name_realm());
   TRY(check(::lockf(wire::kLifeLockFd, F_TLOCK, 0), "lock the file that shows the realm to be alive"));
   SocketPair forks = TRY(make_socket_pair(SOCK_SEQPACKET));
-  recipe.filter = TRY(read_file(wire::kFilterFile));
   recipe.forks = forks.ours.get();
   const Process interpreter = TRY(start_process(CLONE_NEWNS, [&] {
     return wire::report_failure(wire::kRealmFd, become_template(recipe, command, forks.theirs).error());

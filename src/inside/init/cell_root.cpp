@@ -36,11 +36,6 @@ Result<> give_to(uid_t owner, const std::string& path) {
   return {};
 }
 
-Result<> list_cpus(std::uint64_t count) {
-  return write_file("sys/devices/system/cpu/online",
-                    count == 1 ? "0\n" : "0-" + std::to_string(count - 1) + "\n");
-}
-
 // The mounter has made each of these mount points anew, so no link or file of the image or of a snapshot is
 // met.
 Result<> attach_writable(const RootShape& shape) {
@@ -59,22 +54,18 @@ Result<> attach_writable(const RootShape& shape) {
                    "size=" + std::to_string(mib) + "m,nr_inodes=" + std::to_string(mib * wire::kFilesPerMib));
 }
 
-Result<> mount_at(const std::string& path, const Fd& mount) {
-  struct stat status {};
-  TRY(check(::fstat(mount.get(), &status), "stat", path));
-  TRY(make_folders(S_ISDIR(status.st_mode) ? path : path.substr(0, path.rfind('/'))));
-  if (!S_ISDIR(status.st_mode)) TRY(write_file(path, ""));
-  return attach_mount(mount, path);
+}  // namespace
+
+Result<> list_cpus(std::uint64_t count) {
+  return write_file("sys/devices/system/cpu/online",
+                    count == 1 ? "0\n" : "0-" + std::to_string(count - 1) + "\n");
 }
 
-// Makes the working directory the root. Covering the old one is much quicker than pivot_root.
 Result<> cover_root() {
   TRY(check(::mount(".", "/", nullptr, MS_MOVE, nullptr), "move the root"));
   TRY(check(::chroot("."), "enter the new root"));
   return {};
 }
-
-}  // namespace
 
 bool RootShape::has_mount_in(const std::string& folder) const {
   return std::ranges::any_of(mounts,
@@ -172,12 +163,16 @@ Result<> CellRoot::make(const Entry& entry) {
   return bind_mount(in_image(entry.path), entry.path);
 }
 
-Result<> CellRoot::put_together(const RootShape& shape) const {
+std::string CellRoot::size_option(std::uint64_t disk_mib) const {
+  return "mode=0755,size=" + std::to_string((disk_mib * kMiB) + own_bytes_);
+}
+
+std::string CellRoot::files_option(std::uint64_t disk_mib) const {
   const std::uint64_t own_files = 32 + image_entries_.size() + home_entries_.size();
-  TRY(mount_new("tmpfs", wire::kStagingFolder, MS_NOSUID | MS_NODEV | (native_code_ ? 0 : MS_NOEXEC),
-                "mode=0755,size=" + std::to_string((shape.disk_mib * kMiB) + own_bytes_) +
-                    ",nr_inodes=" + std::to_string((shape.disk_mib * wire::kFilesPerMib) + own_files)));
-  TRY(check(::chdir(wire::kStagingFolder), "enter", wire::kStagingFolder));
+  return ",nr_inodes=" + std::to_string((disk_mib * wire::kFilesPerMib) + own_files);
+}
+
+Result<> CellRoot::fill(const RootShape& shape) const {
   for (const char* path : kOwnFolders) TRY(make_folders(path));
   for (const auto& [path, mode] : kWritableFolders) {
     TRY(make_folders(path));
@@ -191,7 +186,14 @@ Result<> CellRoot::put_together(const RootShape& shape) const {
     TRY(make(entry));
     TRY(give_to(shape.owner, entry.path));
   }
-  TRY(make_folders(std::string(".") + wire::kRuntimeFolder));
+  return make_folders(std::string(".") + wire::kRuntimeFolder);
+}
+
+Result<> CellRoot::put_together(const RootShape& shape) const {
+  TRY(mount_new("tmpfs", wire::kStagingFolder, MS_NOSUID | MS_NODEV | (native_code_ ? 0 : MS_NOEXEC),
+                size_option(shape.disk_mib) + files_option(shape.disk_mib)));
+  TRY(check(::chdir(wire::kStagingFolder), "enter", wire::kStagingFolder));
+  TRY(fill(shape));
   const Fd shared_memory = TRY(copy_mount(TRY(open_folder("dev/shm")).get(), 0));
   TRY(bind_mount("/dev", "dev"));
   return attach_mount(shared_memory, "dev/shm");

@@ -29,6 +29,11 @@ struct RootShape {
   [[nodiscard]] bool has_mount_in(const std::string& folder) const;
 };
 
+// In the working directory, which is to be a cell's root.
+Result<> list_cpus(std::uint64_t count);
+// Makes the working directory the root. Covering the old one is much quicker than pivot_root.
+Result<> cover_root();
+
 // A read-only cell's root is its own tmpfs with the image's folders bound in. All writable folders are then
 // one mount, with one budget, and a file can be renamed from one to another.
 class CellRoot {
@@ -41,6 +46,12 @@ class CellRoot {
   // Puts a root together in the caller's new mount namespace, and enters it.
   Result<> enter(const RootShape& shape) const;
   [[nodiscard]] std::vector<PathGrant> grants(bool has_volumes) const;
+
+  // For a guest, which mounts the rest in its own way: the two options of the tmpfs, and what goes into it,
+  // as the working directory.
+  [[nodiscard]] std::string size_option(std::uint64_t disk_mib) const;
+  [[nodiscard]] std::string files_option(std::uint64_t disk_mib) const;
+  Result<> fill(const RootShape& shape) const;
 
  private:
   struct Entry {

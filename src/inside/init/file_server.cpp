@@ -1,9 +1,7 @@
 #include "inside/init/file_server.h"
 
 #include <linux/magic.h>
-#include <linux/openat2.h>
 #include <sys/statfs.h>
-#include <sys/syscall.h>
 
 #include <filesystem>
 #include <map>
@@ -40,10 +38,18 @@ Result<Path> without_links(const Path& given) {
   return path.has_filename() ? path : path.parent_path();
 }
 
+// Name by name, since gVisor lacks openat2.
+Result<Fd> open_without_links(const Path& path, int flags) {
+  if (!path.has_relative_path()) return open_at(AT_FDCWD, "/", flags);
+  const Fd folder = TRY(open_without_links(path.parent_path(), O_PATH | O_DIRECTORY));
+  Result<Fd> file = open_at(folder.get(), path.filename(), flags | O_NOFOLLOW);
+  if (!file && read_link(path.filename(), folder.get())) return fail("open", ELOOP);
+  return file;
+}
+
 // A link that dangles, or that the job has made since the path was resolved, gives ELOOP.
-Result<Fd> open_exactly(const Path& path, unsigned flags) {
-  const open_how how{.flags = flags | O_CLOEXEC, .resolve = RESOLVE_NO_SYMLINKS};
-  Fd file = TRY(own(::syscall(SYS_openat2, AT_FDCWD, path.c_str(), &how, sizeof how), "open"));
+Result<Fd> open_exactly(const Path& path, int flags) {
+  Fd file = TRY(open_without_links(path, flags));
   // There, the file server would see its own process and init, which the job cannot.
   struct statfs filesystem {};
   TRY(check(::fstatfs(file.get(), &filesystem), "statfs"));
@@ -158,10 +164,11 @@ Result<std::string> write_piece(int socket, const Path& path, FileOrder& order) 
     TRY(draft.publish());
     return size;
   }
-  if (order.size > 0) {
-    TRY(check(::fallocate(destination.file.get(), FALLOC_FL_KEEP_SIZE, static_cast<off_t>(order.offset),
-                          static_cast<off_t>(order.size)),
-              "reserve room"));
+  const auto [offset, size] = std::pair{static_cast<off_t>(order.offset), static_cast<off_t>(order.size)};
+  // gVisor cannot reserve any.
+  if (size > 0 && ::fallocate(destination.file.get(), FALLOC_FL_KEEP_SIZE, offset, size) != 0 &&
+      errno != EOPNOTSUPP) {
+    return fail_errno("reserve room");
   }
   return fill(destination.file, socket, order);
 }

@@ -12,7 +12,6 @@
 #include "base/sys/process.h"
 #include "confine/capabilities.h"
 #include "confine/users.h"
-#include "inside/forking/template_loop.h"
 
 namespace sandboxd {
 namespace {
@@ -29,23 +28,23 @@ Result<> enter_as_user(std::uint64_t first_uid, uid_t uid) {
   return {};
 }
 
+}  // namespace
+
 bool enter_users(const wire::ForkOrder& cell, const runner::Identity& identity) {
   const Result<> entered = enter_as_user(cell.first_uid, identity.uid);
   if (!entered) errno = entered.error().code;
   return entered.has_value();
 }
 
-}  // namespace
-
-Result<> fork_keeper_for_each_cell(std::string_view filter, wire::Users users) {
+runner::Identity identity_of(wire::Users users) {
   const bool has_root = users == wire::Users::any;
-  runner::serve_cells(
-      filter, ::fork,
-      {enter_users, has_root ? 0 : wire::kSandboxUid, has_root ? wire::kRootsCapabilities : 0});
+  return {enter_users, has_root ? 0 : wire::kSandboxUid, has_root ? wire::kRootsCapabilities : 0};
+}
+
+void become_first_process(const std::vector<std::string>& command) {
   const std::vector<std::string> no_variables;
-  TRY(check(::fcntl(wire::kRunnerFd, F_SETFD, 0), "keep the supervisor's socket"));
-  const Error error = execute({wire::kKeeperProgram}, &no_variables);
-  std::ignore = write_all(STDERR_FILENO, error.message);
+  ::fcntl(wire::kRunnerFd, F_SETFD, 0);
+  std::ignore = write_all(STDERR_FILENO, execute(command, &no_variables).message);
   ::_exit(1);
 }
 
@@ -56,17 +55,22 @@ Result<> cap_kernel_objects_of_cells() {
   return write_setting("/proc/sys/user/max_inotify_watches", "4096");
 }
 
+Result<> keep_only_file_access() {
+  const std::unique_ptr<std::remove_pointer_t<cap_t>, int (*)(void*)> kept(
+      ::cap_from_text("cap_chown,cap_dac_override,cap_fowner,cap_fsetid,cap_setgid,cap_setuid=ep"),
+      ::cap_free);
+  TRY(check(::cap_set_proc(kept.get()), "drop capabilities"));
+  TRY(check(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "set no_new_privs"));
+  return {};
+}
+
 Result<> enter_with_file_access(const Fd& files, wire::Users users) {
   TRY(check(::setns(files.get(), CLONE_NEWUSER), "enter the namespace of the cell's users"));
   if (users == wire::Users::sandbox) {
     TRY(CellUser{wire::kSandboxUid, wire::kSandboxUid}.open_files_as());
     return drop_capabilities();
   }
-  const std::unique_ptr<std::remove_pointer_t<cap_t>, int (*)(void*)> kept(
-      ::cap_from_text("cap_chown,cap_dac_override,cap_fowner,cap_fsetid,cap_setgid,cap_setuid=ep"),
-      ::cap_free);
-  TRY(check(::cap_set_proc(kept.get()), "drop capabilities"));
-  TRY(check(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "set no_new_privs"));
+  TRY(keep_only_file_access());
   return CellUser{}.open_files_as();
 }
 

@@ -1,15 +1,20 @@
 #pragma once
 
-#include <string_view>
+#include <string>
+#include <vector>
 
 #include "base/sys/fd.h"
-#include "wire/realm.h"
+#include "inside/forking/confinement.h"
 
 // The steps in which a writable cell differs: it has a range of users, and no interpreter to start from.
 namespace sandboxd {
 
-// In place of a template. Each fork is confined, and then becomes the keeper. Returns only on failure.
-Result<> fork_keeper_for_each_cell(std::string_view filter, wire::Users users);
+// For Identity::enter, into the cell's range of users.
+bool enter_users(const wire::ForkOrder& cell, const runner::Identity& identity);
+// Of its first process.
+runner::Identity identity_of(wire::Users users);
+// The last step of a confined fork that is no interpreter. It keeps the supervisor's socket.
+[[noreturn]] void become_first_process(const std::vector<std::string>& command);
 
 // By the cell's init. Root in the cell has no capability over its network, so it needs none for these.
 Result<> open_low_ports();
@@ -18,6 +23,8 @@ Result<> open_low_ports();
 // owner in the namespace above.
 Result<> cap_kernel_objects_of_cells();
 
+// Of root's capabilities, and for good.
+Result<> keep_only_file_access();
 // For init and its file server, which then open files as the cell's root or its one user, and can do no more.
 // `files` is a namespace with the cell's users that the job is not in, so root cannot signal them.
 Result<> enter_with_file_access(const Fd& files, wire::Users users);

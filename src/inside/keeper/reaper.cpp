@@ -84,8 +84,10 @@ class Reaper {
     const winsize size{order_.rows, order_.columns};
     TRY(check(::unlockpt(master_.get()), "unlock a terminal"));
     TRY(check(::ioctl(master_.get(), TIOCSWINSZ, &size), "size a terminal"));
-    terminal_ =
-        TRY(own(::ioctl(master_.get(), TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC), "open a terminal"));
+    // By name, since gVisor lacks TIOCGPTPEER.
+    unsigned number = 0;
+    TRY(check(::ioctl(master_.get(), TIOCGPTN, &number), "find a terminal"));
+    terminal_ = TRY(open_at(AT_FDCWD, "/dev/pts/" + std::to_string(number), O_RDWR | O_NOCTTY));
     TRY(check(::setenv("TERM", "xterm-256color", 0), "setenv"));
     return {};
   }

@@ -41,8 +41,8 @@ std::vector<Method> SessionApi::methods() {
       {"session.files", work, {"id", "path", "user"}},
       {"session.connect", work, {"id", "port"}},
       {"session.snapshot", by(&SessionApi::snapshot), {"id", "name", "memory"}},
-      {"session.restore", by(&SessionApi::restore), {"id", "snapshot"}},
-      {"session.fork", by(&SessionApi::fork), {"id", "snapshot"}},
+      {"session.restore", by(&SessionApi::restore), {"id", "snapshot", "memory"}},
+      {"session.fork", by(&SessionApi::fork), {"id", "snapshot", "memory"}},
       {"session.interrupt", by(&SessionApi::interrupt), {"id"}},
       {"session.close", by(&SessionApi::close), {"id"}},
       {"process.start", work, {"id", "argv", "cwd", "env", "user", "pty"}},
@@ -116,23 +116,25 @@ Checked<> SessionApi::take_work(const Asked& asked) {
 Checked<> SessionApi::snapshot(const Asked& asked) {
   const std::string name = asked.params["name"] ? TRY(parse_snapshot_name(asked.params["name"])) : "";
   const SessionTask* task = TRY(find(asked, Right::work));
-  if (TRY(asked.params["memory"].flag(false))) {
-    return refuse(Cause::not_in_policy,
-                  "a cell of namespaces can save only its files, not its variables and processes", "/memory");
-  }
+  const bool has_memory = TRY(asked.params["memory"].flag(false));
   TRY(switches_.check(task->plan()));
-  return task->open_session()->snapshot(asked.call, name);
+  return task->open_session()->snapshot(asked.call, {name, has_memory});
 }
 
 Checked<> SessionApi::restore(const Asked& asked) {
   const std::string snapshot = TRY(parse_snapshot_reference(asked.params["snapshot"]));
   SessionTask* task = TRY(find(asked, Right::work));
-  return task->restore(asked.call, TRY(intake_.grant_restore(asked.call->caller(), task->plan(), snapshot)));
+  Plan session = task->plan();
+  session.job.wants_memory = TRY(asked.params["memory"].flag(true));
+  return task->restore(asked.call,
+                       TRY(intake_.grant_restore(asked.call->caller(), std::move(session), snapshot)));
 }
 
 Checked<> SessionApi::fork(const Asked& asked) {
   const std::string snapshot = TRY(parse_snapshot_reference(asked.params["snapshot"]));
-  intake_.fork_session(asked.call, TRY(find(asked, Right::work))->plan(), snapshot);
+  Job session = TRY(find(asked, Right::work))->plan().job;
+  session.wants_memory = TRY(asked.params["memory"].flag(true));
+  intake_.fork_session(asked.call, std::move(session), snapshot);
   return {};
 }
 

@@ -36,10 +36,12 @@ struct CollectOrder {
 struct SaveOrder {
   // Gives whether the snapshots were merged.
   using Done = std::function<void(Result<bool>)>;
+  static constexpr int kMemoryFailed = -1;  // as an error's code
 
   std::string snapshot;
   // With a size, the snapshot also takes in all but the lowest of those that the cell stands on.
   std::uint64_t merged_mib = 0;
+  bool has_memory = false;  // only of a cell that goes on, and whose plan allows it
 };
 
 // A never-used sandbox, of whatever kind. All that crosses this interface is a message or a run of bytes, so

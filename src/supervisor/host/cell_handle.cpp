@@ -1,9 +1,12 @@
 #include "supervisor/host/cell_handle.h"
 
+#include <sys/random.h>
 #include <sys/wait.h>
 
 #include "base/codec/text.h"
+#include "base/loop/log.h"
 #include "base/sys/files.h"
+#include "supervisor/guest/messages.h"
 #include "wire/frames.h"
 
 namespace sandboxd {
@@ -32,7 +35,10 @@ CellShape CellShape::of(const Plan& plan) {
   for (std::size_t index = 0; index < plan.volume_ids.size(); ++index) {
     shape.volumes += " " + plan.job.volumes[index] + "=" + plan.volume_ids[index];
   }
+  shape.isolation = plan.policy->rules.isolation;
+  if (shape.isolation == Isolation::microvm) shape.vm_memory_mib = plan.limits.whole(Limit::memory_mib);
   if (!plan.environment) return shape;
+  shape.has_memory = plan.is_from_memory();
   shape.root = plan.image_digest();
   if (const auto& from = plan.environment->from) {
     for (const std::string& id : from->layers()) shape.root += " " + id;
@@ -45,12 +51,16 @@ CellShape CellShape::usual_under(const ActivePolicy& policy) {
   return {limits.whole(Limit::disk_mib),
           limits.whole(Limit::cpus),
           {},
-          policy.rules.is_writable ? policy.listing.image_digest : ""};
+          policy.rules.is_writable ? policy.listing.image_digest : "",
+          {},
+          policy.rules.isolation,
+          policy.rules.isolation == Isolation::microvm ? limits.whole(Limit::memory_mib) : 0};
 }
 
-wire::CgroupLimits cgroup_limits(const Limits& limits, bool is_session) {
-  return {limits.whole(Limit::memory_mib), limits.whole(Limit::processes), limits.millicpus(),
-          is_session ? 1U : 0U};
+wire::CgroupLimits cgroup_limits(const Limits& limits, Isolation tier, bool is_session) {
+  const std::uint64_t memory_mib = limits.whole(Limit::memory_mib);
+  return {memory_mib + runtime_memory_mib(tier, memory_mib),
+          host_processes(tier, limits.whole(Limit::processes)), limits.millicpus(), is_session ? 1U : 0U};
 }
 
 CellHandle::CellHandle(EventLoop& loop, LauncherLink& link, std::shared_ptr<Template> from,
@@ -163,25 +173,73 @@ void CellHandle::adopt(Packet cell_ready) {
   }
   const auto watch = [&](std::size_t index) { return Watch(loop_, std::move(fds[index])); };
   streams_ = {watch(Index::input), watch(Index::output), watch(Index::errors), watch(Index::runner)};
-  refusals_ = watch(Index::refusals);
-  refusals_.when_readable([this] { serve_refusals(); });
+  if (is_guest()) {
+    fds.clear();  // gVisor makes a seccomp listener of its own, and a process can have only one
+  } else {
+    refusals_ = watch(Index::refusals);
+    refusals_.when_readable([this] { serve_refusals(); });
+  }
   state_ = State::warming;
   if (const auto exit = std::exchange(early_exit_, {})) return on_exit(*exit);
-  streams_.runner.when_readable([this] { await_runner(); });
+  answers().when_readable([this] { await_runner(); });
+  if (is_guest()) std::ignore = wake_guest();  // this fails only if it has ended, which on_exit() will tell
+}
+
+Result<> CellHandle::wake_guest() {
+  using Kind = wire::DriverOrder::Kind;
+  pause_.after(std::chrono::minutes(5), [this] {
+    if (state_ == State::warming)
+      lose(Ending::fault(Cause::setup_failed, "its guest did not start in 5 minutes"));
+  });
+  const wire::DriverOrder start{shape_.has_memory ? Kind::start_from_memory : Kind::start,
+                                shape_.vm_memory_mib, shape_.cpu_count};
+  TRY(write_all(streams_.runner.fd(), Packet::of(start).bytes));
+  wire::Wake wake{shape_.disk_mib, shape_.cpu_count};
+  TRY(check(::getrandom(wake.seed.data(), wake.seed.size(), 0), "getrandom"));
+  return write_all(streams_.input.fd(),
+                   wire::frame(static_cast<wire::Frame>(Message::wake), Packet::of(wake).bytes));
 }
 
 void CellHandle::await_runner() {
   std::string header;
-  const bool is_open = read_available(streams_.runner.fd(), header, sizeof(wire::FrameHeader));
+  const bool is_open = read_available(answers().fd(), header, sizeof(wire::FrameHeader));
   if (state_ != State::warming) return;
-  if (header.empty() && is_open) return streams_.runner.when_readable([this] { await_runner(); });
+  if (header.empty() && is_open) return answers().when_readable([this] { await_runner(); });
   // Otherwise the process is ending, and on_exit() says why.
   if (header != wire::frame(wire::Frame::waiting)) return;
   if (is_restarted()) return become_ready();
+  note_use_before_job();
+  if (is_guest()) note_guest_ready();
+  const char* first_step = is_guest() ? "guest" : "interpreter";
+  steps_->add(has_rehearsed_ ? "rehearsal" : first_step, Clock::now() - warming_since_);
+  become_ready();
+}
+
+// gVisor uses some CPU time even while its guest sleeps, so a spare that no job comes for is frozen.
+void CellHandle::note_guest_ready() {
+  memory_before_job_ = meter_.held_memory_bytes();
+  peak_before_job_ = meter_.peak_memory_bytes();
+  pause_.cancel();
+  if (is_claimed_ || shape_.isolation != Isolation::gvisor) return;
+  pause_.after(std::chrono::seconds(5), [this] { is_frozen_ = meter_.set_frozen(true).has_value(); });
+}
+
+void CellHandle::thaw() {
+  if (is_guest() && is_ready()) pause_.cancel();
+  if (std::exchange(is_frozen_, false)) log::if_failed(meter_.set_frozen(false));
+}
+
+void CellHandle::claim() {
+  is_claimed_ = true;
+  template_->watch();
+  if (!is_guest() || !is_ready()) return;
+  thaw();
+  note_use_before_job();
+}
+
+void CellHandle::note_use_before_job() {
   cpu_before_job_ = meter_.cpu_time();
   wait_before_job_ = meter_.cpu_wait_time().value_or(wait_before_job_);
-  steps_->add(has_rehearsed_ ? "rehearsal" : "interpreter", Clock::now() - warming_since_);
-  become_ready();
 }
 
 void CellHandle::become_ready() {
@@ -190,12 +248,14 @@ void CellHandle::become_ready() {
 }
 
 void CellHandle::rehearse() {
+  thaw();
   has_rehearsed_ = true;
   state_ = State::warming;
   warming_since_ = Clock::now();
   // This fails only if the process has ended, which on_exit() will tell.
-  std::ignore = write_all(streams_.runner.fd(), wire::frame(wire::Frame::rehearse, "0"));
-  streams_.runner.when_readable([this] { await_runner(); });
+  std::ignore = write_all((is_guest() ? streams_.input : streams_.runner).fd(),
+                          wire::frame(wire::Frame::rehearse, "0"));
+  answers().when_readable([this] { await_runner(); });
 }
 
 void CellHandle::set_limits(const wire::CgroupLimits& limits) {
@@ -269,17 +329,33 @@ void CellHandle::on_exit(const wire::JobExit& exit) {
     early_exit_ = exit;
     return;
   }
-  std::string errors;
-  if (streams_.errors) read_available(streams_.errors.fd(), errors, 64 * kKiB);
-  const std::vector<std::string> lines = split(errors, '\n');
-  if (state_ == State::warming && !lines.empty()) {
-    if (has_rehearsed_) return lose(Ending::fault(Cause::setup_failed, printable(lines.back())));
-    return lose(broken_policy("the policy's interpreter cannot start: " + printable(lines.back())));
+  lose(why_not_ready());
+}
+
+Ending CellHandle::why_not_ready() {
+  const auto last_line = [this](const Watch& stream) {
+    std::string text;
+    if (stream && state_ == State::warming) read_available(stream.fd(), text, 64 * kKiB);
+    const std::vector<std::string> lines = split(text, '\n');
+    return lines.empty() ? "" : printable(lines.back().substr(0, kKiB));
+  };
+  const std::string of_runtime = is_guest() ? last_line(streams_.errors) : "";
+  if (shape_.has_memory) {
+    const std::string why = "the memory of snapshot " + shape_.root.substr(shape_.root.rfind(' ') + 1) +
+                            " cannot be restored: " + of_runtime + "; " + kWithoutMemory;
+    return Ending::refused(Status::sandbox_error, {Cause::memory_unreadable, why, "/from"}, why);
   }
-  const bool lacks_memory = meter_.memory_kills() > 0;
-  lose(Ending::fault(Cause::setup_failed, lacks_memory
-                                              ? "the policy's memory_mib is too low for its interpreter"
-                                              : "the interpreter ended before it had a job"));
+  // That of an agent is what follows the header of its `setup_failed`.
+  if (const std::string line = last_line(is_guest() ? streams_.output : streams_.errors); !line.empty()) {
+    return has_rehearsed_ ? Ending::fault(Cause::setup_failed, line)
+                          : broken_policy("the policy's interpreter cannot start: " + line);
+  }
+  if (meter_.memory_kills() > 0) {
+    return Ending::fault(Cause::setup_failed, "the policy's memory_mib is too low for its interpreter");
+  }
+  if (!is_guest()) return Ending::fault(Cause::setup_failed, "the interpreter ended before it had a job");
+  return Ending::fault(Cause::setup_failed, "its guest's runtime ended before it had a job" +
+                                                (of_runtime.empty() ? "" : ": " + of_runtime));
 }
 
 void CellHandle::lose(const Ending& ending) {

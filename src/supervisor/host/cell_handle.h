@@ -21,13 +21,16 @@ struct CellShape {
   std::vector<std::string> datasets;
   std::string root;     // of a writable cell: its image's digest and its snapshots' ids
   std::string volumes;  // NAME=ID for each, after a blank
+  Isolation isolation{};
+  std::uint64_t vm_memory_mib = 0;  // the job's, in a microVM
+  bool has_memory = false;          // it goes on from its snapshot's
 
   static CellShape of(const Plan& plan);
   static CellShape usual_under(const ActivePolicy& policy);
   bool operator==(const CellShape&) const = default;
 };
 
-wire::CgroupLimits cgroup_limits(const Limits& limits, bool is_session);
+wire::CgroupLimits cgroup_limits(const Limits& limits, Isolation tier, bool is_session);
 
 // The supervisor's side of a cell that the launcher makes, from its order to its end. A pool keeps these as
 // spares, and a HostCell uses one. Destroying this destroys the cell.
@@ -43,7 +46,8 @@ class CellHandle final : public Enclosure {
   void keep_until_gone(Reservation memory) { memory_ = std::move(memory); }
   // Spends CPU time now to save the job some. The cell is not ready meanwhile.
   void rehearse();
-  void watch_template() { template_->watch(); }
+  // It has been taken for a job.
+  void claim();
   void set_limits(const wire::CgroupLimits& limits);
   void attach_layer(const Layer& layer);
   // As Cell::save(). No event follows.
@@ -61,6 +65,9 @@ class CellHandle final : public Enclosure {
   void close_meter() { meter_.close(); }
   [[nodiscard]] std::chrono::microseconds cpu_before_job() const { return cpu_before_job_; }
   [[nodiscard]] std::chrono::microseconds wait_before_job() const { return wait_before_job_; }
+  // Of a guest's runtime: what it held, and the most that it had held.
+  [[nodiscard]] std::uint64_t memory_before_job() const { return memory_before_job_; }
+  [[nodiscard]] std::uint64_t peak_before_job() const { return peak_before_job_; }
   [[nodiscard]] int disk_file() const { return disk_file_.get(); }
   [[nodiscard]] bool is_writable() const { return !shape_.root.empty(); }
 
@@ -92,7 +99,15 @@ class CellHandle final : public Enclosure {
 
   void on_notice(wire::Notice::Kind kind, Packet packet);
   void adopt(Packet cell_ready);
+  Result<> wake_guest();
+  void note_guest_ready();
+  void note_use_before_job();
+  void thaw();
   void await_runner();
+  [[nodiscard]] Ending why_not_ready();
+  [[nodiscard]] bool is_guest() const { return shape_.isolation != Isolation::namespaces; }
+  // Where the first process, or a guest's agent, says that it waits.
+  Watch& answers() { return is_guest() ? streams_.output : streams_.runner; }
   void serve_refusals();
   void answer_call(const std::optional<WaitingCall>& call);
   [[nodiscard]] bool is_restarted() const { return job_id_ != id_; }
@@ -110,6 +125,7 @@ class CellHandle final : public Enclosure {
   std::uint64_t id_, job_id_ = id_;  // the template knows the cell by the second
   State state_ = State::unordered;
   bool is_ordered_ = false, is_exit_held_ = false, has_rehearsed_ = false, has_layer_ = false;
+  bool is_claimed_ = false, is_frozen_ = false;
   bool may_hold_exit_ = limits_.is_session == 0;
   std::int64_t job_pid_ = 0;
   std::optional<wire::JobExit> early_exit_;
@@ -120,6 +136,7 @@ class CellHandle final : public Enclosure {
   CgroupMeter meter_{CgroupFolders::of(limits_.is_session != 0), wire::cgroup_name(id_)};
   DiskLink disk_link_{loop_, link_, id_, meter_};
   std::chrono::microseconds cpu_before_job_{}, wait_before_job_{};
+  std::uint64_t memory_before_job_ = 0, peak_before_job_ = 0;
   Watch refusals_, init_answer_;
   std::uint64_t refusal_count_ = 0;
   Timer pause_;

@@ -45,7 +45,7 @@ class CgroupMeter {
 
   // Its processes then get a CPU only when no others beside it want one. Only for sessions.
   void set_yielding(bool is_yielding) const;
-  // Also only for sessions. Each process stops once it is outside the kernel, and can still be killed.
+  // Each process stops once it is outside the kernel, and can still be killed.
   Result<> set_frozen(bool is_frozen) const;
   [[nodiscard]] bool is_frozen() const;
 

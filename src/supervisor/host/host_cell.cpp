@@ -26,7 +26,7 @@ HostCell::~HostCell() {
 
 void HostCell::prepare(Events events) {
   events_ = std::move(events);
-  handle_->watch_template();
+  handle_->claim();
   handle_->events = {.ready = [this] { prepare_next(); },
                      .lost = std::bind_front(&HostCell::lose, this),
                      .refused =
@@ -39,7 +39,8 @@ void HostCell::prepare(Events events) {
 // Each step leads back here when it is done.
 void HostCell::prepare_next() {
   if (state_ != State::preparing) return;
-  const wire::CgroupLimits wanted = cgroup_limits(plan_.limits, plan_.job.is_session());
+  const wire::CgroupLimits wanted =
+      cgroup_limits(plan_.limits, plan_.policy->rules.isolation, plan_.job.is_session());
   if (wanted != handle_->limits()) {
     // A fresh interpreter that has preloaded much may be past the job's limit already.
     if (wanted.memory_mib * kMiB < handle_->peak_memory_bytes()) {

@@ -30,7 +30,9 @@ class NativeCell final : public HostCell {
   [[nodiscard]] std::uint64_t peak_memory_bytes() const override {
     return std::max(handle().peak_memory_bytes(), own_peak_bytes_);
   }
-  [[nodiscard]] bool has_background_work() const override { return processes_->has_background_work(); }
+  [[nodiscard]] bool has_background_work() const override {
+    return handle().processes() > processes_->own_processes();
+  }
   void enforce_memory_limit() override;
   [[nodiscard]] std::uint64_t lost_interpreters() const override { return processes_->lost_interpreters(); }
   std::string take_background_output() override { return processes_->background().take(); }

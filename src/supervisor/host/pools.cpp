@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/codec/json.h"
+#include "supervisor/host/guest_cell.h"
 #include "supervisor/host/native_cell.h"
 
 namespace sandboxd {
@@ -10,7 +11,7 @@ namespace {
 
 // Jobs often come as a group, such as the samples for one prompt.
 constexpr std::size_t kMinSpares = 8, kMaxSpares = 64;
-// From a policy's first session on. Also for jobs where each cell has a disk.
+// From a policy's first session on. Also for jobs where each cell has a disk, or is a microVM.
 constexpr std::size_t kMinSessionSpares = 2;
 constexpr auto kTidyingDelay = std::chrono::milliseconds(1);
 // While jobs come faster than this, a rehearsal would only add to the work.
@@ -40,8 +41,13 @@ HostPool::HostPool(EventLoop& loop, LauncherLink& link, std::shared_ptr<const Ac
       quiet_(loop),
       tidying_(loop),
       rehearsal_limit_(loop) {
-  for_jobs_.wanted = for_jobs_.at_rest =
-      std::min(policy_->rules.is_writable ? kMinSessionSpares : kMinSpares, max_spares);
+  const Policy& rules = policy_->rules;
+  // More would not make guests sooner, since each takes a CPU for far longer than its job.
+  if (rules.isolation != Isolation::namespaces)
+    max_spares_ = (max_spares + 1) / (rules.isolation == Isolation::gvisor ? 2 : 4);
+  const std::size_t usual = rules.isolation == Isolation::gvisor ? kMinSpares / 2 : kMinSpares;
+  const bool is_costly = rules.is_writable || rules.isolation == Isolation::microvm;
+  for_jobs_.wanted = for_jobs_.at_rest = std::min(is_costly ? kMinSessionSpares : usual, max_spares_);
   for_jobs_.shape = for_sessions_.shape = CellShape::usual_under(*policy_);
 }
 
@@ -64,6 +70,9 @@ std::unique_ptr<Cell> HostPool::take(const Plan& plan) {
     self->used_.push_back(std::move(used));
     self->tidy_soon();
   };
+  if (policy_->rules.isolation != Isolation::namespaces) {
+    return std::make_unique<GuestCell>(loop_, link_, plan, take_handle(plan), dispose);
+  }
   return std::make_unique<NativeCell>(loop_, link_, plan, take_handle(plan), dispose);
 }
 
@@ -71,8 +80,10 @@ std::unique_ptr<CellHandle> HostPool::take_handle(const Plan& plan) {
   const Limits& usual = policy_->rules.limits;
   CellShape shape = CellShape::of(plan);
   Spares& spares = plan.job.is_session() ? for_sessions_ : for_jobs_;
-  // Rollouts come as a group on one image or snapshot, which is seldom the policy's own.
-  const bool has_only_root = plan.environment && shape.datasets.empty() && shape.volumes.empty();
+  // Rollouts come as a group on one image or snapshot, which is seldom the policy's own. A guest that is
+  // restored from memory runs at once, so none may wait in the pool.
+  const bool has_only_root =
+      plan.environment && shape.datasets.empty() && shape.volumes.empty() && !shape.has_memory;
   if (has_only_root && std::exchange(spares.last_asked, shape) == shape) {
     reshape(spares, shape);
   }
@@ -96,7 +107,7 @@ std::unique_ptr<CellHandle> HostPool::take_handle(const Plan& plan) {
 
   if (chosen == cells.end()) {
     // A job's own limits may be too tight for making a cell, and are then set afterwards.
-    wire::CgroupLimits limits = cgroup_limits(plan.limits, spares.is_for_sessions);
+    wire::CgroupLimits limits = cgroup_limits(plan.limits, shape.isolation, spares.is_for_sessions);
     limits.memory_mib = std::max(limits.memory_mib, usual.whole(Limit::memory_mib));
     limits.millicpus = std::max<std::uint64_t>(limits.millicpus, 1000);
     return make(std::move(shape), limits);
@@ -128,8 +139,9 @@ void HostPool::refill(Spares& spares) {
   const Limits& usual = policy_->rules.limits;
   auto& cells = spares.cells;
   while (cells.size() < spares.wanted) {
-    const auto spare =
-        cells.insert(cells.end(), make(spares.shape, cgroup_limits(usual, spares.is_for_sessions)));
+    const auto spare = cells.insert(
+        cells.end(),
+        make(spares.shape, cgroup_limits(usual, spares.shape.isolation, spares.is_for_sessions)));
     // Replaced at the next refill, so that a lasting fault does not spin.
     (*spare)->events = {.ready = [this, &spares, spare] { on_ready(spares, spare); },
                         .lost = [this, &spares, spare](const Ending& why) { discard(spares, spare, why); }};

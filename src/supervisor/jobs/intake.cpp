@@ -93,9 +93,7 @@ void Intake::open_session(const std::shared_ptr<Call>& call, Checked<Job> job) {
 }
 
 // Only one cell can have a volume, and all forks would save under one name.
-void Intake::fork_session(const std::shared_ptr<Call>& call, const Plan& session,
-                          const std::string& snapshot) {
-  Job job = session.job;
+void Intake::fork_session(const std::shared_ptr<Call>& call, Job job, const std::string& snapshot) {
   job.from = snapshot;
   job.image.clear();
   job.volumes.clear();

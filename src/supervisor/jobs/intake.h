@@ -28,7 +28,7 @@ class Intake {
   void resume_unfinished();
   void open_session(const std::shared_ptr<Call>& call, Checked<Job> job);
   // A new session that is like this one, but starts from the snapshot.
-  void fork_session(const std::shared_ptr<Call>& call, const Plan& session, const std::string& snapshot);
+  void fork_session(const std::shared_ptr<Call>& call, Job job, const std::string& snapshot);
   // The plan with which a session goes on from the snapshot.
   Checked<Plan> grant_restore(const Caller& caller, Plan session, const std::string& snapshot) const;
   // For job.check. With `explains`, the job's code is read in a cell.

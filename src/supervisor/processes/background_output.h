@@ -16,6 +16,7 @@ class BackgroundOutput {
 
   // Does nothing with a pipe that is closed.
   void adopt(Fd pipe);
+  void add(std::string_view bytes) { buffer_.add(bytes); }
   // All since the last time.
   std::string take();
 

@@ -165,9 +165,13 @@ void CellProcesses::drop_helpers() {
   case_parent_.reset();
 }
 
-bool CellProcesses::has_background_work() const {
-  const std::uint64_t own_processes = (helpers_ ? helpers_->process_count() : 0) + (file_server_ ? 1 : 0);
-  return enclosure_.processes() > own_processes;
+void CellProcesses::reseed() {
+  if (helpers_ && helpers_->has_idle_interpreter())
+    helpers_->interpreter()->send(wire::frame(wire::Frame::reseed));
+}
+
+std::uint64_t CellProcesses::own_processes() const {
+  return (helpers_ ? helpers_->process_count() : 0) + (file_server_ ? 1 : 0);
 }
 
 std::uint64_t CellProcesses::lost_interpreters() const {

@@ -43,9 +43,14 @@ class CellProcesses {
   void lose(Ending ending);
   // Once the first process has ended. Their sockets may hold files of the cell, which keep it mounted.
   void drop_helpers();
+  // In a copy of a session, whose interpreter must not draw the numbers that other copies do.
+  void reseed();
+  // The same, where its plan may be another.
+  void keep_files(bool keeps_files) { spec_.keeps_files = keeps_files; }
 
   [[nodiscard]] bool is_live() const { return state_ == State::live; }
-  [[nodiscard]] bool has_background_work() const;
+  // How many of its processes are helpers of ours.
+  [[nodiscard]] std::uint64_t own_processes() const;
   [[nodiscard]] std::uint64_t lost_interpreters() const;
   BackgroundOutput& background() { return background_; }
 

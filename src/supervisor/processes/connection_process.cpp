@@ -17,7 +17,9 @@ int socket_option(int socket, int name) {
   return value;
 }
 
-bool begin_connecting(int socket, std::uint16_t port) {
+}  // namespace
+
+bool connect_to_loopback(int socket, std::uint16_t port) {
   const sockaddr_in v4{.sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
   const sockaddr_in6 v6{.sin6_family = AF_INET6, .sin6_port = htons(port), .sin6_addr = in6addr_loopback};
   const int status = socket_option(socket, SO_DOMAIN) == AF_INET
@@ -25,8 +27,6 @@ bool begin_connecting(int socket, std::uint16_t port) {
                          : ::connect(socket, reinterpret_cast<const sockaddr*>(&v6), sizeof v6);
   return status == 0 || errno == EINPROGRESS;
 }
-
-}  // namespace
 
 ConnectionProcess::ConnectionProcess(CellProcesses& cell, std::uint16_t port, Listener& listener)
     : LocalProcess(cell, listener), port_(port) {
@@ -51,7 +51,7 @@ void ConnectionProcess::try_next_socket() {
   if (untried_.empty()) return end_soon({.exec_errno = ECONNREFUSED});
   socket_ = Watch(cell().loop(), std::move(untried_.front()));
   untried_.erase(untried_.begin());
-  if (!begin_connecting(socket_.fd(), port_)) return try_next_socket();
+  if (!connect_to_loopback(socket_.fd(), port_)) return try_next_socket();
   socket_.when_writable(
       [this] { socket_option(socket_.fd(), SO_ERROR) == 0 ? on_connected() : try_next_socket(); });
 }

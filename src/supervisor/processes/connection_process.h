@@ -4,6 +4,9 @@
 
 namespace sandboxd {
 
+// Only begins to, since the socket does not block.
+bool connect_to_loopback(int socket, std::uint16_t port);
+
 // A TCP connection to a session's loopback. Only init can make a socket in the cell's network.
 class ConnectionProcess final : public LocalProcess {
  public:

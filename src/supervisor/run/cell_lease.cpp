@@ -131,8 +131,8 @@ void CellLease::on_ready() {
   if (events_.ready) events_.ready();
 }
 
-Checked<> CellLease::snapshot(const std::string& name, Saver::Done done) {
-  TRY(saver_->snapshot(name, [this, done = std::move(done)](Checked<std::string> id) {
+Checked<> CellLease::snapshot(const SnapshotCall& call, Saver::Done done) {
+  TRY(saver_->snapshot(call, [this, done = std::move(done)](Checked<std::string> id) {
     is_taking_snapshot_ = false;
     done(std::move(id));
     if (state_ == State::saving) save();

@@ -37,7 +37,7 @@ class CellLease final : public Work {
   Checked<> write(UploadPiece piece) override;
 
   // These two are for a session that runs, one at a time. If they refuse, `done` is not called.
-  Checked<> snapshot(const std::string& name, Saver::Done done);
+  Checked<> snapshot(const SnapshotCall& call, Saver::Done done);
   // The old cell's processes are killed with the cause session_restored. If the new cell fails after that,
   // the lease ends.
   Checked<> replace(Plan plan, Replaced done);

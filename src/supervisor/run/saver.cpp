@@ -11,15 +11,18 @@ void Saver::promise() {
   cell_.keep_after_crash(promised_->id());
 }
 
-Checked<> Saver::snapshot(const std::string& name, Done done) {
+Checked<> Saver::snapshot(const SnapshotCall& call, Done done) {
+  if (call.has_memory) TRY(check_may_save_memory(plan_.job, *plan_.policy));
   TRY(check_may_save(*plan_.policy, plan_.environment ? plan_.environment->from.get() : nullptr, "/id"));
-  const std::uint64_t bytes = cell_.disk_use().bytes;
+  const std::uint64_t bytes = cell_.disk_use().bytes + (call.has_memory ? cell_.memory_bytes() : 0);
   // It must leave the room that the session's own end needs.
   TRY(storage_.snapshots.check_room(storage_.owner.uid, *plan_.policy,
                                     {.bytes = plan_.job.save_as.empty() ? 0 : 2 * bytes}));
   room_to_copy_ = TRY(storage_.disks.reserve(bytes));
-  Snapshots::Draft draft = Snapshots::draft(storage_.owner, storage_.job, plan_, name);
-  const SaveOrder order = order_for(draft);
+  Snapshots::Draft draft = Snapshots::draft(storage_.owner, storage_.job, plan_, call.name);
+  if (call.has_memory) draft.record.snapshot->memory_terms = memory_terms(plan_.job, plan_.policy->rules);
+  SaveOrder order = order_for(draft);
+  order.has_memory = call.has_memory;
   cell_.snapshot(order, keep(std::move(draft), std::move(done)));
   return {};
 }
@@ -51,7 +54,11 @@ SaveOrder::Done Saver::keep(Snapshots::Draft draft, Done done) {
   return [this, draft = std::move(draft), done = std::move(done)](const Result<bool>& is_merged) {
     room_to_copy_.reset();
     room_to_merge_.reset();
-    if (!is_merged) return done(refuse(Cause::storage_failed, is_merged.error().message));
+    if (!is_merged) {
+      const bool is_of_memory = is_merged.error().code == SaveOrder::kMemoryFailed;
+      return done(
+          refuse(is_of_memory ? Cause::memory_not_saved : Cause::storage_failed, is_merged.error().message));
+    }
     storage_.snapshots.add(draft, *is_merged, [id = draft.id(), done](const Checked<>& added) {
       done(added ? Checked<std::string>(id) : std::unexpected(added.error()));
     });

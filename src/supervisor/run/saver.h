@@ -16,7 +16,7 @@ class Saver {
   // From here on, a crash of the daemon keeps the files under the plan's save_as too.
   void promise();
   // While the cell runs. If this refuses, `done` is not called.
-  Checked<> snapshot(const std::string& name, Done done);
+  Checked<> snapshot(const SnapshotCall& call, Done done);
   // The cell's last act, under the plan's save_as.
   void save(Done done);
 

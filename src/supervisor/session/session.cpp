@@ -180,9 +180,9 @@ Checked<> Session::take(const std::shared_ptr<Call>& call, SessionWork work) {
   return add(call, std::make_shared<FileStep>(context_, drafts_, call, std::move(file)), bytes);
 }
 
-Checked<> Session::snapshot(const std::shared_ptr<Call>& call, std::string name) {
+Checked<> Session::snapshot(const std::shared_ptr<Call>& call, SnapshotCall details) {
   note_request();
-  return add(call, std::make_shared<SnapshotStep>(context_, call, *lease_, std::move(name)), kKiB);
+  return add(call, std::make_shared<SnapshotStep>(context_, call, *lease_, std::move(details)), kKiB);
 }
 
 Checked<> Session::restore(const std::shared_ptr<Call>& call, Plan plan,

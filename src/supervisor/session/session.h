@@ -41,7 +41,7 @@ class Session final : public Work {
   [[nodiscard]] Json summary() const;
 
   Checked<> take(const std::shared_ptr<Call>& call, SessionWork work);
-  Checked<> snapshot(const std::shared_ptr<Call>& call, std::string name);
+  Checked<> snapshot(const std::shared_ptr<Call>& call, SnapshotCall details);
   // `adopt` must put the new plan in the place of the order's.
   Checked<> restore(const std::shared_ptr<Call>& call, Plan plan, std::function<void(const Plan&)> adopt);
   // Gives whether there was anything to interrupt.

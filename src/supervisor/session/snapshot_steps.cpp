@@ -8,7 +8,7 @@ void SnapshotStep::advance() {
   if (has_begun()) return;
   mark_begun();
   Checked<> begun = audited(context_.audit.catch_up());
-  if (begun) begun = lease_.snapshot(name_, std::bind_front(&SnapshotStep::finish, this));
+  if (begun) begun = lease_.snapshot(details_, std::bind_front(&SnapshotStep::finish, this));
   if (!begun) finish(std::unexpected(begun.error()));
 }
 
@@ -40,7 +40,7 @@ void RestoreStep::finish(const Checked<const Plan*>& restored) {
   if (!restored) return call_->refuse(restored.error());
   const Json contract = (*restored)->contract(true);
   context_.audit.record(event("session.restore", {{"snapshot", contract["from"]}, {"contract", contract}}));
-  call_->answer({{"id", context_.id}, {"state_kept", false}, {"contract", contract}});
+  call_->answer({{"id", context_.id}, {"state_kept", (*restored)->is_from_memory()}, {"contract", contract}});
 }
 
 }  // namespace sandboxd

@@ -9,8 +9,8 @@ namespace sandboxd {
 // One session.snapshot. Once it has begun, it is finished even if the session ends.
 class SnapshotStep final : public Step {
  public:
-  SnapshotStep(StepContext& context, std::shared_ptr<Call> call, CellLease& lease, std::string name)
-      : Step(context, std::move(call), Lane::write), lease_(lease), name_(std::move(name)) {}
+  SnapshotStep(StepContext& context, std::shared_ptr<Call> call, CellLease& lease, SnapshotCall details)
+      : Step(context, std::move(call), Lane::write), lease_(lease), details_(std::move(details)) {}
 
   [[nodiscard]] bool needs_turn() const override { return false; }
   void advance() override;
@@ -21,7 +21,7 @@ class SnapshotStep final : public Step {
   void finish(const Checked<std::string>& snapshot);
 
   CellLease& lease_;
-  std::string name_;
+  SnapshotCall details_;
 };
 
 // One session.restore.

@@ -18,6 +18,7 @@ std::string file_of(const SnapshotName& name) {
 Json stored_form(const SnapshotRecord& record) {
   Json json = record.to_json();
   json["base"] = record.snapshot->base ? Json(record.snapshot->base->id) : Json();
+  if (!record.snapshot->memory_terms.empty()) json["memory_terms"] = record.snapshot->memory_terms;
   return json;
 }
 
@@ -32,6 +33,7 @@ Checked<SnapshotRecord> parse_snapshot_record(const Json& json, const SnapshotFi
   snapshot.classification = TRY(parse_classification(root["classification"]));
   snapshot.settings = TRY(ImageSettings::parse(root["settings"]));
   record.settings_bytes = to_text(root["settings"].json()).size();
+  if (root["memory_terms"]) snapshot.memory_terms = TRY(root["memory_terms"].sha256());
   if (root["parent"]) snapshot.parent = TRY(root["parent"].text());
   if (root["base"]) {
     const auto base = earlier.records.find(TRY(root["base"].text()));
@@ -115,6 +117,7 @@ Json SnapshotRecord::to_json() const {
           {"image_digest", snapshot->image_digest},
           {"parent", snapshot->parent.empty() ? Json() : Json(snapshot->parent)},
           {"bytes", bytes},
+          {"memory", !snapshot->memory_terms.empty()},
           {"created", timestamp(created)},
           {"retain_s", json_number(retention.count())},
           {"classification", name_of(snapshot->classification)},

@@ -213,6 +213,7 @@ void Snapshots::record_creation(const SnapshotRecord& record, const std::string&
     facts[key] = all[key];
   }
   if (!name.empty()) facts["name"] = name;
+  if (!record.snapshot->memory_terms.empty()) facts["memory"] = true;
   if (is_recovered) facts["recovered"] = true;
   audit_.record({"snapshot.created", record.job, record.owner.to_json(), std::move(facts)});
 }

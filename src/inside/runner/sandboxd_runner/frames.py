@@ -51,6 +51,7 @@ OPEN_CASES_AFRESH = 74
 COMPILE_AHEAD = 75
 TAKE_CALLS = 79
 CALL_RETURNED = 81
+RESEED = 87
 
 
 def kind_and_size(header: bytes) -> tuple[int, int]:

@@ -12,7 +12,7 @@ import time
 from . import frames, native, on_demand, script
 from .delivery import Delivery
 from .ending import Ending, encode
-from .template import renew_secrets
+from .template import reseed
 
 SAMPLE = "/.sandboxd/sandboxd_runner/sample_job.py"
 WARM_UP = "/.sandboxd/warm_up.py"  # empty where the policy has none
@@ -53,13 +53,6 @@ def repeat_warm_up(ending: Ending) -> bool:
     if problem:
         os.write(SUPERVISOR_FD, encode(f"its warm_up is left out, since it {problem}"))
     return not problem
-
-
-def reseed() -> None:
-    """As after a fork."""
-    if random := sys.modules.get("random"):
-        random.seed()
-    renew_secrets()
 
 
 def rehearse(ending: Ending) -> None:

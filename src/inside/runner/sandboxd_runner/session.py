@@ -4,7 +4,7 @@ import os
 import sys
 from _signal import SIGINT, default_int_handler, signal  # type: ignore[import-not-found]
 
-from . import calls, definitions, displays, figures, frames, native
+from . import calls, definitions, displays, figures, frames, native, template
 from .ending import Ending, exit_code_of, flush_streams, write_error
 from .streams import Streams
 from .tools import Tools
@@ -18,6 +18,12 @@ LOAD_AVERAGE_FD = 251  # that file ends with the cell's newest pid
 
 def let_pass(number: int, frame: object) -> None:
     """An interrupt can come just after its call has ended. SIG_IGN would be inherited by children."""
+
+
+def newest_pid() -> bytes:
+    told = os.pread(LOAD_AVERAGE_FD, 128, 0).split()[-1]
+    # gVisor always says 0.
+    return told if told != b"0" else b"%d" % max(int(name) for name in os.listdir("/proc") if name.isdigit())
 
 
 class Session:
@@ -42,6 +48,8 @@ class Session:
             kind, _, pipes = native.receive()
             if kind == frames.LEAVE:
                 return
+            if kind == frames.RESEED:
+                self.attempt(template.reseed)
             if kind == frames.CALL:
                 self.take_call(pipes, native.receive()[1])
 
@@ -51,7 +59,7 @@ class Session:
         self.streams.note_threads()
         self.streams.enter(pipes)
         self.tools.offer(tools)
-        started = frames.frame(frames.CALL_STARTED, os.pread(LOAD_AVERAGE_FD, 128, 0).split()[-1])
+        started = frames.frame(frames.CALL_STARTED, newest_pid())
         exit_code = self.attempt(lambda: self.run(int(number), source), started)
         if not native.has_socket():  # a fork has come to the end of the code
             flush_streams()

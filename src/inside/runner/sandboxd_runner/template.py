@@ -27,3 +27,10 @@ def renew_secrets() -> None:
         torch.seed()
     if process := sys.modules.get("multiprocessing.process"):
         process.current_process().authkey = os.urandom(32)
+
+
+def reseed() -> None:
+    """As after a fork."""
+    if random := sys.modules.get("random"):
+        random.seed()
+    renew_secrets()

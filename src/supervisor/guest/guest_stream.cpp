@@ -1,0 +1,71 @@
+#include "supervisor/guest/guest_stream.h"
+
+#include "base/sys/files.h"
+
+namespace sandboxd {
+namespace {
+
+Message message_in(wire::Frame kind) { return static_cast<Message>(std::to_underlying(kind) & 0xffU); }
+ChannelId channel_in(wire::Frame kind) { return std::to_underlying(kind) >> 8U; }
+
+}  // namespace
+
+GuestStream::GuestStream(EventLoop& loop, Watch incoming, Watch outgoing, Reader reader)
+    : loop_(loop), incoming_(std::move(incoming)), outgoing_(std::move(outgoing)) {
+  parser_.reader = {[max_bytes = std::move(reader.max_bytes)](wire::Frame kind) {
+                      return max_bytes(message_in(kind), channel_in(kind));
+                    },
+                    [take = std::move(reader.take)](wire::Frame kind, std::optional<std::string> payload) {
+                      take(message_in(kind), channel_in(kind), std::move(payload));
+                    },
+                    std::move(reader.closed)};
+  incoming_.when_readable([this] { read(); });
+}
+
+void GuestStream::read() {
+  const bool is_open = read_available(incoming_.fd(), parser_.unread, 256 * kKiB);
+  parser_.hand_over();
+  if (!incoming_) return;
+  if (is_open) return incoming_.when_readable([this] { read(); });
+  const auto closed = parser_.reader.closed;
+  close();
+  closed();
+}
+
+void GuestStream::send(Message message, ChannelId channel, std::string_view payload) {
+  if (!outgoing_) return;
+  std::string frame =
+      wire::frame(static_cast<wire::Frame>((channel << 8U) | std::to_underlying(message)), payload);
+  if (held_back_) {
+    *held_back_ += frame;
+    return;
+  }
+  unsent_.add(std::move(frame));
+  flush_soon();
+}
+
+void GuestStream::release() {
+  unsent_.add(std::exchange(held_back_, {}).value_or(""));
+  flush_soon();
+}
+
+void GuestStream::flush_soon() {
+  if (!std::exchange(is_flush_due_, true)) loop_.post(lifetime_.guard([this] { flush(); }));
+}
+
+// If it is broken, the other direction ends too.
+void GuestStream::flush() {
+  is_flush_due_ = outgoing_ && unsent_.write_to(outgoing_.fd()) == Outflow::Progress::blocked;
+  if (is_flush_due_) return outgoing_.when_writable([this] { flush(); });
+  unsent_ = {};
+}
+
+void GuestStream::close() {
+  parser_.reader = {};
+  incoming_.close();
+  outgoing_.close();
+  unsent_ = {};
+  held_back_.reset();
+}
+
+}  // namespace sandboxd
