@@ -23,6 +23,7 @@ from . import (
     environments,
     fleet,
     gateway,
+    gvisor,
     humaneval_plus,
     overhead,
     paced,
@@ -58,6 +59,7 @@ PARTS = (
     "audit",
     "environments",
     "snapshots",
+    "gvisor",
 )
 DATA_OPTIONS = {"humaneval": "humaneval", "humaneval-plus": "humaneval-plus", "agreement": "humaneval-plus"}
 CLONE_NEWNS = 0x20000
@@ -67,7 +69,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("tools/benchmark", description=__doc__)
     parser.add_argument("--image-dir", required=True, help=argparse.SUPPRESS)
     parser.add_argument("--project", type=Path, required=True, help=argparse.SUPPRESS)
-    parser.add_argument("--humaneval", type=Path, metavar="FILE", help="HumanEval.jsonl.gz, for the part humaneval")
+    parser.add_argument("--humaneval", type=Path, metavar="FILE", help="HumanEval.jsonl.gz, for humaneval and gvisor")
     parser.add_argument(
         "--humaneval-plus", type=Path, metavar="FILE", help="HumanEvalPlus.jsonl.gz, for humaneval-plus and agreement"
     )
@@ -77,7 +79,8 @@ def parse_arguments() -> argparse.Namespace:
         "--rounds",
         type=int,
         default=500,
-        help="of paced print(1); each pandas job and snapshots get a 25th, environments a 5th (default: 500)",
+        help="of paced print(1); each pandas job and snapshots get a 25th, environments a 5th, and gvisor a 5th of "
+        "what print(1) and pandas get (default: 500)",
     )
     parser.add_argument("--turns", type=int, default=5, help="of sustained work; HumanEval+ gets half (default: 5)")
     parser.add_argument(
@@ -172,7 +175,9 @@ def main() -> None:
         environments.measure(arguments.image_dir, arguments.project, targets, *sizes)
     if "snapshots" in arguments.only:
         snapshots.measure(arguments.image_dir, targets, max(1, arguments.rounds // 25), arguments.turns)
-    if arguments.only - {"audit", "environments", "snapshots"}:
+    if "gvisor" in arguments.only:
+        gvisor.measure(arguments.image_dir, targets, arguments.rounds // 5, arguments.turns, arguments.humaneval)
+    if arguments.only - {"audit", "environments", "snapshots", "gvisor"}:
         measure_on_one_daemon(arguments, targets)
     targets.print()
 

@@ -31,10 +31,10 @@ class Branch(NamedTuple):
     limits: dict[str, str]
 
 
-def own_folders() -> dict[str, Path]:
+def own_folders(process: int | str = "self") -> dict[str, Path]:
     """By v1 controller, and under "" that of v2."""
     paths = {}
-    for line in Path("/proc/self/cgroup").read_text().splitlines():
+    for line in Path(f"/proc/{process}/cgroup").read_text().splitlines():
         _, controllers, path = line.split(":", 2)
         paths.update(dict.fromkeys(controllers.split(","), Path(path)))
     folders = {}

@@ -106,7 +106,8 @@ def bwrap(arena: Arena, _: ExitStack) -> RunWithInput:
     return lambda code, stdin="": output_of(*command, code, stdin=stdin)
 
 
-def gvisor(arena: Arena, stack: ExitStack) -> Run:
+def gvisor(arena: Arena, stack: ExitStack) -> RunWithInput:
+    """With its defaults, systrap and directfs, and without the cost of a network or of cgroups."""
     bundle = stack.enter_context(tempfile.TemporaryDirectory())
     command = [
         program("runsc"),
@@ -119,7 +120,7 @@ def gvisor(arena: Arena, stack: ExitStack) -> Run:
     ]
     variables = [f"{name}={value}" for name, value in VARIABLES.items()]
 
-    def run(code: str) -> str:
+    def run(code: str, stdin: str = "") -> str:
         configuration = {
             "ociVersion": "1.0.0",
             "root": {"path": arena.root, "readonly": True},
@@ -127,7 +128,7 @@ def gvisor(arena: Arena, stack: ExitStack) -> Run:
             "mounts": [{"destination": "/tmp", "type": "tmpfs", "source": "tmpfs"}],
         }
         Path(bundle, "config.json").write_text(json.dumps(configuration))
-        return output_of(*command, new_name())
+        return output_of(*command, new_name(), stdin=stdin)
 
     return run
 

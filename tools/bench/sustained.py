@@ -23,6 +23,7 @@ from .service import Service, stdout_of
 CORES = len(os.sched_getaffinity(0))
 ROUND_S = 2
 SETTLE_S = 0.2  # the kernel frees namespaces and cgroups after their last process
+REFILL_DELAY_S = 0.005  # a pool begins to replace a cell a moment after its job has ended
 
 # Each step does some work, checks it, and gives the number of jobs or cases that it was.
 Client = Callable[[ExitStack], Iterator[int]]
@@ -55,8 +56,13 @@ def keep_running(client: Client, parent: Connection) -> None:
         parent.send((count, latencies))
 
 
-def one_round(service: Service, client: Client) -> tuple[float, float, list[float]]:
-    """Gives jobs or cases a second, CPU ms for each, and the latencies of the steps."""
+def one_round(
+    service: Service, client: Client, round_s: float = ROUND_S, *, counts_refill: bool = False
+) -> tuple[float, float, list[float]]:
+    """Gives jobs or cases a second, CPU ms for each, and the latencies of the steps.
+
+    With `counts_refill`, the clock runs until the pool is full again, so that the spares it began with are paid for.
+    """
     context = multiprocessing.get_context("fork")
     clients, pipes = [], []
     for _ in range(2 * CORES):
@@ -71,8 +77,11 @@ def one_round(service: Service, client: Client) -> tuple[float, float, list[floa
     time.sleep(SETTLE_S)
     start, busy = time.monotonic(), busy_seconds()
     for pipe in pipes:
-        pipe.send(start + ROUND_S)
+        pipe.send(start + round_s)
     counts, latencies = zip(*(pipe.recv() for pipe in pipes), strict=True)
+    if counts_refill:
+        time.sleep(REFILL_DELAY_S)
+        service.settle()
     seconds = time.monotonic() - start
     for process in clients:
         process.join()
@@ -103,11 +112,16 @@ def measure(arena: Arena, targets: Targets, turns: int) -> dict[str, float]:
     return rates
 
 
-def measure_humaneval(arena: Arena, targets: Targets, path: Path, turns: int) -> None:
-    programs = [
+def humaneval_programs(path: Path) -> list[str]:
+    """Each reference with its tests. The last line that it prints is "passed"."""
+    return [
         f"{task['prompt']}{task['canonical_solution']}\n{task['test']}\ncheck({task['entry_point']})\nprint('passed')"
         for task in map(json.loads, gzip.decompress(path.read_bytes()).splitlines())
     ]
+
+
+def measure_humaneval(arena: Arena, targets: Targets, path: Path, turns: int) -> None:
+    programs = humaneval_programs(path)
 
     def through_sbx() -> list[str]:
         jobs = ({"code": code, "policy": arena.policy} for code in programs)
