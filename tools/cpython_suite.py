@@ -1,9 +1,10 @@
 #!/usr/bin/python3
 """Runs CPython's regression suite in cells, and again outside on the same image for each module that fails there.
 
-    sudo tools/cpython_suite.py [--logs DIR] [MODULE...]
+    sudo tools/cpython_suite.py [--isolation TIER] [--logs DIR] [MODULE...]
 
-Fails if a module has a test that fails only inside, and is not listed in docs/compatibility.md.
+Fails if a module has a test that fails only inside, and is not listed in docs/compatibility.md. Tables under a
+heading that names gVisor count only for that tier.
 """
 
 import argparse
@@ -23,14 +24,15 @@ LIMITS = {"wall_s": MODULE_S, "memory_mib": 3072, "disk_mib": 3072, "processes":
 RUN_SUITE = "import runpy\nif __name__ == '__main__': runpy.run_module('test', run_name='__main__', alter_sys=True)"
 
 
-def prepare(folder: Path) -> list[str]:
+def prepare(folder: Path, isolation: str) -> list[str]:
     """Builds the image, and gives the daemon's options."""
     package = "libpython{}.{}-testsuite".format(*sys.version_info)
     (folder / "suite.json").write_text(json.dumps({"debs": [package]}))
     subprocess.run([BIN / "sbx", "image", "build", folder / "suite.json", "--image-dir", folder / "images"], check=True)
     policy = json.loads((REPOSITORY / "policies/default.json").read_text())
+    policy |= {"image": "suite", "isolation": isolation, "limits": LIMITS}
     (folder / "policies").mkdir()
-    (folder / "policies/default.json").write_text(json.dumps({**policy, "image": "suite", "limits": LIMITS}))
+    (folder / "policies/default.json").write_text(json.dumps(policy))
     # Many modules mostly sleep.
     (folder / "config.json").write_text(json.dumps({"budget": {"cpus": 3 * (os.cpu_count() or 1)}}))
     return ["--policy-dir", str(folder / "policies"), "--config", str(folder / "config.json")]
@@ -52,17 +54,29 @@ def failures_outside(root: str, module: str) -> set[str]:
     return failures_in((ran.stdout + ran.stderr).decode(errors="replace"), ran.returncode != 0)
 
 
+def listed_modules(isolation: str) -> set[str]:
+    sections = re.split(r"^#+ ", (REPOSITORY / "docs/compatibility.md").read_text(), flags=re.MULTILINE)
+    text = "".join(each for each in sections if isolation == "gvisor" or "gVisor" not in each.partition("\n")[0])
+    first_cells = re.findall(r"^\| (`test_[^|]+)", text, re.MULTILINE)
+    return set(re.findall(r"`(test_\w+)`", " ".join(first_cells)))
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("modules", nargs="*", metavar="MODULE")
+    parser.add_argument(
+        "--isolation", choices=("namespaces", "gvisor"), default="namespaces", help="of the cells (default: namespaces)"
+    )
     parser.add_argument("--logs", type=Path, metavar="DIR", help="where to save the output of modules that fail inside")
     options = parser.parse_args()
-    listed = set(re.findall(r"^\| `(test_\w+)`", (REPOSITORY / "docs/compatibility.md").read_text(), re.MULTILINE))
+    listed = listed_modules(options.isolation)
 
     with tempfile.TemporaryDirectory() as folder:
         os.chmod(folder, 0o755)
-        with running_daemon(f"{folder}/images", *prepare(Path(folder))) as socket:
+        with running_daemon(f"{folder}/images", *prepare(Path(folder), options.isolation)) as socket:
             (listing,) = run_batch(socket, [{"code": RUN_SUITE, "args": ["--list-tests"]}])
+            if listing["status"] != "ok":
+                raise SystemExit(f"listing the tests ended as {listing['status']}: {listing['message']}")
             modules = options.modules or listing["stdout"].split()
             results = run_batch(socket, ({"code": RUN_SUITE, "args": ["-W", module]} for module in modules))
         inside = {}
