@@ -172,6 +172,18 @@ def test_every_method_of_environments_takes_and_answers_as_published(document, s
         validate(document, "audit-event", event)
 
 
+def test_memory_and_isolation_are_as_published(document, start_daemon):
+    client = start_daemon({"default": {**WRITABLE, "isolation": "gvisor"}}).client
+    _, call = published_calls(document, client, ("session.", "snapshot.", "daemon."))
+    saved = call("session.snapshot", id=client.open().id, memory=True)
+    opened = call("session.open", job={"from": saved["snapshot"], "from_memory": True})
+    published = document["components"]["schemas"]["result"]["$defs"]["contract"]["properties"]
+    assert {"isolation", "from_memory"} <= set(opened["contract"]) <= set(published)
+    call("session.restore", id=opened["id"], **saved, memory=False)
+    call("snapshot.list")
+    call("daemon.info")
+
+
 @pytest.mark.parametrize("name", SHIPPED)
 def test_shipped_policies(document, name):
     validate(document, "policy", SHIPPED[name])
