@@ -34,6 +34,7 @@ def environments(client: sandboxd.Client) -> None:
         assert_type(session.start(["cat"], user="nobody").read(), sandboxd.Output | None)
     with client.attach(client.session(volumes=["cache"]).id) as session:
         assert_type(session.snapshot("a"), str)
+        assert_type(session.restore(session.snapshot(memory=True), memory=False), bool)
         assert_type(session.fork(8), list[sandboxd.Session])
     client.session(save_settings={"command": ["true"]})  # type: ignore[typeddict-unknown-key]
 

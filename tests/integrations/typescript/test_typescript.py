@@ -75,6 +75,22 @@ console.log(await session.fork(3).catch((error) => error.data.cause));
     assert own.client.call("snapshot.list")["snapshots"] == []
 
 
+def test_under_gvisor_variables_come_back_and_go_into_branches(project, start_daemon):
+    own = start_daemon({"default": {**WRITABLE, "isolation": "gvisor"}})
+    script = """
+import { Client } from "sandboxd";
+const show = async (each) => console.log((await each.run("print(globals().get('x'), end='')")).stdout);
+const session = await new Client().openSession();
+await session.run("x = 42");
+const snapshot = await session.snapshot(undefined, { memory: true });
+await session.restore(snapshot, { memory: false });
+await show(session);
+await session.restore(snapshot);
+await show((await session.fork(1, { memory: true }))[0]);
+"""
+    assert node(project, own.socket, "--input-type=module", "-e", script) == "None\n42\n"
+
+
 def test_a_missing_daemon_gets_the_cure(project, folder):
     said = node(project, folder / "none", "--input-type=module", "-e", FIRST_CALL)
     assert said.startswith(f"SandboxError unavailable cannot connect to sandboxd at {folder}/none")

@@ -107,14 +107,21 @@ class Session:
         """Starts a command that has no limit on time but the session's. `pty` is a terminal's rows and columns."""
         return Process(complete(self._core.start(argv, cwd=cwd, env=env, user=user, pty=pty)))
 
-    def restore(self, snapshot: str) -> None:
-        """Takes the files back to the snapshot of that id or name. Processes, variables and calls under way end."""
-        complete(self._core.restore(snapshot))
-        self.contract = self._core.contract
+    def restore(self, snapshot: str, *, memory: bool = True) -> bool:
+        """Goes back to the snapshot of that id or name, and says whether its variables and processes came back too.
 
-    def fork(self, count: int) -> list[Session]:
-        """Opens `count` independent sessions that start with this one's files as they are now, or else none."""
-        return [Session(branch) for branch in complete(self._core.fork(count))]
+        They do if it has them, unless `memory` is false. The present ones end either way, as do calls under way.
+        """
+        state_kept = complete(self._core.restore(snapshot, memory=memory))
+        self.contract = self._core.contract
+        return state_kept
+
+    def fork(self, count: int, *, memory: bool = False) -> list[Session]:
+        """Opens `count` independent sessions that start with this one's files as they are now, or else none.
+
+        With `memory`, which needs gVisor, they also start with its variables and processes.
+        """
+        return [Session(branch) for branch in complete(self._core.fork(count, memory=memory))]
 
     def __enter__(self) -> Session:
         return self

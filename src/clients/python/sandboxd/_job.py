@@ -75,6 +75,7 @@ class SessionFields(TypedDict, total=False):
     deadline: str | datetime
     image: str
     from_: str
+    from_memory: bool
     user: User
     cwd: str
     save_as: str

@@ -125,19 +125,33 @@ class AsyncSession:
         """Ends the running call and all commands. Says whether there was one."""
         return bool((await self._daemon.call("session.interrupt", {"id": self.id}))["interrupted"])
 
-    async def snapshot(self, name: str | None = None) -> str:
-        """Saves the files as they are now, and gives the snapshot's id. The session goes on."""
-        return str((await self._daemon.call("session.snapshot", {"id": self.id, "name": name}))["snapshot"])
+    async def snapshot(self, name: str | None = None, *, memory: bool = False) -> str:
+        """Saves the files as they are now, and gives the snapshot's id. The session goes on.
 
-    async def restore(self, snapshot: str) -> None:
-        """Takes the files back to the snapshot of that id or name. Processes, variables and calls under way end."""
-        self.contract = (await self._daemon.call("session.restore", {"id": self.id, "snapshot": snapshot}))["contract"]
+        With `memory`, which needs gVisor, it saves the variables and processes too.
+        """
+        params = {"id": self.id, "name": name, "memory": memory}
+        return str((await self._daemon.call("session.snapshot", params))["snapshot"])
 
-    async def fork(self, count: int) -> list[AsyncSession]:
-        """Opens `count` independent sessions that start with this one's files as they are now, or else none."""
+    async def restore(self, snapshot: str, *, memory: bool = True) -> bool:
+        """Goes back to the snapshot of that id or name, and says whether its variables and processes came back too.
+
+        They do if it has them, unless `memory` is false. The present ones end either way, as do calls under way.
+        """
+        # The default is not sent, since an older daemon would refuse the field.
+        params = {"id": self.id, "snapshot": snapshot, "memory": None if memory else False}
+        restored = await self._daemon.call("session.restore", params)
+        self.contract = restored["contract"]
+        return bool(restored["state_kept"])
+
+    async def fork(self, count: int, *, memory: bool = False) -> list[AsyncSession]:
+        """Opens `count` independent sessions that start with this one's files as they are now, or else none.
+
+        With `memory`, which needs gVisor, they also start with its variables and processes.
+        """
         if count < 1:
             raise InvalidRequest(f"count must be at least 1, not {count}", {"cause": "invalid_field"})
-        snapshot = await self.snapshot()
+        snapshot = await self.snapshot(memory=memory)
         try:
             return await self._open_branches(snapshot, count)
         finally:

@@ -1,5 +1,5 @@
 export { Client } from "./client.js";
 export { SandboxError, type ErrorData, type Reason } from "./error.js";
 export type { CallOptions } from "./follow.js";
-export type { ExecOptions, FileOptions, RunOptions, Session, Tool } from "./session.js";
+export type { ExecOptions, FileOptions, MemoryOptions, RunOptions, Session, Tool } from "./session.js";
 export type * from "./types.js";

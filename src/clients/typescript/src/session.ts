@@ -32,6 +32,11 @@ export interface FileOptions {
   user?: User;
 }
 
+export interface MemoryOptions {
+  /** Variables and processes too, which needs gVisor. By default they are not saved, but are restored if they were. */
+  memory?: boolean;
+}
+
 export interface Opened {
   id: string;
   contract: Contract;
@@ -117,22 +122,27 @@ export class Session {
   }
 
   /** Saves the files as they are now, and gives the snapshot's id. The session goes on. */
-  async snapshot(name?: string): Promise<string> {
-    return (await this.#connection.call<{ snapshot: string }>("session.snapshot", { id: this.id, name })).snapshot;
+  async snapshot(name?: string, { memory }: MemoryOptions = {}): Promise<string> {
+    const params = { id: this.id, name, memory };
+    return (await this.#connection.call<{ snapshot: string }>("session.snapshot", params)).snapshot;
   }
 
-  /** Takes the files back to the snapshot of that id or name. Processes, variables and calls under way end. */
-  async restore(snapshot: string): Promise<void> {
-    this.contract = (await this.#connection.call<Opened>("session.restore", { id: this.id, snapshot })).contract;
+  /**
+   * Goes back to the snapshot of that id or name. The present processes, variables and calls under way end.
+   * `contract.from_memory` then says whether those of the snapshot came back.
+   */
+  async restore(snapshot: string, { memory }: MemoryOptions = {}): Promise<void> {
+    const params = { id: this.id, snapshot, memory };
+    this.contract = (await this.#connection.call<Opened>("session.restore", params)).contract;
   }
 
   /** Opens `count` independent sessions that start with this one's files as they are now, or else none. */
-  async fork(count: number): Promise<Session[]> {
+  async fork(count: number, options: MemoryOptions = {}): Promise<Session[]> {
     if (!Number.isInteger(count) || count < 1) {
       const message = `count must be a whole number of at least 1, not ${String(count)}`;
       throw new SandboxError(message, { reason: "invalid_request", cause: "invalid_field" });
     }
-    const snapshot = await this.snapshot();
+    const snapshot = await this.snapshot(undefined, options);
     const outcomes = await Promise.allSettled(Array.from({ length: count }, () => this.#openBranch(snapshot)));
     // The branches keep its files. If it cannot be deleted now, it expires.
     await this.#connection.call("snapshot.delete", { snapshot }).catch(() => undefined);

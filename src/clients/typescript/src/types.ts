@@ -53,6 +53,8 @@ export interface Snapshot {
   image_digest: string;
   parent: string | null;
   bytes: number;
+  /** Whether it has variables and processes too. A daemon that is too old does not say. */
+  memory?: boolean;
   created: string;
   classification: Classification;
   settings: ImageSettings;
@@ -91,6 +93,8 @@ export interface SessionJob {
   image?: string;
   /** The id or name of a snapshot to start from, in place of `image`. */
   from?: string;
+  /** If false, a session takes only the files of a snapshot that also has variables and processes. */
+  from_memory?: boolean;
   user?: User;
   /** The working folder, where `files`, `outputs` and relative paths start. */
   cwd?: string;
@@ -157,11 +161,17 @@ export interface Contract {
   start: "warm" | "fresh";
   limits: Limits;
   datasets: string[];
+  /** Only where the job has a kernel of its own. */
+  isolation?: "gvisor" | "microvm";
+  /** Its microVM is emulated, which is no security boundary. */
+  emulated?: true;
   filesystem?: "read_only" | "writable";
   user?: string;
   cwd?: string;
   /** A snapshot's id. */
   from?: string;
+  /** It goes on with that snapshot's variables and processes. */
+  from_memory?: true;
   save_as?: string;
   volumes?: string[];
   packages?: string[];

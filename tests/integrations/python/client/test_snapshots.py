@@ -42,6 +42,22 @@ def test_branches_go_their_own_ways_outlive_their_parent_and_leave_no_snapshot(c
     client.delete_snapshot(own)
 
 
+def test_under_gvisor_variables_come_back_and_go_into_branches(start_daemon):
+    client = sandboxd.Client(start_daemon({"default": {**WRITABLE, "isolation": "gvisor"}}).socket)
+
+    def x_in(session):
+        return session.run("print(globals().get('x'))").stdout.strip()
+
+    with client.session(files={"state": "good"}) as session:
+        session.run("x = 42")
+        snapshot = session.snapshot(memory=True)
+        assert [each["memory"] for each in client.snapshots()] == [True]
+        assert (session.restore(snapshot, memory=False), x_in(session)) == (False, "None")
+        assert (session.restore(snapshot), x_in(session), session.contract["from_memory"]) == (True, "42", True)
+        assert [x_in(branch) for branch in session.fork(2, memory=True) + session.fork(1)] == ["42", "42", "None"]
+    assert x_in(client.session(from_=snapshot, from_memory=False)) == "None"
+
+
 def test_a_fork_that_is_refused_in_part_leaves_nothing(start_daemon):
     client = sandboxd.Client(start_daemon({"default": {**WRITABLE, "per_caller": {"sessions": 3}}}).socket)
     with client.session() as session:
