@@ -3,7 +3,7 @@
 _sbx() {
   local current=${COMP_WORDS[COMP_CWORD]} command=("${COMP_WORDS[0]}") pattern
   ((COMP_CWORD > 1)) && command+=("${COMP_WORDS[1]}")
-  ((COMP_CWORD > 2)) && [[ ${COMP_WORDS[1]} =~ ^(image|audit|session|snapshot|volume|policy|incident)$ ]] && command+=("${COMP_WORDS[2]}")
+  ((COMP_CWORD > 2)) && [[ ${COMP_WORDS[1]} =~ ^(image|microvm|audit|session|snapshot|volume|policy|incident)$ ]] && command+=("${COMP_WORDS[2]}")
   if [[ $current == -* ]]; then
     pattern='s/^  \(-.,\)\?\(--[a-z-]*\).*/\2/p'
   else

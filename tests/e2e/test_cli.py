@@ -210,6 +210,28 @@ def test_doctor_tries_each_policy(start_daemon):
     assert "sudo sbx image build absent" in sick.stdout
 
 
+def test_doctor_names_a_tier_and_only_warns_of_a_runtime_that_nobody_needs(start_daemon):
+    tiers = {"default": "namespaces", "guest": "gvisor", "vm": "microvm"}
+    own = start_daemon(
+        {name: {"image": "python", "isolation": tier} for name, tier in tiers.items()}, {"microvm": {"emulate": False}}
+    )
+    (vm,) = (each for each in own.client.call("daemon.info")["policies"] if each["name"] == "vm")
+    healthy = own.sbx("doctor")
+    assert healthy.returncode == 0, healthy.stdout
+    assert re.search(r"^ok +policy guest .*, under gvisor$", healthy.stdout, re.MULTILINE)
+    is_missing = vm.get("cause") == "runtime_missing"
+    assert re.search(rf"^{'warn' if is_missing else 'ok'} +policy vm ", healthy.stdout, re.MULTILINE)
+    assert own.sbx("doctor", "--policy", "vm").returncode == (1 if is_missing else 0)
+
+
+def test_doctor_run_and_policy_list_say_that_a_microvm_is_emulated(start_daemon):
+    own = start_daemon({"default": {"image": "python", "isolation": "microvm"}}, {"microvm": {"emulate": True}})
+    ran = own.sbx("run", "-c", "print(1)")
+    assert (ran.stdout, "no security boundary" in ran.stderr) == ("1\n", True), ran.stderr
+    assert re.search(r"^warn +policy default .*no security boundary", own.sbx("doctor").stdout, re.MULTILINE)
+    assert "microvm (emulated)" in own.sbx("policy", "list").stdout
+
+
 @pytest.mark.parametrize("policy", ["default", "data", "judge"])
 def test_doctor_verifies_each_promise(daemon, policy):
     verified = daemon.sbx("doctor", "--verify", "--policy", policy)

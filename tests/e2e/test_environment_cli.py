@@ -9,6 +9,7 @@ import signal
 import socket
 import stat
 import subprocess
+import tarfile
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -41,6 +42,7 @@ def daemon(host):
             "default": SHIPPED["default"],
             "environment": WRITABLE,
             "plain": {**WRITABLE, "users": ["sandbox"], "debuggers": False},
+            "guest": {**WRITABLE, "isolation": "gvisor", "volumes": {"notes": {"size_mib": 8}}},
             "tight": {**WRITABLE, "snapshots": {"max_mib": 4, "retain_s": 60}},
             "held": {**WRITABLE, "approve": ["outputs"], "snapshots": {"from_policies": ["*"]}},
             "approved": {**WRITABLE, "approve": ["run"], "callers": {"users": [0, 4001]}},
@@ -185,6 +187,64 @@ def test_mcp_undoes_the_last_calls_and_leaves_no_snapshot(daemon, start_mcp):
     eventually(lambda: snapshots() == before)
 
 
+def test_mcp_undo_brings_back_variables_under_gvisor_and_says_when_it_cannot(start_mcp):
+    for options, is_kept in ((), True), (("--volume", "notes"), False):
+        mcp = start_mcp("--policy", "guest", *options)
+        assert ("files, variables and processes back" in mcp.descriptions()["undo"]) == is_kept
+        mcp.text_of("run_python", code="x = 42")
+        mcp.text_of("run_python", code="x = 0")
+        assert ("variables and processes are gone" not in mcp.text_of("undo")) == is_kept
+        assert mcp.text_of("run_python", code="print(globals().get('x'))") == ("42\n" if is_kept else "None\n")
+        mcp.close()
+
+
+def test_mcp_undo_makes_do_with_files_where_the_memory_does_not_fit(start_daemon, start_mcp):
+    own = start_daemon({"default": {**WRITABLE, "isolation": "gvisor", "snapshots": {"max_mib": 32}}})
+    mcp = start_mcp("--undo", "1", socket=own.socket)
+    mcp.text_of("run_python", code="import os; x = os.urandom(64 << 20)")
+    mcp.text_of("write_file", path="f", content="a")
+    assert "variables and processes are gone" in mcp.text_of("undo")
+    assert mcp.text_of("run_command", command="ls; echo end") == "end\n"
+
+
+def test_a_session_under_gvisor_keeps_its_variables_unless_told_not_to(daemon):
+    def x_in(session):
+        return said(daemon, "session", "run", session, "-c", "print(globals().get('x'))").strip()
+
+    def x_in_new(*command):
+        session = said(daemon, "session", *command).strip()
+        x = x_in(session)
+        said(daemon, "session", "close", session)
+        return x
+
+    session = said(daemon, "session", "open", "--policy", "guest").strip()
+    said(daemon, "session", "run", session, "-c", "x = 42")
+    snapshot = said(daemon, "session", "snapshot", session, "--memory").strip()
+    assert rows_of(said(daemon, "snapshot", "list"))[snapshot].endswith("yes")
+    for command in ("fork", session), ("open", "--policy", "guest", "--from", snapshot):
+        assert (x_in_new(*command), x_in_new(*command, "--no-memory")) == ("42", "None")
+    for options, x in (["--no-memory"], "None"), ([], "42"):
+        said(daemon, "session", "restore", session, snapshot, *options)
+        assert x_in(session) == x
+    said(daemon, "session", "close", session)
+    said(daemon, "snapshot", "rm", snapshot)
+
+
+@pytest.mark.parametrize("reader", ["default", "native"])
+def test_an_export_leaves_out_the_memory_under_either_tier(start_daemon, folder, reader):
+    native = {**WRITABLE, "isolation": "namespaces", "snapshots": {"from_policies": ["*"]}}
+    own = start_daemon({"default": {**WRITABLE, "isolation": "gvisor"}, "native": native})
+    session = own.client.open()
+    session.value_of("open('/kept', 'w').close()")
+    snapshot = session.call("session.snapshot", memory=True)["snapshot"]
+    said(own, "snapshot", "export", snapshot, folder / "out.tar", "--policy", reader)
+    with tarfile.open(folder / "out.tar") as archive:
+        layer = max(archive, key=lambda member: member.size)
+        with tarfile.open(fileobj=archive.extractfile(layer)) as files:
+            names = files.getnames()
+    assert [name for name in names if name.startswith(("./kept", "./.sandboxd"))] == ["./kept"]
+
+
 def test_mcp_goes_on_with_the_files_of_a_session_that_was_saved(daemon, start_mcp):
     mcp = start_mcp(*ENVIRONMENT, "--save-as", "resumed")
     mcp.text_of("write_file", path="f", content="kept")
@@ -240,6 +300,7 @@ def test_check_and_approve_show_the_environment(daemon, bare):
 def test_policies_are_listed_and_linted_by_their_filesystem(daemon, folder):
     rows = rows_of(said(daemon, "policy", "list"))
     assert "writable" in rows["environment"] and "read_only" in rows["default"]
+    assert "gvisor" in rows["guest"]
     (folder / "open.json").write_text(json.dumps({name: WRITABLE[name] for name in WRITABLE.keys() - {"callers"}}))
     assert "whoever can reach the socket can be root" in sbx("policy", "lint", folder / "open.json").stdout
 

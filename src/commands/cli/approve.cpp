@@ -113,8 +113,8 @@ Result<> print_request(const Json& request) {
             {"asks for", request["asks"]},
             {"expires", request["expires"]}};
   for (const char* name :
-       {"policy", "filesystem", "image_digest", "from", "save_as", "classification", "signer", "datasets",
-        "volumes", "packages", "secrets", "limits", "cases", "grading"}) {
+       {"policy", "isolation", "emulated", "filesystem", "image_digest", "from", "save_as", "classification",
+        "signer", "datasets", "volumes", "packages", "secrets", "limits", "cases", "grading"}) {
     if (contract.contains(name) && !contract[name].empty()) rows[name] = contract[name];
   }
   // As JSON, which shows where each of the caller's strings ends.

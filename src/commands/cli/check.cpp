@@ -27,6 +27,7 @@ Result<> print_contract(const Json& contract) {
   const Json& survives = contract["survives"];
   const std::string kept = survives["only_until_delivered"] ? "until it is delivered, and at most " : "for ";
   Json rows{{"policy", contract["policy"]},
+            {"isolation", isolation_of(contract)},
             {"image", image + (image.empty() ? "" : "@") + contract["image_digest"].get<std::string>()},
             {"python", python_in(contract)},
             {"user", user_in(contract)},
@@ -38,6 +39,7 @@ Result<> print_contract(const Json& contract) {
         "classification", "signer", "approve", "deadline", "cases", "grading"}) {
     if (contract.contains(name)) rows[name] = contract[name];
   }
+  if (contract.value("emulated", false)) rows["warning"] = kEmulationWarning;
   rows["lifetime"] = (contract.contains("cases") ? "its cases, in at most " : "one run of at most ") +
                      in_words(contract["lifetime_s"]) + " s; then the cell is destroyed";
   rows["outputs"] = survives["outputs"];

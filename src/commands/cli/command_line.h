@@ -19,6 +19,7 @@ class CommandLine {
   void add_daemon_options(CLI::App& command, bool may_stand_alone);
   static void add_policy_options(CLI::App& command, JobSource& job);
   static void add_environment_options(CLI::App& command, JobSource& job);
+  static void add_no_memory_option(CLI::App& command, JobSource& job);  // for those that open a session
   static void add_code_option(CLI::App& command, JobSource& job);
   // Each gives the option --key.
   static CLI::Option* add_key_options(CLI::App& command, JobSource& job);
@@ -64,6 +65,7 @@ class CommandLine {
   std::string name_, image_, file_, scanner_, policy_;
   std::string image_folder_ = kDefaultImageFolder;
   bool all_ = false, json_ = false, is_strict_ = false, prometheus_ = false, is_for_store_ = false;
+  bool with_memory_ = false, without_memory_ = false;
 };
 
 }  // namespace sandboxd::cli

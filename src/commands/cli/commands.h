@@ -48,11 +48,13 @@ Result<int> run_in_session(const DaemonOptions& daemon, const SessionOptions& op
 Result<int> exec_in_session(const DaemonOptions& daemon, const SessionOptions& options);
 Result<int> close_session(const DaemonOptions& daemon, const SessionOptions& options);
 // `name` may be empty.
-Result<int> snapshot_session(const DaemonOptions& daemon, const std::string& session,
-                             const std::string& name);
+Result<int> snapshot_session(const DaemonOptions& daemon, const std::string& session, const std::string& name,
+                             bool with_memory);
+// These two take variables and processes only where there are any to be had.
 Result<int> restore_session(const DaemonOptions& daemon, const std::string& session,
-                            const std::string& snapshot);
-Result<int> fork_session(const DaemonOptions& daemon, const std::string& session, std::size_t count);
+                            const std::string& snapshot, bool wants_memory);
+Result<int> fork_session(const DaemonOptions& daemon, const std::string& session, std::size_t count,
+                         bool wants_memory);
 Result<int> list_sessions(const DaemonOptions& daemon, bool json);
 // One of the two is ID:PATH.
 Result<int> copy(const DaemonOptions& daemon, const std::string& source, const std::string& destination,

@@ -5,6 +5,7 @@
 #include "base/sys/files.h"
 #include "clients/cpp/rpc_stream.h"
 #include "commands/cli/commands.h"
+#include "commands/cli/readable.h"
 #include "commands/cli/verify.h"
 #include "commands/common/causes.h"
 #include "confine/cgroup_place.h"
@@ -137,6 +138,19 @@ Json job_under(const std::string& policy, const std::string& image = {}) {
   return job;
 }
 
+// `policy` is as daemon.info lists it.
+void warn_if_emulated(const Json& policy, Findings& findings) {
+  if (!policy.value("emulated", false)) return;
+  findings.warn("policy " + policy["name"].get<std::string>(),
+                std::string(kEmulationWarning) + "; take microvm.emulate out of the configuration");
+}
+
+// A shipped policy whose image or runtime nobody wanted is no fault.
+bool is_merely_unused(const ClientError& error) {
+  return has_cause(error.json(), Cause::image_not_built) || has_cause(error.json(), Cause::runtime_missing) ||
+         error.reason() == "unauthorized";
+}
+
 void try_cell(Client& client, Json job, bool is_needed, Findings& findings) {
   const std::string subject = "policy " + job["policy"].get<std::string>();
   try {
@@ -144,26 +158,31 @@ void try_cell(Client& client, Json job, bool is_needed, Findings& findings) {
     const Result<Json> answer = call_within(client, 120, "job.run", {{"job", job}});
     if (!answer) return findings.fail(subject, answer.error().message + "; see what waits with: sbx ps");
     const Json& result = *answer;
+    const Json& contract = result["contract"];
+    const std::string tier = contract.contains("isolation") ? ", under " + isolation_of(contract) : "";
     // An image needs no Python to be of use there, and only a whole cell can find that it has none.
-    if (result.value(Json::json_pointer("/contract/filesystem"), "") == "writable") {
+    if (contract.value("filesystem", "") == "writable") {
       if (has_cause(result, Cause::python_missing)) {
-        return findings.ok(subject,
-                           "made a whole cell on a writable root, for commands: its image has no Python");
+        return findings.ok(subject, "made a whole cell on a writable root" + tier +
+                                        ", for commands: its image has no Python");
       }
       if (result["status"] == "ok") {
-        return findings.ok(subject, "ran a job in a whole cell, on a writable root");
+        return findings.ok(subject, "ran a job in a whole cell, on a writable root" + tier);
       }
     }
     if (result["stdout"] != "1000\n") return findings.fail(subject, with_hint(result));
     findings.ok(subject,
-                "ran a job in a whole cell, on Python " + result["contract"]["python"].get<std::string>());
+                "ran a job in a whole cell, on Python " + contract["python"].get<std::string>() + tier);
   } catch (const ClientError& error) {
-    // A shipped policy whose image nobody wanted is no fault.
-    if (!is_needed && (has_cause(error.json(), Cause::image_not_built) || error.reason() == "unauthorized")) {
-      return findings.warn(subject, error.what());
-    }
+    if (!is_needed && is_merely_unused(error)) return findings.warn(subject, error.what());
     findings.fail(subject, with_hint(error.json()));
   }
+}
+
+void run_probes(Client& client, const Json& policy, Json job, Findings& findings) {
+  if (policy.value("isolation", "namespaces") != "namespaces") findings.ok("isolation", isolation_of(policy));
+  const Result<> verified = verify_boundary(client, policy, std::move(job), findings);
+  if (!verified) findings.fail("probes", verified.error().message);
 }
 
 void examine_daemon(const DaemonOptions& daemon, const DoctorOptions& options, Findings& findings) try {
@@ -187,17 +206,15 @@ void examine_daemon(const DaemonOptions& daemon, const DoctorOptions& options, F
   for (const Json& policy : info["policies"]) {
     if (policy["name"] == chosen) rules = policy;
   }
+  warn_if_emulated(rules, findings);
   if (waits_for_a_person(rules)) return findings.warn("policy " + chosen, kNotTried);
-  if (options.verifies) {
-    const Result<> verified = verify_boundary(client, rules, job_under(chosen, options.image), findings);
-    if (!verified) findings.fail("probes", verified.error().message);
-    return;
-  }
+  if (options.verifies) return run_probes(client, rules, job_under(chosen, options.image), findings);
   if (!options.policy.empty()) return try_cell(client, job_under(chosen, options.image), true, findings);
   if (info["policies"].empty()) {
     findings.fail("policies", "there are none; put default.json in the policy folder");
   }
   for (const Json& policy : info["policies"]) {
+    warn_if_emulated(policy, findings);
     if (waits_for_a_person(policy)) {
       findings.warn("policy " + policy["name"].get<std::string>(), kNotTried);
     } else {

@@ -30,10 +30,17 @@ void CommandLine::add_environment_options(CLI::App& command, JobSource& job) {
   };
   CLI::Option* image =
       add_field("--image", "image", "NAME", "The image, by name, digest or registry reference");
-  add_field("--from", "from", "SNAPSHOT", "Start from this snapshot's files")->excludes(image);
+  add_field("--from", "from", "SNAPSHOT", "Start from this snapshot")->excludes(image);
   add_field("--user", "user", "USER[:GROUP]", "Run as this user of the image, by name or number");
   add_field("--cwd", "cwd", "DIR", "The working folder, which is made if it is missing");
   add_field("--save-as", "save_as", "NAME", "Keep the files at the end, as a snapshot of this name");
+}
+
+void CommandLine::add_no_memory_option(CLI::App& command, JobSource& job) {
+  command
+      .add_flag("--no-memory", job.takes_only_files,
+                "Take only that snapshot's files, not its variables and processes")
+      ->group("Under a writable policy");
 }
 
 void CommandLine::add_code_option(CLI::App& command, JobSource& job) {

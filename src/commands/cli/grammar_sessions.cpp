@@ -33,14 +33,17 @@ void CommandLine::add_session() {
            "sbx session forward $id ./app.sock:80"},
           [this] { return forward_port(daemon_, session_.id, name_); });
   CLI::App* snapshot = add(*group, "snapshot", "Save a writable session's files, and print the snapshot's id",
-                           {"sbx session snapshot $id --name prepared"},
-                           [this] { return snapshot_session(daemon_, session_.id, name_); });
-  CLI::App* restore = add(
-      *group, "restore", "Take a session back to a snapshot. Its processes and variables end",
-      {"sbx session restore $id prepared"}, [this] { return restore_session(daemon_, session_.id, name_); });
+                           {"sbx session snapshot $id --name prepared", "sbx session snapshot $id --memory"},
+                           [this] { return snapshot_session(daemon_, session_.id, name_, with_memory_); });
+  CLI::App* restore =
+      add(*group, "restore", "Take a session back to a snapshot. Its present processes and variables end",
+          {"sbx session restore $id prepared"},
+          [this] { return restore_session(daemon_, session_.id, name_, !without_memory_); });
   CLI::App* fork =
-      add(*group, "fork", "Open new sessions with a session's files, and print their ids",
-          {"sbx session fork $id -n 8"}, [this] { return fork_session(daemon_, session_.id, count_); });
+      add(*group, "fork",
+          "Open new sessions with a session's files, and under gVisor its memory. Print their ids",
+          {"sbx session fork $id -n 8"},
+          [this] { return fork_session(daemon_, session_.id, count_, !without_memory_); });
   add(*group, "list", "List the open sessions", {"sbx session list"}, [this] {
     return list_sessions(daemon_, json_);
   })->add_flag("--json", json_, "One JSON object a line");
@@ -57,11 +60,16 @@ void CommandLine::add_session() {
         ->type_name("")
         ->expected(0, 1);
     add_policy_options(*command, session_.job);
+    add_no_memory_option(*command, session_.job);
   }
   for (CLI::App* command : {run, exec, forward, snapshot, restore, fork, close}) {
     command->add_option("ID", session_.id, "As sbx session open printed it")->type_name("")->required();
   }
   snapshot->add_option("--name", name_, "Without a name, it expires")->type_name("NAME");
+  snapshot->add_flag("--memory", with_memory_, "Save its variables and processes too, under gVisor");
+  for (CLI::App* command : {restore, fork}) {
+    command->add_flag("--no-memory", without_memory_, "Take only the files, not variables and processes");
+  }
   restore->add_option("SNAPSHOT", name_, "A name or an id")->type_name("")->required();
   fork->add_option("-n,--count", count_, "How many")
       ->type_name("N")

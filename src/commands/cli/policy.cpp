@@ -163,8 +163,8 @@ Result<int> lint_policies(std::vector<std::string> paths, const std::string& con
 
 Result<int> list_policies(const DaemonOptions& daemon, bool json) {
   const Json info = TRY(Daemon::reach(daemon))->client().call("daemon.info");
-  std::vector<std::vector<std::string>> rows{
-      {"NAME", "IMAGE", "START", "UP TO", "SIGNED", "APPROVE", "NETWORK", "FILESYSTEM", "OWNER"}};
+  std::vector<std::vector<std::string>> rows{{"NAME", "IMAGE", "START", "UP TO", "SIGNED", "APPROVE",
+                                              "NETWORK", "FILESYSTEM", "ISOLATION", "OWNER"}};
   for (const Json& policy : info["policies"]) {
     if (json) {
       TRY(print_line(to_text(policy)));
@@ -176,8 +176,8 @@ Result<int> list_policies(const DaemonOptions& daemon, bool json) {
            {"name", "image", "start", "max_classification", "require_signature", "approve", "network"}) {
         rows.back().push_back(in_words(policy[name]));
       }
-      rows.back().insert(rows.back().end(),
-                         {policy.value("filesystem", "read_only"), in_words(policy["owner"])});
+      rows.back().insert(rows.back().end(), {policy.value("filesystem", "read_only"), isolation_of(policy),
+                                             in_words(policy["owner"])});
     }
   }
   if (!json) TRY(print_table(rows));

@@ -39,6 +39,10 @@ std::string stream_of(const Json& holder, const std::string& name) {
   return from_content({{"base64", holder[name + "_base64"]}}).value_or("");
 }
 
+std::string isolation_of(const Json& holder) {
+  return holder.value("isolation", "namespaces") + (holder.value("emulated", false) ? " (emulated)" : "");
+}
+
 Result<> print_members(const Json& object) {
   std::vector<std::vector<std::string>> rows;
   for (const auto& [name, value] : object.items()) rows.push_back({name, in_words(value)});

@@ -1,6 +1,7 @@
 #include "base/sys/files.h"
 #include "commands/cli/commands.h"
 #include "commands/cli/follow.h"
+#include "commands/cli/readable.h"
 #include "commands/cli/verdicts.h"
 #include "commands/common/job_file.h"
 #include "commands/common/save_artifacts.h"
@@ -31,6 +32,7 @@ Result<int> run(const DaemonOptions& daemon, const RunOptions& options) {
   if (shows_cases) TRY(print_verdicts(*result, cases));
   TRY(print_result(*result, options.json));
   if (shows_cases && has_verdict(*result)) TRY(print_score((*result)["passed"], (*result)["cases"].size()));
+  if (!options.json && (*result)["contract"].value("emulated", false)) complain(kEmulationWarning);
   if (folder) TRY(save_outputs(connection->client(), *result, folder, is_script));
   if (!folder && !options.json) warn_if_unsaved(*result);
   TRY(check_snapshot(*result));

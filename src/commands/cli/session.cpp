@@ -37,6 +37,10 @@ bool has_ended(Client& client, const std::string& session) {
          std::ranges::any_of(list_all(client, "job.list", "jobs"), is_its_result);
 }
 
+Json contract_of(Client& client, const std::string& session) {
+  return client.call("session.list", {{"id", session}})["sessions"].at(0)["contract"];
+}
+
 }  // namespace
 
 Result<int> open_session(const DaemonOptions& daemon, const SessionOptions& options) {
@@ -76,9 +80,9 @@ Result<int> exec_in_session(const DaemonOptions& daemon, const SessionOptions& o
   return call_in_session(daemon, options, "session.exec", std::move(call));
 }
 
-Result<int> snapshot_session(const DaemonOptions& daemon, const std::string& session,
-                             const std::string& name) {
-  Json params{{"id", session}};
+Result<int> snapshot_session(const DaemonOptions& daemon, const std::string& session, const std::string& name,
+                             bool with_memory) {
+  Json params{{"id", session}, {"memory", with_memory}};
   if (!name.empty()) params["name"] = name;
   const Json saved = TRY(Daemon::reach(daemon))->client().call("session.snapshot", params);
   TRY(print_line(saved["snapshot"].get<std::string>()));
@@ -86,16 +90,21 @@ Result<int> snapshot_session(const DaemonOptions& daemon, const std::string& ses
 }
 
 Result<int> restore_session(const DaemonOptions& daemon, const std::string& session,
-                            const std::string& snapshot) {
-  TRY(Daemon::reach(daemon))->client().call("session.restore", {{"id", session}, {"snapshot", snapshot}});
+                            const std::string& snapshot, bool wants_memory) {
+  Json params{{"id", session}, {"snapshot", snapshot}};
+  if (!wants_memory) params["memory"] = false;  // an older daemon would refuse the field
+  TRY(Daemon::reach(daemon))->client().call("session.restore", params);
   return 0;
 }
 
 // Each id is printed as its session opens, so none is lost if a later one is refused.
-Result<int> fork_session(const DaemonOptions& daemon, const std::string& session, std::size_t count) {
+Result<int> fork_session(const DaemonOptions& daemon, const std::string& session, std::size_t count,
+                         bool wants_memory) {
   const auto connection = TRY(Daemon::reach(daemon));
   Client& client = connection->client();
-  const Json snapshot = client.call("session.snapshot", {{"id", session}})["snapshot"];
+  const bool with_memory = wants_memory && can_save_memory(contract_of(client, session));
+  const Json snapshot =
+      client.call("session.snapshot", {{"id", session}, {"memory", with_memory}})["snapshot"];
   for (std::size_t sent = 0; sent < count; ++sent) {
     client.send("session.fork", {{"id", session}, {"snapshot", snapshot}});
   }

@@ -4,13 +4,13 @@
 namespace sandboxd::cli {
 
 Result<int> list_snapshots(const DaemonOptions& daemon, bool json) {
-  std::vector<std::vector<std::string>> rows{{"ID", "NAMES", "POLICY", "CALLER", "MIB", "CREATED"}};
+  std::vector<std::vector<std::string>> rows{{"ID", "NAMES", "POLICY", "CALLER", "MIB", "CREATED", "MEMORY"}};
   const Json answer = TRY(Daemon::reach(daemon))->client().call("snapshot.list");
   for (const Json& snapshot : answer["snapshots"]) {
     if (json) TRY(print_line(to_text(snapshot)));
     rows.push_back({snapshot["id"], in_words(snapshot["names"]), snapshot["policy"],
                     name_of_caller(snapshot["caller"]), in_mib(snapshot["bytes"]),
-                    to_the_second(snapshot["created"])});
+                    to_the_second(snapshot["created"]), in_words(snapshot.value("memory", false))});
   }
   if (!json) TRY(print_table(rows));
   return 0;

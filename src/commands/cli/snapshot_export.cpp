@@ -43,6 +43,8 @@ Result<int> export_snapshot(const DaemonOptions& daemon, const std::string& snap
            {"from", record["id"]},
            {"cwd", "/"},
            {"labels", {{"sbx", "snapshot export"}}}};
+  // A gVisor cell that starts from the files alone does not have the checkpoint among them.
+  if (record.value("memory", false)) job["from_memory"] = false;
   const Json info = client.call("daemon.info");
   for (const Json& each : info["policies"]) {
     if (each["name"] == job["policy"] && each.value("users", Json()) == Json::array({"*"})) {

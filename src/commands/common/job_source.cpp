@@ -45,7 +45,10 @@ Result<> add_limit(Json& job, const std::string& setting) {
 
 Result<> set_environment(Json& job, const std::map<std::string, std::string>& fields) {
   // Either of these replaces the other.
-  if (fields.contains("image")) job.erase("from");
+  if (fields.contains("image")) {
+    job.erase("from");
+    job.erase("from_memory");
+  }
   if (fields.contains("from")) job.erase("image");
   for (const auto& [name, value] : fields) {
     if (!is_utf8(value)) return fail("the argument " + in_quotes(value) + " is not UTF-8");
@@ -77,6 +80,7 @@ Result<LoadedJob> with_options(LoadedJob loaded, const JobSource& source) {
   if (!source.network.empty()) loaded.job["network"] = TRY(parse_network(source.network));
   if (!source.volumes.empty()) loaded.job["volumes"] = source.volumes;
   TRY(set_environment(loaded.job, source.environment));
+  if (source.takes_only_files && loaded.job.contains("from")) loaded.job["from_memory"] = false;
   return loaded;
 }
 
@@ -110,6 +114,11 @@ Result<LoadedJob> load_session(const JobSource& source) {
   if (source.words.empty()) return with_options({Json::object()}, source);
   const std::string& path = source.words.front();
   return with_options(TRY(during(path, parse_job_file(TRY(read_input(path)), folder_of(path)))), source);
+}
+
+bool can_save_memory(const Json& contract) {
+  return contract.value("isolation", "") == "gvisor" && contract.value("volumes", Json()).empty() &&
+         contract.value("secrets", Json()).empty();
 }
 
 }  // namespace sandboxd::cli

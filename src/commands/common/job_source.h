@@ -21,6 +21,7 @@ struct JobSource {
   std::int64_t valid_s = 3600;       // until its deadline, if it is signed and has none
   std::vector<std::string> volumes;
   std::map<std::string, std::string> environment;  // the job's image, from, user, cwd and save_as
+  bool takes_only_files = false;                   // of the snapshot that a session starts from
 };
 
 // The destinations that --network names. A host alone stands for its ports 80 and 443.
@@ -33,5 +34,8 @@ Result<LoadedJob> with_options(LoadedJob loaded, const JobSource& source);
 Result<> sign_if_asked(LoadedJob& loaded, const JobSource& source);
 // From a job file without code, if there is one.
 Result<LoadedJob> load_session(const JobSource& source);
+
+// Whether the snapshots of a session with this contract can have its variables and processes.
+bool can_save_memory(const Json& contract);
 
 }  // namespace sandboxd::cli

@@ -89,6 +89,16 @@ std::string reach_of(const Terms& terms) {
   return text;
 }
 
+std::string undo_of(const Terms& terms) {
+  const std::string back =
+      " back to how they were before the last calls of run_python, run_command and write_file. ";
+  const std::string text = cli::can_save_memory(terms.contract)
+                               ? "Takes all files, variables and processes" + back +
+                                     "If only the files could be brought back, the result says so."
+                               : "Takes all files" + back + "All variables and processes are lost.";
+  return text + " What went over the network, or into /volumes, stays.";
+}
+
 Facts facts_of(const Result<Terms>& terms) {
   if (!terms) {
     return {.problem =
@@ -171,11 +181,7 @@ Json describe_tools(const Result<Terms>& terms, std::size_t text_bytes, bool wit
                      {"minimum", 1},
                      {"maximum", terms->undo_calls},
                      {"description", "How many; 1 by default"}};
-    add("undo", "Undo calls",
-        "Takes all files back to how they were before the last calls of run_python, run_command and "
-        "write_file. "
-        "All variables and processes are lost. What went over the network, or into /volumes, stays.",
-        schema({{"calls", calls}}, {}), {{"openWorldHint", false}});
+    add("undo", "Undo calls", undo_of(*terms), schema({{"calls", calls}}, {}), {{"openWorldHint", false}});
   }
   add("reset", "Reset the sandbox",
       "Replaces the sandbox by a new one. All variables, processes and changes to files are lost." +

@@ -106,6 +106,7 @@ ToolResult<> Sandbox::open() {
   const Json opened = TRY(to_result(std::move(answer)));
   session_.id = opened["id"];
   session_.is_writable = opened["contract"].value("filesystem", "") == "writable";
+  session_.can_save_memory = cli::can_save_memory(opened["contract"]);
   if (std::exchange(session_.ended, {}).empty()) return {};
   session_.notice = "The sandbox had ended, as it does when idle or old and when its daemon stops. ";
   session_.notice += has_files
@@ -139,10 +140,24 @@ ToolResult<> Sandbox::check_volumes_are_free() {
   return {};
 }
 
+ToolResult<Json> Sandbox::save() {
+  if (session_.can_save_memory) {
+    ToolResult<Json> saved = call("session.snapshot", {{"memory", true}});
+    if (saved || session_.id.empty()) return saved;
+  }
+  return call("session.snapshot", Json::object());
+}
+
+ToolResult<Json> Sandbox::restore(const std::string& snapshot) {
+  ToolResult<Json> restored = call("session.restore", {{"snapshot", snapshot}});
+  if (restored || restored.error().cause != name_of(Cause::memory_unreadable)) return restored;
+  return call("session.restore", {{"snapshot", snapshot}, {"memory", false}});
+}
+
 ToolResult<> Sandbox::checkpoint(std::string what) {
   if (session_.id.empty()) TRY(open());
   if (undo_calls_ == 0 || !session_.is_writable) return {};
-  const ToolResult<Json> saved = call("session.snapshot", Json::object());
+  const ToolResult<Json> saved = save();
   if (!saved && saved.error().cause == name_of(Cause::not_in_policy)) return {};
   if (!saved && (session_.id.empty() || hooks_.intent() != Intent::proceed)) {
     return std::unexpected(saved.error());
@@ -155,15 +170,17 @@ ToolResult<> Sandbox::checkpoint(std::string what) {
   return {};
 }
 
-ToolResult<std::vector<std::string>> Sandbox::undo(std::size_t calls) {
+ToolResult<Undone> Sandbox::undo(std::size_t calls) {
   const std::size_t most = session_.checkpoints.size();
   if (most == 0) return fail("there is no call that can be undone");
   if (calls > most) return fail("the calls that can be undone are only the last " + std::to_string(most));
   const ToolResult<std::string> snapshot = session_.checkpoints.at(calls - 1).snapshot;
   if (!snapshot) return fail("the files could not be saved before that call: " + snapshot.error().message);
-  std::vector<std::string> undone;
-  for (std::size_t index = 0; index < calls; ++index) undone.push_back(session_.checkpoints.at(index).what);
-  TRY(call("session.restore", {{"snapshot", *snapshot}}));
+  Undone undone;
+  for (std::size_t index = 0; index < calls; ++index) {
+    undone.calls.push_back(session_.checkpoints.at(index).what);
+  }
+  undone.has_memory = TRY(restore(*snapshot)).value("state_kept", false);
   forget_checkpoints(session_, 0, calls);
   return undone;
 }

@@ -33,6 +33,11 @@ struct Terms {
   std::size_t undo_calls = 0;
 };
 
+struct Undone {
+  std::vector<std::string> calls;  // the newest first
+  bool has_memory = false;         // the variables and processes have come back with the files
+};
+
 // The handle that asks for a sandbox of its own.
 inline constexpr const char* kNewSandbox = "new";
 
@@ -62,8 +67,8 @@ class Sandbox {
   ToolResult<Json> call(const char* method, Json params);
   // Ahead of a call that may change files. `what` names that call to the model.
   ToolResult<> checkpoint(std::string what);
-  // Takes the files back to before so many of those calls, and gives them, the newest first.
-  ToolResult<std::vector<std::string>> undo(std::size_t calls);
+  // Takes the session back to before so many of those calls.
+  ToolResult<Undone> undo(std::size_t calls);
   // Replaces the session by a new one.
   ToolResult<> reset();
   // Waits until one of the hooks' fds is readable.
@@ -80,7 +85,7 @@ class Sandbox {
   struct Session {
     std::string id, notice;
     std::string ended;  // the id of one that has ended by itself, until another has taken its place
-    bool is_writable = false;
+    bool is_writable = false, can_save_memory = false;
     std::deque<Checkpoint> checkpoints;  // the newest first
   };
 
@@ -90,6 +95,9 @@ class Sandbox {
   // Gives whether the job now starts from the files that the ended session has saved.
   ToolResult<bool> resume_saved(cli::LoadedJob& loaded);
   ToolResult<> check_volumes_are_free();
+  // Each makes do with the files where it cannot have the memory too.
+  ToolResult<Json> save();
+  ToolResult<Json> restore(const std::string& snapshot);
   void forget_checkpoints(Session& session, std::size_t first, std::size_t count = SIZE_MAX);
   // Gives the daemon's whole answer.
   ToolResult<Json> request(const char* method, const Json& params, cli::UploadFiles uploads = {});

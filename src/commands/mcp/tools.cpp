@@ -70,11 +70,12 @@ class ToolCall {
 
   ToolResult<Answer> undo() {
     TRY(takes({"calls"}));
+    const Undone undone = TRY(sandbox_.undo(TRY(valid(arguments_["calls"].whole(1, 100, 1)))));
     std::string text = "Undone:\n";
-    for (const std::string& call : TRY(sandbox_.undo(TRY(valid(arguments_["calls"].whole(1, 100, 1)))))) {
-      text += call + "\n";
-    }
-    return Answer{{text + "The files are as they were before. All variables and processes are gone."}};
+    for (const std::string& call : undone.calls) text += call + "\n";
+    text += undone.has_memory ? "The files, variables and processes are as they were before."
+                              : "The files are as they were before. All variables and processes are gone.";
+    return Answer{{text}};
   }
 
   ToolResult<Answer> reset() {
