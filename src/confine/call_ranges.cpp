@@ -9,7 +9,7 @@
 namespace sandboxd {
 namespace {
 
-// Where each run starts, and the first number after it. So a call is allowed if an odd count of these is at
+// Where each run starts, and the first number after it. So a call matches if an odd count of these is at
 // or below its number.
 std::vector<std::uint32_t> edges_of(const std::set<std::uint32_t>& numbers) {
   std::vector<std::uint32_t> edges;
@@ -29,23 +29,23 @@ class RangeSearch {
  public:
   explicit RangeSearch(std::vector<std::uint32_t> edges) : edges_(std::move(edges)) {}
 
-  [[nodiscard]] std::size_t size() const { return allow_at() + 1; }
+  [[nodiscard]] std::size_t size() const { return match_at() + 1; }
 
-  std::string program(std::uint32_t architecture) {
+  std::string program(std::uint32_t action, std::uint32_t architecture) {
     add_load(offsetof(seccomp_data, arch));
     add_jump(BPF_JEQ, architecture, code_.size() + 1, size());
     add_load(offsetof(seccomp_data, nr));
     add_search(0, edges_.size());
-    code_.push_back({.code = BPF_RET | BPF_K, .k = SECCOMP_RET_ALLOW});
+    code_.push_back({.code = BPF_RET | BPF_K, .k = action});
     return {reinterpret_cast<const char*>(code_.data()), code_.size() * sizeof(sock_filter)};
   }
 
  private:
-  [[nodiscard]] std::size_t allow_at() const { return 3 + edges_.size(); }
+  [[nodiscard]] std::size_t match_at() const { return 3 + edges_.size(); }
 
   // The place to go to, once the count of edges at or below the number is known.
   [[nodiscard]] std::size_t verdict_at(std::size_t count) const {
-    return count % 2 == 1 ? allow_at() : size();
+    return count % 2 == 1 ? match_at() : size();
   }
 
   void add_load(std::uint32_t offset) { code_.push_back({.code = BPF_LD | BPF_W | BPF_ABS, .k = offset}); }
@@ -75,13 +75,14 @@ class RangeSearch {
 
 }  // namespace
 
-Result<std::string> allow_call_ranges(std::uint32_t architecture, const std::set<std::uint32_t>& numbers) {
+Result<std::string> answer_call_ranges(std::uint32_t action, std::uint32_t architecture,
+                                       const std::set<std::uint32_t>& numbers) {
   if (numbers.empty()) return "";
   RangeSearch search(edges_of(numbers));
   if (search.size() > UINT8_MAX) {
     return fail("the seccomp filter has more runs of calls than a jump can pass");
   }
-  return search.program(architecture);
+  return search.program(action, architecture);
 }
 
 }  // namespace sandboxd

@@ -21,11 +21,6 @@ struct Verdict {
   std::optional<wire::LingerOrder> linger;
 };
 
-// The allowlist was drawn up from the calls up to map_shadow_stack. The names that the host's libseccomp
-// knows do not tell, since it is updated apart from us. New calls are numbered from 424 on every
-// architecture, but x86-64 also puts its own after 334.
-bool is_newer_than_allowlist(int number) { return number > 453 || (number > 334 && number < 424); }
-
 Verdict judge(const seccomp_data& call) {
   const auto argument = [&](int index) { return static_cast<std::uint32_t>(call.args[index]); };
   if (call.nr == SYS_exit_group) return {EPERM, {}, static_cast<int>(argument(0) & 0xffU)};

@@ -14,6 +14,11 @@ namespace sandboxd {
 // Terminal requests that type for a user, or load a driver.
 inline constexpr std::array<std::uint32_t, 4> kRefusedIoctls{TIOCSTI, TIOCLINUX, TIOCCONS, TIOCSETD};
 
+// The allowlist was drawn up from the calls up to map_shadow_stack. The names that the host's libseccomp
+// knows do not tell, since it is updated apart from us. New calls are numbered from 424 on every
+// architecture, but x86-64 also puts its own after 334.
+constexpr bool is_newer_than_allowlist(int number) { return number > 453 || (number > 334 && number < 424); }
+
 // A system call that waits on a filter's listener. None is ever let through.
 struct WaitingCall {
   std::uint64_t id = 0;

@@ -86,18 +86,13 @@ class Filter {
     answer(SCMP_ACT_ALLOW, names, when);
   }
 
-  // For those that have no name yet.
-  void answer_numbers(std::uint32_t action, int first, int last) {
-    for (int number = first; number <= last; ++number)
-      note(::seccomp_rule_add(context_.get(), action, number, 0));
-  }
-
   Result<std::string> program() {
     if (misspelt_) return std::unexpected(*misspelt_);
     const Fd file = TRY(memory_file("filter", ""));
     note(::seccomp_export_bpf(context_.get(), file.get()));
     if (error_ != 0) return fail("build the seccomp filter", error_);
-    const std::string head = TRY(allow_call_ranges(::seccomp_arch_native(), always_allowed_));
+    const std::string head =
+        TRY(answer_call_ranges(SCMP_ACT_ALLOW, ::seccomp_arch_native(), always_allowed_));
     return head + TRY(read_at(file.get(), 0, BPF_MAXINSNS * sizeof(sock_filter)));
   }
 
@@ -181,12 +176,19 @@ void allow_ioctls(Filter& filter) {
 
 // A guest has no listener to answer these as programs expect. They reach only its own kernel.
 void allow_what_a_listener_settles(Filter& filter) {
-  constexpr int kFirstUnknown = 454;
-  constexpr int kLastUnknown = 511;
   filter.allow("setsockopt");
   for (const scmp_arg_cmp& request : all_but(lacks(1, 0), 16, kRefusedIoctls))
     filter.allow("ioctl", {request});
-  filter.answer_numbers(SCMP_ACT_ERRNO(ENOSYS), kFirstUnknown, kLastUnknown);
+}
+
+// For the same reason, this goes ahead of a guest's filter.
+Result<std::string> deny_knowing_newer_calls() {
+  constexpr std::uint32_t kBeyondAll = 1024;
+  std::set<std::uint32_t> numbers;
+  for (std::uint32_t number = 0; number < kBeyondAll; ++number) {
+    if (is_newer_than_allowlist(static_cast<int>(number))) numbers.insert(number);
+  }
+  return answer_call_ranges(SCMP_ACT_ERRNO(ENOSYS), ::seccomp_arch_native(), numbers);
 }
 
 // A piped core_pattern ignores a limit of 0, so the limit of 1 must stay. Programs that turn core dumps off
@@ -255,11 +257,13 @@ Result<std::string> compile_filter(SyscallGrants grants) {
   if (!grants.is_in_guest) allow_ioctls(filter);
   allow_resource_limits(filter);
   allow_mappings(filter, grants.native_code);
-  return filter.program();
+  const std::string head = grants.is_in_guest ? TRY(deny_knowing_newer_calls()) : "";
+  return head + TRY(filter.program());
 }
 
 Result<std::string> compile_runtime_filter(bool is_gvisor) {
-  Filter filter;
+  // Not left to a listener, since the runtime may add one of its own, which could let those calls through.
+  Filter filter(SCMP_ACT_ERRNO(ENOSYS));
   for (const auto group : syscalls::kAllGroups) filter.allow(group);
   filter.allow("exit_group ioctl memfd_create mmap mprotect seccomp setsockopt");
   filter.allow("socket socketpair", {is(0, AF_UNIX)});

@@ -55,8 +55,8 @@ std::string hint_for_loopback(const Plan& plan) {
 std::string network_hint(const Plan& plan, const Outcome& outcome) {
   if (outcome.ending.status != Status::error) return {};
   const std::string text = last_words(outcome);
-  if (has_any_code(text, {"[Errno -2]", "[Errno -3]", "[Errno 101]", "ClientConnectorDNSError", "curl: (6)",
-                          "EAI_AGAIN", "ENETUNREACH"})) {
+  if (has_any_code(text, {"[Errno -2]", "[Errno -3]", "[Errno 101]", "[Errno 113]", "ClientConnectorDNSError",
+                          "curl: (6)", "EAI_AGAIN", "ENETUNREACH", "EHOSTUNREACH"})) {
     return hint_for_outside(plan);
   }
   return has_any_code(text, {"[Errno 111]", "curl: (7)", "ECONNREFUSED"}) ? hint_for_loopback(plan) : "";

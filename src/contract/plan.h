@@ -19,7 +19,7 @@ struct Plan {
   Job job;
   std::shared_ptr<const ActivePolicy> policy;
   Limits limits;
-  bool needs_new_interpreter = false;   // it sets a variable that only a starting interpreter reads
+  bool needs_new_interpreter = false;   // it sets something that only a starting interpreter takes
   std::shared_ptr<const Layer> layer;   // once its packages are installed
   Classification classification{};      // the job's, raised to that of its datasets
   std::string signer, signer_key;       // the name and id of the trusted key

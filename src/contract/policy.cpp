@@ -131,14 +131,24 @@ Checked<> parse_filesystem(const Field& root, Policy& policy) {
   return {};
 }
 
-// A guest has no Landlock, on which these two switches stand.
-Checked<> check_suits_guest(const Field& root, const Policy& policy) {
+Checked<> cap_gvisors_stack(const Field& root, Policy& policy) {
+  constexpr double kMaxMib = 128;
+  for (const char* limits : {"limits", "max_limits"}) {
+    const Field stack = root[limits]["stack_mib"];
+    if (stack && stack.json() > kMaxMib) return stack.wrong("can be at most 128 under gvisor");
+  }
+  policy.ceilings[Limit::stack_mib] = std::min(policy.ceilings.of(Limit::stack_mib), kMaxMib);
+  return {};
+}
+
+// A guest has no Landlock, on which the first two switches stand.
+Checked<> fit_to_guest(const Field& root, Policy& policy) {
   const std::string problem = "cannot be enforced under " + name_of(policy.isolation);
   if (!policy.allow.native_code) return root["allow"]["native_code"].wrong(problem);
   if (policy.allow.programs != std::vector<std::string>{"*"}) {
     return root["allow"]["programs"].wrong(problem + R"(; it must be ["*"], also where subprocess is false)");
   }
-  if (policy.isolation != Isolation::microvm) return {};
+  if (policy.isolation == Isolation::gvisor) return cap_gvisors_stack(root, policy);
   for (const auto& [name, is_given] :
        {std::pair{"filesystem", policy.is_writable}, {"volumes", !policy.volumes.empty()}}) {
     if (is_given) return root[name].wrong("cannot give a microvm a writable disk; gvisor can have one");
@@ -276,7 +286,7 @@ Checked<Policy> parse_policy(std::string_view text, const Budget& budget) {
   TRY(parse_datasets(root["datasets"], policy));
   TRY(parse_volumes(root["volumes"], policy));
   policy.isolation = TRY(parse_isolation(root["isolation"]));
-  if (policy.isolation != Isolation::namespaces) TRY(check_suits_guest(root, policy));
+  if (policy.isolation != Isolation::namespaces) TRY(fit_to_guest(root, policy));
   policy.packages = TRY(PackageRules::parse(root["packages"]));
   policy.network = TRY(NetworkRules::parse(root["network"]));
   policy.secrets = TRY(parse_secrets(root["secrets"]));

@@ -119,7 +119,7 @@ TEST(CallRanges, AllowExactlyTheirNumbersOfTheirArchitecture) {
     std::mt19937 random(count);
     std::set<std::uint32_t> numbers;
     while (numbers.size() < count) numbers.insert(static_cast<std::uint32_t>(random() % 150));
-    const std::string head = allow_call_ranges(kOwn, numbers).value();
+    const std::string head = answer_call_ranges(SECCOMP_RET_ALLOW, kOwn, numbers).value();
     for (std::uint32_t number = 0; number < 160; ++number) {
       ASSERT_EQ(head_allows(head, kOwn, number), numbers.contains(number));
       ASSERT_FALSE(head_allows(head, kOwn + 1, number) || head_allows(head, kOwn, number | kX32));
@@ -130,7 +130,7 @@ TEST(CallRanges, AllowExactlyTheirNumbersOfTheirArchitecture) {
 TEST(CallRanges, RefuseMoreRunsThanAJumpCanPass) {
   std::set<std::uint32_t> numbers;
   for (std::uint32_t number = 0; number < 300; number += 2) numbers.insert(number);
-  EXPECT_FALSE(allow_call_ranges(1, numbers));
+  EXPECT_FALSE(answer_call_ranges(SECCOMP_RET_ALLOW, 1, numbers));
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 namespace sandboxd {
 namespace {
 
+constexpr std::size_t kSmallPieceBytes = 4096;
 constexpr std::size_t kSliceBytes = std::size_t{1} << 20U;
 
 std::string_view view(const std::variant<std::string, std::string_view>& piece) {
@@ -18,7 +19,13 @@ std::string_view view(const std::variant<std::string, std::string_view>& piece) 
 
 void Outflow::add(std::string bytes) {
   size_ += bytes.size();
-  if (!bytes.empty()) pieces_.emplace_back(std::move(bytes));
+  // Many tiny pieces would take far more memory than their size says.
+  auto* last = pieces_.empty() ? nullptr : std::get_if<std::string>(&pieces_.back());
+  if (last != nullptr && last->size() + bytes.size() <= kSmallPieceBytes) {
+    *last += bytes;
+  } else if (!bytes.empty()) {
+    pieces_.emplace_back(std::move(bytes));
+  }
 }
 
 void Outflow::borrow(std::string_view bytes) {

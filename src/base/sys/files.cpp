@@ -72,6 +72,21 @@ Result<Fd> open_beneath(const Fd& parent, const std::string& path) {
   return own(::syscall(SYS_openat2, parent.get(), path.c_str(), &how, sizeof how), "open", path);
 }
 
+Result<Fd> open_without_links(const Fd& parent, const std::string& path, int flags) {
+  const std::vector<std::string> names = split(path, '/');
+  Fd reached;
+  for (const std::string& name : names) {
+    if (name == "..") return fail("open " + path, EXDEV);
+    const int folder = reached ? reached.get() : parent.get();
+    const int next =
+        ::openat(folder, name.c_str(),
+                 (&name == &names.back() ? flags : O_PATH | O_DIRECTORY) | O_NOFOLLOW | O_CLOEXEC);
+    if (const int code = errno; next < 0) return fail("open " + path, read_link(name, folder) ? ELOOP : code);
+    reached = Fd(next);
+  }
+  return reached ? std::move(reached) : open_at(parent.get(), ".", flags);
+}
+
 Result<Fd> hold_folder(const std::string& path) {
   Fd folder = TRY(open_folder(path));
   TRY(check(::flock(folder.get(), LOCK_SH | LOCK_NB), "lock", path));

@@ -23,6 +23,9 @@ Result<Fd> open_folder(const std::string& path, int parent = AT_FDCWD);
 Result<Fd> open_in_root(const Fd& root, const std::string& path);
 // A folder, only to find it by. No link, mount or ".." leads out of `parent`.
 Result<Fd> open_beneath(const Fd& parent, const std::string& path);
+// The same for any file, name by name, since gVisor lacks openat2. Mounts are crossed. A link gives ELOOP,
+// but the last name may be one if `flags` has O_PATH and O_NOFOLLOW.
+Result<Fd> open_without_links(const Fd& parent, const std::string& path, int flags);
 // With a shared lock, which says that it is in use until the fd is closed.
 Result<Fd> hold_folder(const std::string& path);
 Result<Fd> duplicate(int fd);

@@ -3,7 +3,7 @@ if(SANDBOXD_SANITIZE)
   return()
 endif()
 sandboxd_program(agent IN_CELL FOLDER ${SANDBOXD_LIBEXEC}/guest
-  SOURCES agent.cpp guest_enclosure.cpp guest_root.cpp main.cpp process_table.cpp relayed_process.cpp vm_boot.cpp
+  SOURCES agent.cpp guest_enclosure.cpp guest_root.cpp job_cgroup.cpp main.cpp relayed_process.cpp vm_boot.cpp
   USES guest_stream init_parts)
 # Each guest loads it, so it is kept small.
 target_link_options(agent PRIVATE -s)

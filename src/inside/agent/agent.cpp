@@ -140,7 +140,8 @@ Result<> Agent::prepare(std::string_view payload) {
 // Serving
 
 void Agent::start(ChannelId channel, std::string payload) {
-  const auto tell_rest = [this] {
+  const auto tell_rest = [this](const ProcessEnd& end) {
+    if (end.exec_errno == EAGAIN) ++totals_.refused_processes;
     if (const std::string text = cell_->background().take(); !text.empty())
       stream_.send(Message::background, 0, text);
     tell_status(false, 1);
@@ -184,13 +185,14 @@ void Agent::accept() {
   }
 }
 
-// No guest's kernel counts the forks that it refuses, so it is noted when the job is seen to have all that it
-// may.
+// gVisor does not count the forks that it refuses, so there it is noted when the job is seen to have all that
+// it may.
 void Agent::tell_status(bool is_answer, std::uint64_t ended) {
   const std::uint64_t processes = enclosure_.processes();
   const bool is_at_limit = processes + ended >= cell_->spec().processes && processes > 1;
-  if (is_at_limit && !is_at_process_limit_) ++totals_.refused_processes;
-  is_at_process_limit_ = is_at_limit;
+  const bool has_reached_limit = !std::exchange(is_at_process_limit_, is_at_limit) && is_at_limit;
+  totals_.refused_processes = enclosure_.cgroup().refused_processes().value_or(totals_.refused_processes +
+                                                                               (has_reached_limit ? 1 : 0));
   totals_.memory_kills = enclosure_.memory_kills();
   totals_.lost_interpreters = cell_->lost_interpreters();
   struct statfs disk {};

@@ -1,8 +1,8 @@
 #include "inside/agent/guest_enclosure.h"
 
 #include <poll.h>
+#include <sched.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -11,7 +11,7 @@
 
 #include "base/sys/files.h"
 #include "base/sys/process.h"
-#include "inside/agent/process_table.h"
+#include "confine/mounts.h"
 #include "inside/init/init_service.h"
 #include "inside/init/writable_cell.h"
 #include "wire/frames.h"
@@ -28,8 +28,9 @@ void set_effective_user(uid_t user) {
 }
 
 // The child is root, and has no signal blocked.
-Result<pid_t> fork_as_root(const std::function<Result<>()>& body) {
-  const pid_t child = TRY(check(::fork(), "fork"));
+Result<pid_t> fork_as_root(const std::function<Result<>()>& body, bool has_own_pids = false) {
+  const auto child = static_cast<pid_t>(
+      TRY(check(has_own_pids ? ::syscall(SYS_clone, CLONE_NEWPID | SIGCHLD, 0, 0, 0, 0) : ::fork(), "fork")));
   if (child != 0) return child;
   set_effective_user(0);
   reset_signals();
@@ -44,8 +45,21 @@ Result<> enter_root(const Fd& root) {
   return {};
 }
 
-Result<Fd> open_cgroup_entrance() {
-  return open_at(AT_FDCWD, std::string(kJobsCgroup) + "/cgroup.procs", O_WRONLY);
+// gVisor does not shield a pid 1 from root's signals, nor any process's fds in /proc. So the job gets a pid
+// namespace without the agent. This is its pid 1: whoever kills it only ends the job's own processes.
+Result<> ward(int status_socket, const std::function<void()>& become_first) {
+  const std::string proc = std::string(wire::kImageFolder) + "/proc";
+  TRY(check(::umount2(proc.c_str(), MNT_DETACH), "unmount", proc));
+  TRY(mount_new("proc", proc, MS_NOSUID | MS_NODEV | MS_NOEXEC, ""));
+  const pid_t first = TRY(check(::fork(), "fork"));
+  if (first == 0) become_first();
+  TRY(keep_only_fds({status_socket}));
+  sigset_t all;
+  sigfillset(&all);
+  TRY(check(::sigprocmask(SIG_SETMASK, &all, nullptr), "block signals"));
+  int status = 0;
+  while (TRY(check(::waitpid(-1, &status, __WALL), "wait")) != first) continue;
+  return write_all(0, std::to_string(status));
 }
 
 std::string last_line_in(int pipe) {
@@ -67,11 +81,12 @@ Result<> await_report(int socket, wire::Report::Kind wanted, pid_t& sender) {
 AsRoot::AsRoot() { set_effective_user(0); }
 AsRoot::~AsRoot() { set_effective_user(wire::kSandboxUid); }
 
-GuestEnclosure::GuestEnclosure(EventLoop& loop, CellArguments cell, GuestRoot root, std::string filter,
-                               Fd child_signals)
+GuestEnclosure::GuestEnclosure(EventLoop& loop, CellArguments cell, GuestRoot root, JobCgroup cgroup,
+                               std::string filter, Fd child_signals)
     : loop_(loop),
       cell_(std::move(cell)),
       root_(std::move(root)),
+      cgroup_(std::move(cgroup)),
       filter_(std::move(filter)),
       child_signals_(loop, std::move(child_signals)),
       restart_timer_(loop),
@@ -111,7 +126,7 @@ Result<std::string> GuestEnclosure::start_template() {
     const std::vector<std::string> lines = split(printed, '\n');
     return fail(lines.empty() ? "the template ended" : lines.back());
   }
-  if (count_threads({template_}) > 1) {
+  if (figure_of(template_, "Threads:") > 1) {
     return fail(
         R"(a preloaded module cannot be forked, so the policy needs "start": "fresh": it started a thread)");
   }
@@ -146,24 +161,28 @@ Result<> GuestEnclosure::start_first_process(bool is_restart) {
       fd_list(std::move(reports.theirs), std::move(root), std::move(no_landlock), std::move(input.read),
               std::move(output.write), std::move(errors.write), std::move(runner.theirs));
   const AsRoot as_root;
-  if (auto entrance = open_cgroup_entrance()) fds.push_back(std::move(*entrance));
+  fds.push_back(TRY(JobCgroup::open_entrance()));
   const wire::ForkOrder order{.cell = ++first_number_, .is_restart = is_restart ? 1U : 0U, .is_in_guest = 1};
-  if (is_writable()) {
-    TRY(fork_as_root([&]() -> Result<> {
-      runner::Order own{order, {}, fds.size()};
-      std::ranges::transform(fds, own.fds.begin(), &Fd::get);
-      runner::confine(own, filter_, identity_of(cell_.users));
-      become_first_process({wire::kKeeperProgram});
-    }));
-  } else {
-    TRY(send_packet(forks_.get(), Packet::of(order, {}, std::move(fds))));
-  }
+  TRY(is_writable() ? start_keeper(order, fds)
+                    : send_packet(forks_.get(), Packet::of(order, {}, std::exchange(fds, {}))));
   fds.clear();
   TRY(await_report(reports.ours.get(), wire::Report::Kind::job_ready, first_));
   streams_ = {Watch(loop_, std::move(input.write)), Watch(loop_, std::move(output.read)),
               Watch(loop_, std::move(errors.read)), Watch(loop_, std::move(runner.ours))};
-  TRY(await_first_process());
-  return is_restart ? limit_processes() : Result<>{};
+  return await_first_process();
+}
+
+Result<> GuestEnclosure::start_keeper(const wire::ForkOrder& order, const std::vector<Fd>& fds) {
+  const auto become_keeper = [&] {
+    runner::Order own{order, {}, fds.size()};
+    std::ranges::transform(fds, own.fds.begin(), &Fd::get);
+    runner::confine(own, filter_, identity_of(cell_.users));
+    become_first_process({wire::kKeeperProgram});
+  };
+  SocketPair status = TRY(make_socket_pair(SOCK_SEQPACKET));
+  warden_ = TRY(fork_as_root([&] { return ward(status.theirs.get(), become_keeper); }, true));
+  wait_status_ = std::move(status.ours);
+  return {};
 }
 
 Result<> GuestEnclosure::await_first_process() {
@@ -190,36 +209,16 @@ void GuestEnclosure::restart_first_process() {
 
 Result<> GuestEnclosure::limit(const CellSpec& spec) {
   const AsRoot as_root;
-  max_processes_ = spec.processes;
   memory_bytes_ = spec.memory_mib * kMiB;
-  if (exists(kJobsCgroup))
-    TRY(write_setting(std::string(kJobsCgroup) + "/memory.max", std::to_string(memory_bytes_)));
   if (spec.has_packages) TRY(GuestRoot::show_packages());
-  return limit_processes();
+  return cgroup_.limit(spec.processes, memory_bytes_);
 }
-
-Result<> GuestEnclosure::limit_processes() const {
-  const rlimit limit{max_processes_, max_processes_};
-  TRY(check(::prlimit(first_, RLIMIT_NPROC, &limit, nullptr), "limit the job's processes"));
-  return {};
-}
-
-std::uint64_t GuestEnclosure::memory_kills() const {
-  const std::string events = read_file(std::string(kJobsCgroup) + "/memory.events").value_or("");
-  return own_memory_kills_ + leading_number(line_value(events, "oom_kill").value_or("")).value_or(0);
-}
-
-std::uint64_t GuestEnclosure::processes() const {
-  return count_threads(list_processes({template_, init_process_}));
-}
-
-bool GuestEnclosure::is_still() const { return list_processes({template_}).empty(); }
 
 // Ending
 
 void GuestEnclosure::kill_largest_process() {
   const AsRoot as_root;
-  const pid_t largest = largest_of(list_processes({template_, init_process_}));
+  const pid_t largest = JobCgroup::largest_process();
   if (largest != 0 && ::kill(largest, SIGKILL) == 0) ++own_memory_kills_;
 }
 
@@ -252,9 +251,11 @@ void GuestEnclosure::reap() {
     while (take_signal(child_signals_.fd()) != 0) continue;
     reap();
   });
-  int status = 0;
-  for (pid_t child = 0; (child = ::waitpid(-1, &status, WNOHANG | __WALL)) > 0;) {
-    if (child == first_) on_exit({first_number_, status, wire::monotonic_ns()});
+  for (pid_t child = 0; (child = ::waitpid(-1, nullptr, WNOHANG | __WALL)) > 0;) {
+    if (child != warden_) continue;
+    const std::string told = receive_packet(wait_status_.get(), MSG_DONTWAIT).value_or(Packet{}).bytes;
+    on_exit({first_number_, static_cast<std::int64_t>(leading_number(told).value_or(SIGKILL)),
+             wire::monotonic_ns()});
   }
 }
 
@@ -272,15 +273,16 @@ int GuestEnclosure::init_socket() {
   if (init_ && !has_hung_up(init_.get())) return init_.get();
   Result<SocketPair> sockets = make_socket_pair(SOCK_STREAM);
   if (!sockets) return -1;
-  init_process_ = fork_as_root([&] { return serve_as_init(sockets->theirs.get()); }).value_or(0);
+  std::ignore = fork_as_root([&] { return serve_as_init(sockets->theirs.get()); });
   init_ = std::move(sockets->ours);
   return init_.get();
 }
 
 Result<> GuestEnclosure::serve_as_init(int socket) const {
-  if (const auto entrance = open_cgroup_entrance()) TRY(write_all(entrance->get(), "0"));
+  constexpr int kEntranceFd = 3;
+  const int entrance = TRY(JobCgroup::open_entrance()).release();
   TRY(enter_root(cell_root_));
-  TRY(keep_only_fds({socket, socket, socket}));
+  TRY(keep_only_fds({socket, socket, socket, entrance}));
   std::ignore = std::signal(SIGCHLD, SIG_IGN);
   if (cell_.users == wire::Users::any) {
     TRY(keep_only_file_access());
@@ -290,8 +292,8 @@ Result<> GuestEnclosure::serve_as_init(int socket) const {
     TRY(check(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "set no_new_privs"));
   }
   TRY(check(::prctl(PR_SET_DUMPABLE, 0), "hide"));
-  const auto has_done_so = []() -> Result<> { return {}; };
-  std::ignore = serve_supervisor(0, {cell_.users, filter_, has_done_so, has_done_so});
+  const auto join_job = [] { return write_all(kEntranceFd, "0"); };
+  std::ignore = serve_supervisor(0, {cell_.users, filter_, join_job, []() -> Result<> { return {}; }});
   return {};
 }
 

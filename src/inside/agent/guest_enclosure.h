@@ -4,13 +4,11 @@
 
 #include "base/loop/channel.h"
 #include "inside/agent/guest_root.h"
+#include "inside/agent/job_cgroup.h"
 #include "supervisor/processes/enclosure.h"
 #include "supervisor/processes/spec.h"
 
 namespace sandboxd {
-
-// In a microVM: the cgroup that holds the job to its memory.
-inline constexpr const char* kJobsCgroup = "/cgroup/job";
 
 // The agent is root only while one of these lives. Otherwise it makes files as the sandbox user, since gVisor
 // lets nobody else open a pipe again as /dev/stdout. Its real user stays root, so a job cannot signal it.
@@ -27,7 +25,8 @@ class AsRoot {
 // 1. It waits while it starts a process, since none of a job's runs meanwhile.
 class GuestEnclosure final : public Enclosure {
  public:
-  GuestEnclosure(EventLoop& loop, CellArguments cell, GuestRoot root, std::string filter, Fd child_signals);
+  GuestEnclosure(EventLoop& loop, CellArguments cell, GuestRoot root, JobCgroup cgroup, std::string filter,
+                 Fd child_signals);
 
   // Gives why the policy's warm-up was left out, if it was.
   Result<std::string> start_template();
@@ -37,6 +36,7 @@ class GuestEnclosure final : public Enclosure {
   // Ahead of the job.
   Result<> limit(const CellSpec& spec);
   void kill_largest_process();
+  [[nodiscard]] const JobCgroup& cgroup() const { return cgroup_; }
 
   Streams take_streams() override { return std::exchange(streams_, {}); }
   void restart_first_process() override;
@@ -44,19 +44,21 @@ class GuestEnclosure final : public Enclosure {
   Result<> kill() override;
   int init_socket() override;
   [[nodiscard]] int disk() const override { return cell_root_.get(); }
-  [[nodiscard]] bool is_still() const override;
+  [[nodiscard]] bool is_still() const override { return processes() == 0; }
   [[nodiscard]] bool has_lost_init() const override { return false; }
-  [[nodiscard]] std::uint64_t processes() const override;
+  [[nodiscard]] std::uint64_t processes() const override { return cgroup_.processes(); }
   [[nodiscard]] std::uint64_t peak_memory_bytes() const override {
     return memory_kills() > 0 ? memory_bytes_ : 0;
   }
-  [[nodiscard]] std::uint64_t memory_kills() const override;
+  [[nodiscard]] std::uint64_t memory_kills() const override {
+    return own_memory_kills_ + cgroup_.memory_kills();
+  }
 
  private:
   [[nodiscard]] bool is_writable() const { return cell_.users != wire::Users::of_read_only; }
   Result<> start_first_process(bool is_restart);
   Result<> await_first_process();
-  Result<> limit_processes() const;
+  Result<> start_keeper(const wire::ForkOrder& order, const std::vector<Fd>& fds);
   Result<> serve_as_init(int socket) const;
   void reap();
   void on_exit(const wire::JobExit& exit) const;
@@ -64,14 +66,18 @@ class GuestEnclosure final : public Enclosure {
   EventLoop& loop_;
   CellArguments cell_;
   GuestRoot root_;
+  JobCgroup cgroup_;
   std::string filter_;
   Watch child_signals_;
   Fd cell_root_, forks_, template_output_, init_;
   std::optional<Channel> exits_;
-  pid_t template_ = 0, first_ = 0, init_process_ = 0;
+  pid_t template_ = 0, first_ = 0;
+  // In a writable cell: the pid 1 of the job's own namespace, and where it tells how its first process ended.
+  pid_t warden_ = 0;
+  Fd wait_status_;
   std::uint64_t first_number_ = 0;  // stands for it in its JobExit
   Streams streams_;
-  std::uint64_t max_processes_ = 0, memory_bytes_ = 0, own_memory_kills_ = 0;
+  std::uint64_t memory_bytes_ = 0, own_memory_kills_ = 0;
   Timer restart_timer_, interrupt_timer_;
 };
 

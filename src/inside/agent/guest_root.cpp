@@ -19,12 +19,16 @@ Result<> mount_as_able(const char* type, const std::string& target, unsigned lon
   return !mounted && mounted.error().code == EINVAL ? mount_new(type, target, flags, options) : mounted;
 }
 
+Result<> make_read_only(const std::string& target, unsigned long flags) {
+  flags |= MS_REMOUNT | MS_BIND | MS_RDONLY | MS_NOSUID;
+  TRY(check(::mount(nullptr, target.c_str(), nullptr, flags, nullptr), "make read-only", target));
+  return {};
+}
+
 // The host's mount is read-only anyway, but a write should say so before it says that it is not permitted.
 Result<> bind_read_only(const std::string& source, const std::string& target, unsigned long flags = 0) {
   TRY(bind_mount(source, target));
-  flags |= MS_REMOUNT | MS_BIND | MS_RDONLY | MS_NOSUID | MS_NODEV;
-  TRY(check(::mount(nullptr, target.c_str(), nullptr, flags, nullptr), "make read-only", target));
-  return {};
+  return make_read_only(target, flags | MS_NODEV);
 }
 
 // In the working directory.
@@ -87,7 +91,11 @@ Result<Fd> GuestRoot::make_for_cell(const wire::Wake& shape) const {
     TRY(make_folders("volumes"));
     TRY(bind_mount("/volumes", "volumes"));
   }
-  return add_kernels_files(shape.cpu_count);
+  Fd root = TRY(add_kernels_files(shape.cpu_count));
+  if (read_only_) return root;
+  for (const char* folder : {"/dev", "/sys"})
+    TRY(make_read_only(std::string(wire::kImageFolder) + folder, MS_NOEXEC));
+  return root;
 }
 
 Result<> GuestRoot::show_packages() {

@@ -26,15 +26,14 @@ Result<> serve(std::vector<std::string> arguments) {
     arguments[1] = "copied";
     return std::unexpected(execute(arguments));
   }
-  // Root in a writable cell can send it any signal.
-  sigset_t all;
-  sigfillset(&all);
-  TRY(check(::sigprocmask(SIG_SETMASK, &all, nullptr), "block signals"));
+  std::ignore = std::signal(SIGPIPE, SIG_IGN);
 
   EventLoop loop;
   GuestRoot root = TRY(GuestRoot::plan(cell));
+  JobCgroup cgroup = TRY(JobCgroup::make(mode == "vm"));
   std::string filter = TRY(read_file(wire::kFilterFile));
-  GuestEnclosure enclosure(loop, cell, std::move(root), std::move(filter), TRY(open_signal_fd({SIGCHLD})));
+  GuestEnclosure enclosure(loop, cell, std::move(root), std::move(cgroup), std::move(filter),
+                           TRY(open_signal_fd({SIGCHLD})));
   if (mode == "gvisor") TRY(write_all(STDOUT_FILENO, TRY(enclosure.start_template()) + "\n"));
   Agent agent(loop, enclosure, Fd(STDIN_FILENO), Fd(STDOUT_FILENO), mode == "vm");
   loop.run();

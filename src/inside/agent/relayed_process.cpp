@@ -127,7 +127,7 @@ void RelayedProcess::on_report(wire::Frame kind, std::optional<std::string> payl
 
 void RelayedProcess::on_end(ProcessEnd end) {
   if (is_disowned_) return process_.reset();
-  events_.ending();
+  events_.ending(end);
   tell(Message::ended, pack_end(end));
   std::exchange(events_.ended, nullptr)();
 }

@@ -12,7 +12,8 @@ class RelayedProcess final : public CellProcess::Listener {
  public:
   // `ending` comes ahead of the last message, and `ended` may destroy this.
   struct Events {
-    std::function<void()> ending, ended;
+    std::function<void(const ProcessEnd& end)> ending;
+    std::function<void()> ended;
   };
 
   RelayedProcess(GuestStream& stream, CellProcesses& cell, ChannelId channel, Events events)

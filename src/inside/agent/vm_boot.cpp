@@ -13,7 +13,7 @@
 #include "base/sys/process.h"
 #include "confine/loopback.h"
 #include "confine/mounts.h"
-#include "inside/agent/guest_enclosure.h"
+#include "inside/agent/guest_root.h"
 
 namespace sandboxd {
 namespace {
@@ -49,9 +49,6 @@ Result<> mount_files() {
     TRY(make_folders(folder));
   }
   TRY(check(::mount("/dev/vda", wire::kImageFolder, "ext4", kFlags, nullptr), "mount the image"));
-  TRY(mount_new("cgroup2", "/cgroup", 0, ""));
-  TRY(write_setting("/cgroup/cgroup.subtree_control", "+memory"));
-  TRY(make_folders(kJobsCgroup));
   if (!exists("/modules-9p")) return {};
   TRY(load_modules("/modules-9p"));
   TRY(make_folders(kSharedFolder));

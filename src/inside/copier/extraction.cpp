@@ -140,7 +140,8 @@ class Extractor {
 }  // namespace
 
 bool is_cells_own(std::string_view name) {
-  return name == "proc" || name == "sys" || name == "dev" || name == ".sandboxd";
+  return name == "proc" || name == "sys" || name == "dev" || name == ".sandboxd" ||
+         name == ".sandboxd-memory";
 }
 
 Result<> extract(int fd, const Placement& placement) {

@@ -1,8 +1,6 @@
 #include "inside/copier/selection.h"
 
 #include <fnmatch.h>
-#include <linux/openat2.h>
-#include <sys/syscall.h>
 
 #include <deque>
 
@@ -30,10 +28,7 @@ Result<> check_unchanged(const Item& item, const Fd& file) {
 }
 
 Result<Fd> Tree::open(const std::string& path, int flags) const {
-  const open_how how{.flags = static_cast<std::uint64_t>(flags | O_CLOEXEC),
-                     .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS};
-  const char* name = path.empty() ? "." : path.c_str();
-  return own(::syscall(SYS_openat2, root_.get(), name, &how, sizeof how), "open", name);
+  return open_without_links(root_, path, flags);
 }
 
 Result<Item> Tree::item_at(const std::string& path) const {

@@ -145,6 +145,7 @@ void confine_in_guest(const Order& order, std::string_view filter, const Identit
   step("enter the cell's root", ::syscall(SYS_chroot, "."));
   step("start a terminal session", ::syscall(SYS_setsid));
   cap_resource(step, RLIMIT_NOFILE, kMaxOpenFiles);
+  cap_resource(step, RLIMIT_CORE, 1);
   // Until the uid has changed, with which they all go.
   constexpr std::uint32_t kToChangeUser = (1U << CAP_SETGID) | (1U << CAP_SETUID);
   limit_bounding_set(step, identity.capabilities);

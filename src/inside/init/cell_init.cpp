@@ -62,7 +62,7 @@ Result<> give_up_authority(wire::Users users) {
 // that init keeps.
 Result<std::vector<Fd>> connect_job(const CellRecipe& recipe, wire::CellOrder order, std::vector<Fd> fds,
                                     Fd landlock) {
-  const auto make_stream = order.first_uid != 0 ? make_shared_pipe : make_pipe;
+  const auto make_stream = recipe.users_of_init() != wire::Users::of_read_only ? make_shared_pipe : make_pipe;
   Pipe input = TRY(make_stream());
   Pipe output = TRY(make_stream());
   Pipe errors = TRY(make_stream());

@@ -38,18 +38,9 @@ Result<Path> without_links(const Path& given) {
   return path.has_filename() ? path : path.parent_path();
 }
 
-// Name by name, since gVisor lacks openat2.
-Result<Fd> open_without_links(const Path& path, int flags) {
-  if (!path.has_relative_path()) return open_at(AT_FDCWD, "/", flags);
-  const Fd folder = TRY(open_without_links(path.parent_path(), O_PATH | O_DIRECTORY));
-  Result<Fd> file = open_at(folder.get(), path.filename(), flags | O_NOFOLLOW);
-  if (!file && read_link(path.filename(), folder.get())) return fail("open", ELOOP);
-  return file;
-}
-
 // A link that dangles, or that the job has made since the path was resolved, gives ELOOP.
 Result<Fd> open_exactly(const Path& path, int flags) {
-  Fd file = TRY(open_without_links(path, flags));
+  Fd file = TRY(open_without_links(TRY(open_at(AT_FDCWD, "/", O_PATH)), path, flags));
   // There, the file server would see its own process and init, which the job cannot.
   struct statfs filesystem {};
   TRY(check(::fstatfs(file.get(), &filesystem), "statfs"));
@@ -154,6 +145,16 @@ Result<DraftFile> start_draft(const Destination& destination) {
   return draft;
 }
 
+// gVisor can do so only by making the file as long as the write will.
+Result<> reserve(const Fd& file, const FileOrder& order) {
+  const auto allocate = [&](int mode) {
+    return ::fallocate(file.get(), mode, static_cast<off_t>(order.offset), static_cast<off_t>(order.size)) ==
+           0;
+  };
+  if (allocate(FALLOC_FL_KEEP_SIZE) || (errno == EOPNOTSUPP && allocate(0))) return {};
+  return fail_errno("reserve room");
+}
+
 // A file that is there stays the same file, for its hard links and for those who have it open. The room is
 // taken first, so that it is unchanged if there is none.
 Result<std::string> write_piece(int socket, const Path& path, FileOrder& order) {
@@ -164,12 +165,7 @@ Result<std::string> write_piece(int socket, const Path& path, FileOrder& order) 
     TRY(draft.publish());
     return size;
   }
-  const auto [offset, size] = std::pair{static_cast<off_t>(order.offset), static_cast<off_t>(order.size)};
-  // gVisor cannot reserve any.
-  if (size > 0 && ::fallocate(destination.file.get(), FALLOC_FL_KEEP_SIZE, offset, size) != 0 &&
-      errno != EOPNOTSUPP) {
-    return fail_errno("reserve room");
-  }
+  if (order.size > 0) TRY(reserve(destination.file, order));
   return fill(destination.file, socket, order);
 }
 

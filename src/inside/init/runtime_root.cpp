@@ -17,7 +17,8 @@ Result<> bring_along(const std::string& source, const std::string& target, std::
 Result<> gather_guests_files(const RootShape& shape) {
   const std::string guest = std::string(".") + wire::kGuestFolder;
   // The guest mounts its own on these.
-  for (const char* folder : {wire::kStagingFolder, "/template", "/data", "/dev", "/proc", "/sys", "/tmp"}) {
+  for (const char* folder :
+       {wire::kStagingFolder, "/template", "/cgroup", "/data", "/dev", "/proc", "/sys", "/tmp"}) {
     TRY(make_folders(guest + folder));
   }
   const std::string image = guest + wire::kImageFolder;

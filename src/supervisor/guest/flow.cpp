@@ -3,9 +3,10 @@
 namespace sandboxd {
 
 void Window::send(GuestStream& stream, Message message, ChannelId channel, std::string_view bytes) {
-  in_flight_ += bytes.size();
   for (std::size_t at = 0; at < bytes.size(); at += kMaxChunkBytes) {
-    stream.send(message, channel, bytes.substr(at, kMaxChunkBytes));
+    const std::string_view chunk = bytes.substr(at, kMaxChunkBytes);
+    in_flight_ += cost_of(message, chunk.size());
+    stream.send(message, channel, chunk);
   }
 }
 

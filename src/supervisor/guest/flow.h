@@ -8,6 +8,11 @@ namespace sandboxd {
 inline constexpr std::size_t kWindowBytes = std::size_t{256} << 10U;
 inline constexpr std::size_t kMaxChunkBytes = std::size_t{64} << 10U;
 
+// A process's output takes at least so much of the window for each message, since each costs its reader work.
+inline std::size_t cost_of(Message message, std::size_t bytes) {
+  return message == Message::output || message == Message::errors ? std::max<std::size_t>(bytes, 256) : bytes;
+}
+
 // The sender's side: what it has sent, and the receiver has not yet taken.
 class Window {
  public:

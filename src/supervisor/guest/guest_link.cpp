@@ -35,6 +35,7 @@ GuestLink::GuestLink(EventLoop& loop, Watch incoming, Watch outgoing, CellSpec s
                [this] { break_off(events_.why_closed()); }}),
       background_(spec_.background_bytes + kKiB),
       deadline_(loop),
+      transfer_deadline_(loop),
       hold_deadline_(loop),
       loss_timer_(loop) {
   const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
@@ -60,6 +61,7 @@ std::unique_ptr<CellProcess> GuestLink::start(ProcessSpec spec, CellProcess::Lis
 void GuestLink::transfer(const FileCall& call, Done done) {
   if (state_ != State::live) return;
   transferred_ = std::move(done);
+  expect_within(transfer_deadline_, 1min);
   const std::string order = Packet::of(call.order).bytes;
   stream_.send(Message::transfer, 0, pack(std::tie(order, call.path, call.user, call.content)));
 }
@@ -109,7 +111,7 @@ void GuestLink::go_on() {
 }
 
 void GuestLink::expect_within(Timer& timer, Clock::duration limit) {
-  timer.after(limit * slowness_, [this, &timer, limit, holds = holds_] {
+  events_.after_unfrozen(timer, limit * slowness_, [this, &timer, limit, holds = holds_] {
     if (stream_.is_held() || holds != holds_) return expect_within(timer, limit);
     break_off(Ending::fault(Cause::cell_lost, "its guest did not answer"));
   });
@@ -118,7 +120,8 @@ void GuestLink::expect_within(Timer& timer, Clock::duration limit) {
 // From the guest
 
 std::size_t GuestLink::max_bytes(Message message, ChannelId channel) const {
-  if (message == Message::transferred && transferred_) return kMaxPieceBytes + (2 * kKiB);
+  if (message == Message::transferred && (transferred_ || state_ != State::live))
+    return kMaxPieceBytes + (2 * kKiB);
   const auto process = processes_.find(channel);
   return process != processes_.end() ? process->second->max_bytes(message) : kMaxChunkBytes;
 }
@@ -181,6 +184,7 @@ bool GuestLink::take_transferred(std::string_view payload) {
   std::string text;
   if (!unpack(payload, std::tie(has_failed, error_number, text))) return false;
   if (error_number != 0 && (error_number < 0 || ::strerrorname_np(error_number) == nullptr)) return false;
+  transfer_deadline_.cancel();
   const Done done = std::exchange(transferred_, nullptr);
   has_failed ? done(std::unexpected(Error{printable(text.substr(0, kKiB)), error_number}))
              : done(std::move(text));
@@ -228,6 +232,7 @@ void GuestLink::note_killed() {
   if (state_ != State::live) return;
   state_ = State::killed;
   transferred_ = nullptr;
+  transfer_deadline_.cancel();
   expect_within(deadline_, 5s);
   events_.killed();
 }

@@ -26,6 +26,8 @@ class GuestLink {
     std::function<bool()> is_shut;
     // Leads to attach_gate().
     std::function<void(ChannelId channel)> wants_gate;
+    // As Enclosure's.
+    std::function<void(Timer& timer, Clock::duration delay, std::function<void()> callback)> after_unfrozen;
   };
 
   // `slowness` stretches each deadline, for a guest that is emulated.
@@ -47,6 +49,7 @@ class GuestLink {
   void break_off(Ending ending);
 
   [[nodiscard]] bool is_live() const { return state_ == State::live && !is_broken_; }
+  [[nodiscard]] bool has_ended() const { return state_ == State::empty; }
   [[nodiscard]] bool is_broken() const { return is_broken_; }
   [[nodiscard]] bool is_measuring() const { return measurements_under_way_ > 0; }
   [[nodiscard]] const GuestStatus& status() const { return status_; }
@@ -57,7 +60,8 @@ class GuestLink {
   GuestStream& stream() { return stream_; }
   [[nodiscard]] bool is_session() const { return spec_.is_session; }
   [[nodiscard]] bool outlives_first_process() const { return spec_.is_session || spec_.has_cases; }
-  // Breaks off unless the timer is cancelled by then. Time in which the stream is held does not count.
+  // Breaks off unless the timer is cancelled by then. Time in which a snapshot holds the guest does not
+  // count.
   void expect_within(Timer& timer, Clock::duration limit);
   void forget(ChannelId channel) { processes_.erase(channel); }
 
@@ -96,7 +100,7 @@ class GuestLink {
   std::size_t measurements_under_way_ = 0;
   std::uint64_t holds_ = 0;
   OutputBuffer background_;
-  Timer deadline_, hold_deadline_, loss_timer_;
+  Timer deadline_, transfer_deadline_, hold_deadline_, loss_timer_;
 };
 
 }  // namespace sandboxd

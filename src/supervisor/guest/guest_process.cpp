@@ -116,8 +116,8 @@ bool GuestProcess::on_ready() {
   const bool may_be = spec_.kind == Kind::command || (is_first() && link_.outlives_first_process());
   if (is_ready_ || (spec_.kind != Kind::connection && !(may_be && has_started_))) return false;
   is_ready_ = true;
-  // It may have crossed our order to stop.
-  if (!is_first() || !is_stopped_) listener_.on_ready();
+  // It may have crossed the end of its cell.
+  if (!is_first() || (!is_stopped_ && link_.is_live())) listener_.on_ready();
   return true;
 }
 
@@ -138,7 +138,7 @@ bool GuestProcess::on_false_start() {
 // At its end the agent sends all that its pipes hold, whatever the window.
 bool GuestProcess::on_output(Stream stream, std::string_view bytes) {
   constexpr std::size_t kMaxUnwanted = 4 * kMiB;
-  output_receipt_.add(bytes.size());
+  output_receipt_.add(cost_of(Message::output, bytes.size()));
   if (bytes.empty() || output_receipt_.owed() > kMaxUnwanted) return false;
   if (listener_.on_output(stream, bytes)) resume_output();
   return true;

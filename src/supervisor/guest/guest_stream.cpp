@@ -5,20 +5,24 @@
 namespace sandboxd {
 namespace {
 
+constexpr std::size_t kFloodOfMessages = 64;
+
 Message message_in(wire::Frame kind) { return static_cast<Message>(std::to_underlying(kind) & 0xffU); }
 ChannelId channel_in(wire::Frame kind) { return std::to_underlying(kind) >> 8U; }
 
 }  // namespace
 
 GuestStream::GuestStream(EventLoop& loop, Watch incoming, Watch outgoing, Reader reader)
-    : loop_(loop), incoming_(std::move(incoming)), outgoing_(std::move(outgoing)) {
-  parser_.reader = {[max_bytes = std::move(reader.max_bytes)](wire::Frame kind) {
-                      return max_bytes(message_in(kind), channel_in(kind));
-                    },
-                    [take = std::move(reader.take)](wire::Frame kind, std::optional<std::string> payload) {
-                      take(message_in(kind), channel_in(kind), std::move(payload));
-                    },
-                    std::move(reader.closed)};
+    : loop_(loop), incoming_(std::move(incoming)), outgoing_(std::move(outgoing)), rest_(loop) {
+  parser_.reader = {
+      [max_bytes = std::move(reader.max_bytes)](wire::Frame kind) {
+        return max_bytes(message_in(kind), channel_in(kind));
+      },
+      [this, take = std::move(reader.take)](wire::Frame kind, std::optional<std::string> payload) {
+        ++messages_read_;
+        take(message_in(kind), channel_in(kind), std::move(payload));
+      },
+      std::move(reader.closed)};
   incoming_.when_readable([this] { read(); });
 }
 
@@ -26,6 +30,12 @@ void GuestStream::read() {
   const bool is_open = read_available(incoming_.fd(), parser_.unread, 256 * kKiB);
   parser_.hand_over();
   if (!incoming_) return;
+  // After a flood it rests for longer than that took, so that no guest can keep the supervisor busy.
+  const std::size_t count = std::exchange(messages_read_, 0);
+  if (is_open && count > kFloodOfMessages) {
+    incoming_.rest();
+    return rest_.after(count * std::chrono::microseconds(4), [this] { read(); });
+  }
   if (is_open) return incoming_.when_readable([this] { read(); });
   const auto closed = parser_.reader.closed;
   close();
@@ -62,6 +72,7 @@ void GuestStream::flush() {
 
 void GuestStream::close() {
   parser_.reader = {};
+  rest_.cancel();
   incoming_.close();
   outgoing_.close();
   unsent_ = {};

@@ -49,6 +49,8 @@ class GuestStream {
   Outflow unsent_;
   std::optional<std::string> held_back_;
   bool is_flush_due_ = false;
+  std::size_t messages_read_ = 0;  // in this turn
+  Timer rest_;
   Lifetime lifetime_;
 };
 

@@ -8,6 +8,8 @@
 namespace sandboxd {
 namespace {
 
+constexpr std::size_t kMaxDetailBytes = 2048;
+
 // All that a guest may give as a cause.
 std::optional<std::pair<Cause, Status>> cause_in_guest(const std::string& name) {
   constexpr std::array<std::pair<Cause, Status>, 9> kCauses{{{Cause::python_missing, Status::error},
@@ -32,7 +34,7 @@ std::optional<int> unless_absent(int number) { return number < 0 ? std::nullopt 
 
 std::string pack_ending(const Ending& ending) {
   const Refusal refusal = ending.refusal.value_or(Refusal{});
-  return pack(std::tuple{std::string(name_of(ending.cause)), ending.detail.substr(0, 2048),
+  return pack(std::tuple{std::string(name_of(ending.cause)), ending.detail.substr(0, kMaxDetailBytes),
                          std::string(ending.refusal ? name_of(refusal.cause) : ""), refusal.message,
                          refusal.field, refusal.error_number, refusal.path});
 }
@@ -48,7 +50,7 @@ std::optional<Ending> unpack_ending(std::string_view bytes) {
   }
   const auto cause = cause_in_guest(name);
   if (!cause) return std::nullopt;
-  Ending ending{cause->second, cause->first, printable(detail)};
+  Ending ending{cause->second, cause->first, printable(detail.substr(0, kMaxDetailBytes))};
   if (refusal_name.empty()) return ending;
   const auto refused = cause_in_guest(refusal_name);
   if (!refused || (refused->first == Cause::file_error && !is_errno(refusal.error_number)))

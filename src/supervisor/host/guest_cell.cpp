@@ -31,7 +31,8 @@ void GuestCell::on_prepared(CellSpec spec) {
     });
   };
   const auto wants_gate = [this](ChannelId channel) {
-    if (!connect_to_gate(channel)) guest_->attach_gate(channel, {});
+    awaiting_gate_.push_back(channel);
+    connect_next_to_gate();
   };
   guest_ = std::make_unique<GuestLink>(
       loop(), std::move(streams.output), std::move(streams.input), std::move(spec),
@@ -42,7 +43,8 @@ void GuestCell::on_prepared(CellSpec spec) {
           .broken = kill_runtime,
           .why_closed = [this] { return why_runtime_ended(); },
           .is_shut = [this] { return (!guest_->is_broken() || handle().is_still()) && shut_gate(); },
-          .wants_gate = wants_gate});
+          .wants_gate = wants_gate,
+          .after_unfrozen = std::bind_front(&CellHandle::after_unfrozen, &handle())});
   handle().events.exited = [this](const wire::JobExit&) { guest_->break_off(why_runtime_ended()); };
   if (!plan().environment) return;
   driver_ = std::make_unique<FrameStream>(std::move(streams.runner));
@@ -65,18 +67,26 @@ Ending GuestCell::why_runtime_ended() const {
   return Ending::fault(Cause::host_out_of_memory, "the host ran out of memory");
 }
 
-// The gate listens in the runtime's own network, where only init can make a socket.
-Result<> GuestCell::connect_to_gate(ChannelId channel) {
-  SocketPair sockets = TRY(make_socket_pair(SOCK_SEQPACKET));
-  TRY(wire::give_init_socket(handle().init_socket(), wire::Frame::give_sockets, std::move(sockets.theirs)));
-  Watch& answer = awaited_sockets_[channel] = Watch(loop(), std::move(sockets.ours));
-  answer.when_readable([this, channel] {
-    const Watch from_init = std::move(awaited_sockets_.extract(channel).mapped());
-    std::vector<Fd> given = receive_packet(from_init.fd()).value_or(Packet{}).fds;
+// The gate listens in the runtime's own network, where only init can make a socket. It is asked for one at a
+// time.
+void GuestCell::connect_next_to_gate() {
+  if (from_init_ || awaiting_gate_.empty()) return;
+  const auto attach = [this](Fd socket) {
+    guest_->attach_gate(awaiting_gate_.front(), std::move(socket));
+    awaiting_gate_.pop_front();
+    connect_next_to_gate();
+  };
+  Result<SocketPair> sockets = make_socket_pair(SOCK_SEQPACKET);
+  if (!sockets || !wire::give_init_socket(handle().init_socket(), wire::Frame::give_sockets,
+                                          std::move(sockets->theirs))) {
+    return attach({});
+  }
+  from_init_ = Watch(loop(), std::move(sockets->ours));
+  from_init_.when_readable([this, attach] {
+    std::vector<Fd> given = receive_packet(from_init_.release().get()).value_or(Packet{}).fds;
     const bool is_connecting = !given.empty() && connect_to_loopback(given.front().get(), wire::kGatePort);
-    guest_->attach_gate(channel, is_connecting ? std::move(given.front()) : Fd());
+    attach(is_connecting ? std::move(given.front()) : Fd());
   });
-  return {};
 }
 
 // Files
@@ -145,9 +155,21 @@ void GuestCell::order_driver(DriverKind kind, std::function<void(Result<>)> done
 CellCounters GuestCell::counters() {
   CellCounters all = host_counters();
   if (!guest_) return all;
-  all.memory_kills += guest_->status().memory_kills;
+  all.memory_kills += guest_->status().memory_kills + (has_ended_over_limit() ? 1 : 0);
   all.refused_processes += guest_->status().refused_processes;
   return all;
+}
+
+std::uint64_t GuestCell::used_bytes() const {
+  const std::uint64_t held = memory_bytes();
+  return held - std::min(held, runtimes_bytes());
+}
+
+// As a job can by its files, between two looks.
+bool GuestCell::has_ended_over_limit() const {
+  return plan().policy->rules.isolation == Isolation::gvisor && guest_->has_ended() &&
+         !plan().job.is_session() && !plan().job.grading && peak_memory_bytes() > limit_bytes() &&
+         used_bytes() > limit_bytes();
 }
 
 // One that is restored holds its session's memory from the start.
@@ -182,8 +204,7 @@ void GuestCell::enforce_memory_limit() {
 // process before that. gVisor gives memory back a moment later, so only what is not falling counts.
 void GuestCell::watch_memory() {
   if (!guest_->is_live() || snapshot_done_) return;
-  const std::uint64_t held = memory_bytes();
-  const std::uint64_t used = held - std::min(held, runtimes_bytes());
+  const std::uint64_t used = used_bytes();
   const std::uint64_t before = std::exchange(last_used_bytes_, used);
   own_peak_bytes_ = std::max(own_peak_bytes_, used);
   const bool is_over = used > limit_bytes();

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <map>
+#include <deque>
 #include <memory>
 
 #include "supervisor/guest/guest_link.h"
@@ -49,8 +49,10 @@ class GuestCell final : public HostCell {
   [[nodiscard]] Ending why_runtime_ended() const;
   [[nodiscard]] std::uint64_t limit_bytes() const { return plan().limits.whole(Limit::memory_mib) * kMiB; }
   [[nodiscard]] std::uint64_t runtimes_bytes() const;
+  [[nodiscard]] std::uint64_t used_bytes() const;
+  [[nodiscard]] bool has_ended_over_limit() const;
   void watch_memory();
-  Result<> connect_to_gate(ChannelId channel);
+  void connect_next_to_gate();
 
   // `done` gets the driver's answer, unless the guest is broken off first.
   void order_driver(wire::DriverOrder::Kind kind, std::function<void(Result<>)> done);
@@ -62,7 +64,8 @@ class GuestCell final : public HostCell {
   std::unique_ptr<FrameStream> driver_;
   Watch runtime_errors_;  // never read, since a guest can write there
 
-  std::map<ChannelId, Watch> awaited_sockets_;  // from init, for the gate
+  std::deque<ChannelId> awaiting_gate_;
+  Watch from_init_;  // with a socket for the first of those
   std::deque<std::function<void(Result<>)>> awaited_answers_;
   SaveOrder::Done snapshot_done_;
   std::uint64_t last_used_bytes_ = 0, own_peak_bytes_ = 0;

@@ -251,7 +251,10 @@ void CellLease::end() {
   }
   outcome_.add_use(earlier_);
   if (ending.status == Status::sandbox_error && !ending.refusal) {
-    log::warning("a job met a fault: " + printable(ending.detail));
+    // A guest in which code has run could put anything into its words.
+    const bool has_run = outcome_.has_started || order_.plan->is_from_memory();
+    const bool is_guests_word = order_.plan->policy->rules.isolation != Isolation::namespaces && has_run;
+    log::warning("a job met a fault: " + printable(is_guests_word ? name_of(ending.cause) : ending.detail));
   }
   std::exchange(events_.ended, nullptr)(std::move(outcome_));
 }

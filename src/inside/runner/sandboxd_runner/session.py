@@ -22,8 +22,12 @@ def let_pass(number: int, frame: object) -> None:
 
 def newest_pid() -> bytes:
     told = os.pread(LOAD_AVERAGE_FD, 128, 0).split()[-1]
-    # gVisor always says 0.
-    return told if told != b"0" else b"%d" % max(int(name) for name in os.listdir("/proc") if name.isdigit())
+    if told != b"0":
+        return told
+    try:  # gVisor always says 0
+        return b"%d" % max(int(name) for name in os.listdir("/proc") if name.isdigit())
+    except OSError:  # the code has used up its fds
+        return told
 
 
 class Session:

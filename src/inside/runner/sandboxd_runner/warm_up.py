@@ -9,7 +9,8 @@ from _signal import ITIMER_REAL, SIGKILL, setitimer  # type: ignore[import-not-f
 
 from . import native, script
 from .ending import Ending, encode, flush_streams
-from .rehearsal import WARM_UP, reseed
+from .rehearsal import WARM_UP
+from .template import reseed
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
