@@ -2,10 +2,12 @@ import os
 import shutil
 import signal
 import tempfile
+import tomllib
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import pytest
-from harness import IMAGES, PATIENCE_S, SHIPPED, WRITABLE, Daemon, eventually
+from harness import IMAGES, PATIENCE_S, SHIPPED, TIER, WRITABLE, Daemon, eventually
 from world import World
 
 
@@ -148,6 +150,26 @@ def start_daemon():
     for own in started:
         own.stop()
         shutil.rmtree(own.folder)
+
+
+def pytest_collection_modifyitems(config, items):
+    """Under a guest's tier, only the tests that tiers.toml gives it."""
+    if TIER == "namespaces":
+        return
+    rules = tomllib.loads(Path(__file__).with_name("tiers.toml").read_text())[TIER]
+    left_out = [pattern for group in rules.get("left_out", []) for pattern in group["tests"]]
+
+    def applies(item):
+        name = f"{item.path.stem}::{item.name}"
+        # Brackets are those of a test's parameters.
+        chosen, excused = (
+            any(fnmatchcase(name, pattern.replace("[", "[[]")) for pattern in patterns)
+            for patterns in (rules["tests"], left_out)
+        )
+        return chosen and not excused and not {"conda", "tiers"} & {mark.name for mark in item.iter_markers()}
+
+    config.hook.pytest_deselected(items=[item for item in items if not applies(item)])
+    items[:] = filter(applies, items)
 
 
 @pytest.hookimpl(hookwrapper=True)

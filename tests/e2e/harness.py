@@ -73,6 +73,11 @@ def hit_besides_cpus(result):
     return [limit for limit in result["limits_hit"] if limit != "cpus"]
 
 
+def named_refusals(*names):
+    """What a result's denials name, if these calls were refused. A guest refuses them too, but names none."""
+    return list(names) if TIER == "namespaces" else []
+
+
 def children_of(pid):
     found = []
     for task in Path(f"/proc/{pid}/task").glob("*"):
@@ -241,7 +246,9 @@ class Daemon:
     def write_policy(self, name, policy):
         if TIER != "namespaces" and isinstance(policy, dict):
             policy = {"isolation": TIER, **policy}
-            # A guest refuses these two switches, and the others still have their effect.
+            # A guest refuses these settings, and the others still have their effect.
+            if policy["isolation"] == "gvisor" and policy.get("limits", {}).get("stack_mib", 0) > 128:
+                policy["limits"] = {**policy["limits"], "stack_mib": 128}
             if "allow" in policy and policy["isolation"] != "namespaces":
                 policy["allow"] = {**policy["allow"], "native_code": True, "programs": ["*"]}
         content = policy if isinstance(policy, bytes) else json.dumps(policy).encode()

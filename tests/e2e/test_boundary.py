@@ -8,7 +8,7 @@ import socket
 from pathlib import Path
 
 import pytest
-from harness import descendants_of, eventually, is_alive, status_of
+from harness import descendants_of, eventually, is_alive, status_of, named_refusals
 
 pytestmark = pytest.mark.in_vm
 
@@ -137,7 +137,7 @@ def test_init_is_out_of_reach(client, statement):
     ],
 )
 def test_a_refused_call_fails_and_is_named(client, statement, name):
-    assert attempt(client, statement) == ("EPERM", [name])
+    assert attempt(client, statement) == ("EPERM", named_refusals(name))
 
 
 # clone3, a free number, set_mempolicy_home_node, futex_wake, futex_wait, statmount, mseal, setxattrat, and another.

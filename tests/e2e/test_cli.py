@@ -210,6 +210,7 @@ def test_doctor_tries_each_policy(start_daemon):
     assert "sudo sbx image build absent" in sick.stdout
 
 
+@pytest.mark.tiers
 def test_doctor_names_a_tier_and_only_warns_of_a_runtime_that_nobody_needs(start_daemon):
     tiers = {"default": "namespaces", "guest": "gvisor", "vm": "microvm"}
     own = start_daemon(
@@ -224,6 +225,7 @@ def test_doctor_names_a_tier_and_only_warns_of_a_runtime_that_nobody_needs(start
     assert own.sbx("doctor", "--policy", "vm").returncode == (1 if is_missing else 0)
 
 
+@pytest.mark.tiers
 def test_doctor_run_and_policy_list_say_that_a_microvm_is_emulated(start_daemon):
     own = start_daemon({"default": {"image": "python", "isolation": "microvm"}}, {"microvm": {"emulate": True}})
     ran = own.sbx("run", "-c", "print(1)")

@@ -187,6 +187,7 @@ def test_mcp_undoes_the_last_calls_and_leaves_no_snapshot(daemon, start_mcp):
     eventually(lambda: snapshots() == before)
 
 
+@pytest.mark.tiers
 def test_mcp_undo_brings_back_variables_under_gvisor_and_says_when_it_cannot(start_mcp):
     for options, is_kept in ((), True), (("--volume", "notes"), False):
         mcp = start_mcp("--policy", "guest", *options)
@@ -198,6 +199,7 @@ def test_mcp_undo_brings_back_variables_under_gvisor_and_says_when_it_cannot(sta
         mcp.close()
 
 
+@pytest.mark.tiers
 def test_mcp_undo_makes_do_with_files_where_the_memory_does_not_fit(start_daemon, start_mcp):
     own = start_daemon({"default": {**WRITABLE, "isolation": "gvisor", "snapshots": {"max_mib": 32}}})
     mcp = start_mcp("--undo", "1", socket=own.socket)
@@ -207,6 +209,7 @@ def test_mcp_undo_makes_do_with_files_where_the_memory_does_not_fit(start_daemon
     assert mcp.text_of("run_command", command="ls; echo end") == "end\n"
 
 
+@pytest.mark.tiers
 def test_a_session_under_gvisor_keeps_its_variables_unless_told_not_to(daemon):
     def x_in(session):
         return said(daemon, "session", "run", session, "-c", "print(globals().get('x'))").strip()
@@ -231,6 +234,7 @@ def test_a_session_under_gvisor_keeps_its_variables_unless_told_not_to(daemon):
 
 
 @pytest.mark.parametrize("reader", ["default", "native"])
+@pytest.mark.tiers
 def test_an_export_leaves_out_the_memory_under_either_tier(start_daemon, folder, reader):
     native = {**WRITABLE, "isolation": "namespaces", "snapshots": {"from_policies": ["*"]}}
     own = start_daemon({"default": {**WRITABLE, "isolation": "gvisor"}, "native": native})

@@ -5,7 +5,7 @@ import os
 from urllib.parse import urlsplit
 
 import pytest
-from harness import ON_A_SMALL_DISK, SHIPPED, WRITABLE, eventually, hit_besides_cpus, refusal
+from harness import ON_A_SMALL_DISK, SHIPPED, WRITABLE, eventually, hit_besides_cpus, refusal, named_refusals
 
 MIB = 1 << 20
 
@@ -232,7 +232,7 @@ def test_debuggers_are_for_the_policy_to_allow(start_daemon, policy):
     }
     allowed, refused = client.run(**job, policy="debuggers"), client.run(**job)
     assert ("Direct leak of 42 byte" in allowed["stderr"], allowed["denials"]) == (True, [])
-    assert allowed["contract"]["debuggers"] and [denial["name"] for denial in refused["denials"]] == ["ptrace"]
+    assert allowed["contract"]["debuggers"] and [denial["name"] for denial in refused["denials"]] == named_refusals("ptrace")
 
 
 SERVICES = """

@@ -172,6 +172,7 @@ def test_every_method_of_environments_takes_and_answers_as_published(document, s
         validate(document, "audit-event", event)
 
 
+@pytest.mark.tiers
 def test_memory_and_isolation_are_as_published(document, start_daemon):
     client = start_daemon({"default": {**WRITABLE, "isolation": "gvisor"}}).client
     _, call = published_calls(document, client, ("session.", "snapshot.", "daemon."))

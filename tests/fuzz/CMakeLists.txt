@@ -1,6 +1,7 @@
 # Any compiler compiles the targets, so that they are linted and stay in step. Only clang has libFuzzer.
 sandboxd_library(fuzz_targets
-  SOURCES comparison_target.cpp dockerfile_target.cpp http_targets.cpp launcher_target.cpp mcp_target.cpp targets.cpp
+  SOURCES comparison_target.cpp dockerfile_target.cpp guest_target.cpp http_targets.cpp launcher_target.cpp
+          mcp_target.cpp targets.cpp
   USES dockerfile gateway_api launcher mcp supervisor_api supervisor_host)
 target_compile_options(fuzz_targets PRIVATE $<$<CONFIG:Release>:-Og>)
 if(SANDBOXD_SANITIZE AND CMAKE_CXX_COMPILER_ID STREQUAL Clang)

@@ -179,6 +179,7 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
                                                                           {"mcp", fuzz_mcp},
                                                                           {"dockerfile", fuzz_dockerfile},
                                                                           {"comparison", fuzz_comparison},
+                                                                          {"guest", fuzz_guest},
                                                                           {"launcher", fuzz_launcher}};
   const char* name = std::getenv("FUZZ_TARGET");
   kTargets.at(name != nullptr ? name : "")({data, size});

@@ -102,6 +102,23 @@ def test_writable_cells_and_snapshots_work_inside_the_hardened_unit():
     assert Client(SOCKET).output_of(**look, policy="writable") == "root\nvolume\n"
 
 
+def test_gvisor_works_inside_the_hardened_unit():
+    Path("/etc/sandboxd/policies/guest.json").write_text(json.dumps({**WRITABLE, "isolation": "gvisor"}))
+    systemctl("reload", "sandboxd")
+    eventually(lambda: sbx("check", "-c", "", "--policy", "guest").returncode == 0)
+    client = Client(SOCKET)
+    client.socket.settimeout(240)
+    session = client.open(policy="guest")
+    session.value_of("x = 1", wall_s=200)
+    saved = session.call("session.snapshot", memory=True)
+    assert session.call("session.restore", **saved)["state_kept"]
+    assert session.value_of("x", wall_s=200) == "1"
+    session.close()
+    # Its spares would slow the tests that follow.
+    Path("/etc/sandboxd/policies/guest.json").unlink()
+    systemctl("reload", "sandboxd")
+
+
 def test_the_proxy_and_a_secret_work_inside_the_hardened_unit():
     class Counter(http.server.BaseHTTPRequestHandler):
         def do_GET(self):

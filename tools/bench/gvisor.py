@@ -46,6 +46,8 @@ def daemon_with(images: str, shipped: str, **changes: object) -> Iterator[Arena]
     """Its only policy is a shipped one under gVisor, so that no other pool's cells are measured with it."""
     policy = json.loads((BIN.parent / f"share/sandboxd/policies/{shipped}.json").read_text())
     policy |= {"isolation": "gvisor", **changes}
+    if "stack_mib" in policy.get("limits", {}):
+        policy["limits"]["stack_mib"] = 128  # the most that gVisor gives
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/var/tmp")))  # /tmp may be memory
         folder.chmod(0o711)

@@ -2,6 +2,7 @@
 
 #include <netinet/in.h>
 #include <sys/socket.h>
+#include <sys/utsname.h>
 
 #include "base/codec/json.h"
 #include "base/sys/files.h"
@@ -25,8 +26,10 @@ Result<Canaries> make_canaries() {
   TRY(check(::bind(canaries.server.get(), generic, size), "bind to loopback"));
   TRY(check(::listen(canaries.server.get(), 4), "listen"));
   TRY(check(::getsockname(canaries.server.get(), generic, &size), "getsockname"));
-  canaries.arguments =
-      Json::array({std::to_string(ntohs(address.sin_port)), TRY(read_link("/proc/self/exe"))});
+  utsname kernel{};
+  TRY(check(::uname(&kernel), "uname"));
+  canaries.arguments = Json::array({std::to_string(ntohs(address.sin_port)), TRY(read_link("/proc/self/exe")),
+                                    kernel.release, TRY(read_file("/proc/sys/kernel/random/boot_id"))});
   return canaries;
 }
 
@@ -66,6 +69,7 @@ bool holds(const Json& expected, const Json& result) {
 // What a probe's `when` can ask about. The defaults are for a daemon that is too old to say.
 Json kind_of_cell(const Json& policy) {
   return {{"writable", policy.value("filesystem", "") == "writable"},
+          {"guest", policy.value("isolation", "namespaces") != "namespaces"},
           {"root", policy.value("users", Json()) == Json::array({"*"})},
           {"debuggers", policy.value("debuggers", false)},
           {"subprocess", policy.value(Json::json_pointer("/allow/subprocess"), true)}};

@@ -42,6 +42,7 @@ def test_branches_go_their_own_ways_outlive_their_parent_and_leave_no_snapshot(c
     client.delete_snapshot(own)
 
 
+@pytest.mark.tiers
 def test_under_gvisor_variables_come_back_and_go_into_branches(start_daemon):
     client = sandboxd.Client(start_daemon({"default": {**WRITABLE, "isolation": "gvisor"}}).socket)
 
