@@ -3,6 +3,8 @@
 import hashlib
 from typing import NamedTuple
 
+from harness import TIER
+
 # A part of the image with several levels, so that edits also hide, change and rename what the image has.
 TOP = "/usr/lib/python3.11/xml"
 LOOK = f"""cd {TOP}; find . -printf '%p|%y|%m|%U:%G|%Ts|%l\\n'; echo; find . -type f -exec md5sum {{}} +"""
@@ -37,6 +39,8 @@ def edit(tree, chance):
     folder = chance.choice(sorted(path for path, entry in tree.items() if entry.kind == "d"))
     new = f"{folder}/{chance.choice('abcd')}"
     action = chance.choice(["write", "file", "folder", "link", "fifo", "mode", "owner", "remove", "move", "move"])
+    if action == "fifo" and TIER == "gvisor":  # which keeps a FIFO in its memory, not on the disk
+        action = "file"
     touched = {old}
     if action == "write" and tree[old].kind == "f":
         command, tree[old] = f"echo {number} >{old}", tree[old]._replace(content=digest)

@@ -8,7 +8,7 @@ import socket
 from pathlib import Path
 
 import pytest
-from harness import descendants_of, eventually, is_alive, status_of, named_refusals
+from harness import descendants_of, eventually, is_alive, named_refusals, status_of
 
 pytestmark = pytest.mark.in_vm
 

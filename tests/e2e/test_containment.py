@@ -13,7 +13,7 @@ from base64 import b64encode
 from pathlib import Path
 
 import pytest
-from harness import PATIENCE_S, SLEEP, children_of
+from harness import PATIENCE_S, SLEEP, TIER, children_of
 
 pytestmark = [pytest.mark.in_vm, pytest.mark.usefixtures("nothing_is_left")]
 
@@ -247,7 +247,8 @@ def test_the_job_has_no_terminal_to_type_into(daemon):
     with_terminal = {"stdin": theirs, "start_new_session": True}
     take_terminal = "import fcntl, termios; fcntl.ioctl(0, termios.TIOCSCTTY); "
     assert outside(take_terminal + code, **with_terminal).returncode == 0
-    assert "No such device or address" in daemon.sbx("run", "-c", code, **with_terminal).stderr
+    error = "Input/output error" if TIER == "gvisor" else "No such device or address"
+    assert error in daemon.sbx("run", "-c", code, **with_terminal).stderr
     os.close(ours)
     os.close(theirs)
 

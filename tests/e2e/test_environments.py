@@ -5,7 +5,7 @@ import os
 from urllib.parse import urlsplit
 
 import pytest
-from harness import ON_A_SMALL_DISK, SHIPPED, WRITABLE, eventually, hit_besides_cpus, refusal, named_refusals
+from harness import ON_A_SMALL_DISK, SHIPPED, WRITABLE, eventually, hit_besides_cpus, named_refusals, refusal
 
 MIB = 1 << 20
 
@@ -60,6 +60,9 @@ def test_a_job_works_in_its_folder_as_its_user(client):
     assert shell(client, "cat hosts; stat -c %U /etc hosts", cwd="/etc", files={"hosts": "mine\n"}, user=1000) == (
         "mine\nroot\nsandbox\n"
     )
+
+
+def test_any_user_can_open_the_jobs_streams_by_name(client):
     assert shell(client, "cat /dev/stdin >/dev/stdout", stdin="piped", user="nobody") == "piped"
 
 
@@ -94,8 +97,8 @@ def test_a_policy_must_opt_in(start_daemon):
         "images": {"image": "python", "images": ["*"]},
         "snapshots": {"image": "python", "snapshots": {}},
         "preload": {**WRITABLE, "preload": ["json"]},
-        "allow": {**WRITABLE, "allow": {"native_code": False}},
-        "debuggers": {"image": "python", "debuggers": True, "allow": {"native_code": False}},
+        "allow": {**WRITABLE, "isolation": "namespaces", "allow": {"native_code": False}},
+        "debuggers": {"image": "python", "isolation": "namespaces", "debuggers": True, "allow": {"native_code": False}},
     }
     regulated = {**WRITABLE, "max_classification": "regulated"}
     own = start_daemon({**wrong, "default": SHIPPED["default"], "r": regulated, "environment": SHIPPED["environment"]})
@@ -232,7 +235,9 @@ def test_debuggers_are_for_the_policy_to_allow(start_daemon, policy):
     }
     allowed, refused = client.run(**job, policy="debuggers"), client.run(**job)
     assert ("Direct leak of 42 byte" in allowed["stderr"], allowed["denials"]) == (True, [])
-    assert allowed["contract"]["debuggers"] and [denial["name"] for denial in refused["denials"]] == named_refusals("ptrace")
+    assert allowed["contract"]["debuggers"] and [denial["name"] for denial in refused["denials"]] == named_refusals(
+        "ptrace"
+    )
 
 
 SERVICES = """

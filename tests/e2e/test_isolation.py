@@ -5,6 +5,7 @@ import os
 import signal
 import stat
 import time
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -16,7 +17,9 @@ GVISOR = {**SHIPPED["default"], "isolation": "gvisor"}
 POLICIES = {"gvisor": GVISOR, "microvm": SHIPPED["microvm"], "writable": {**WRITABLE, "isolation": "gvisor"}}
 EMULATE = {"microvm": {"emulate": True}}
 # As a Daemon's wrapper: it then finds that file in place of runsc.
-WITH_RUNSC = 'for path in /usr/bin/runsc /usr/local/bin/runsc; do [ ! -e $path ] || mount --bind "$0" $path; done; exec "$@"'
+WITH_RUNSC = (
+    'for path in /usr/bin/runsc /usr/local/bin/runsc; do [ ! -e $path ] || mount --bind "$0" $path; done; exec "$@"'
+)
 
 
 @pytest.fixture(params=["gvisor", "microvm"])
@@ -102,7 +105,7 @@ def test_a_microvm_has_only_its_disk_and_its_stream(start_daemon):
     assert own.client.output_of("import socket; print(socket.if_nameindex())") == "[(1, 'lo')]\n"
     pid = eventually(lambda: kernels_in(members_of(own)))[0]
     words = Path(f"/proc/{pid}/cmdline").read_text().split("\0")
-    options = list(zip(words, words[1:], strict=False))
+    options = list(pairwise(words))
     devices = [value.split(",")[0] for option, value in options if option == "-device"]
     assert devices == ["virtio-blk-device", "virtio-serial-device", "virtserialport"]
     assert "readonly=on" in dict(options)["-drive"] and dict(options)["-sandbox"].startswith("on,")
@@ -175,7 +178,11 @@ def test_a_runtime_that_is_killed_at_any_stage_leaves_an_answer_and_nothing_else
     else:
         session = client.open()
         signal_kernels(own, signal.SIGSTOP)
-        request = session.send("session.read", path="/etc/hosts") if stage == "transfer" else session.send("session.snapshot", memory=True)
+        request = (
+            session.send("session.read", path="/etc/hosts")
+            if stage == "transfer"
+            else session.send("session.snapshot", memory=True)
+        )
         time.sleep(0.2)
     signal_kernels(own)
     try:
@@ -217,7 +224,9 @@ def test_a_spare_that_has_been_frozen_still_serves(start_daemon):
     own = start_daemon({"default": GVISOR})
 
     def frozen():
-        return ["frozen 1" in path.read_text() for folder in own.cgroups() for path in folder.glob("cell-*/cgroup.events")]
+        return [
+            "frozen 1" in path.read_text() for folder in own.cgroups() for path in folder.glob("cell-*/cgroup.events")
+        ]
 
     eventually(lambda: frozen() == [True] * 4)
     assert own.client.output_of("print(1)", limits={"memory_mib": 100}) == "1\n"
@@ -242,11 +251,14 @@ def test_what_a_tier_cannot_enforce_is_refused_when_the_policy_loads(start_daemo
 
 
 def test_nothing_falls_back_where_a_runtime_is_missing(start_daemon, folder):
-    (folder / "images").mkdir()
-    wrapper = ["unshare", "--mount", "sh", "-c"]
-    hidden = "mount -t tmpfs none /usr/local/bin; mount -t overlay -o lowerdir=/usr/bin,upperdir=$0/up,workdir=$0/work none /usr/bin; "
-    hidden += '[ ! -e /dev/kvm ] || mount --bind /dev/null /dev/kvm; rm -f /usr/bin/runsc; exec "$@"'
-    wrapper += ["mount -t tmpfs none $0; mkdir $0/up $0/work; " + hidden, folder / "images"]
+    without_runtimes = """
+mount -t tmpfs none $0; mkdir $0/up $0/work
+mount -t overlay -o lowerdir=/usr/bin,upperdir=$0/up,workdir=$0/work none /usr/bin; rm -f /usr/bin/runsc
+mount -t tmpfs none /usr/local/bin
+[ ! -e /dev/kvm ] || mount --bind /dev/null /dev/kvm
+exec "$@"
+"""
+    wrapper = ["unshare", "--mount", "sh", "-ec", without_runtimes, folder]
     client = start_daemon({"default": GVISOR, "vm": SHIPPED["microvm"]}, wrapper=wrapper).client
     for policy, cure in ("default", "install runsc"), ("vm", "no KVM"):
         refused = refusal(client.run, "", policy=policy)
@@ -262,7 +274,7 @@ def test_an_image_without_its_disk_names_the_command_for_a_microvm(start_daemon)
 def test_a_runsc_that_is_too_old_is_named_with_the_cure(start_daemon, folder):
     (folder / "old.c").write_text('int puts(const char *); int main() { puts("runsc version 0.0~20221219.0"); }')
     assert os.system(f"musl-gcc -static -o {folder}/old {folder}/old.c") == 0
-    wrapper = ["unshare", "--mount", "sh", "-c", WITH_RUNSC, folder / "old"]
+    wrapper = ["unshare", "--mount", "bash", "-c", WITH_RUNSC, folder / "old"]
     refused = refusal(start_daemon({"default": GVISOR}, wrapper=wrapper).client.run, "")
     assert (refused.reason, "20221219" in refused.message, "2024-07" in refused.message) == ("unavailable", True, True)
 
@@ -300,7 +312,9 @@ for name in 'notes', 'fifo':
     except OSError: print('refused')
 """
     policy = {**POLICIES[tier], "datasets": {"d": {"path": str(folder / "data")}}}
-    assert start_daemon({"default": policy}, EMULATE).client.output_of(code, datasets=["d"]) == "hush\nrefused\nrefused\n"
+    assert (
+        start_daemon({"default": policy}, EMULATE).client.output_of(code, datasets=["d"]) == "hush\nrefused\nrefused\n"
+    )
     assert os.read(reader, 9) == b""
     os.close(reader)
 

@@ -83,8 +83,15 @@ def test_memory_that_this_runsc_cannot_read_is_refused_by_name_and_the_files_sti
     script = f"cd {path}\nrm runsc-version\nwrite {own.folder}/version runsc-version\n"
     subprocess.run(["debugfs", "-w", "-f", "-", disk], input=script, text=True, capture_output=True, check=True)
 
-    for refused in refusal(own.client.open, **{"from": snapshot}), refusal(session.call, "session.restore", snapshot=snapshot):
-        assert (refused.cause, snapshot in refused.message, "20990101" in refused.message) == ("memory_unreadable", True, True)
+    for refused in (
+        refusal(own.client.open, **{"from": snapshot}),
+        refusal(session.call, "session.restore", snapshot=snapshot),
+    ):
+        assert (refused.cause, snapshot in refused.message, "20990101" in refused.message) == (
+            "memory_unreadable",
+            True,
+            True,
+        )
     assert session.value_of("x") == "42"
     assert not session.call("session.restore", snapshot=snapshot, memory=False)["state_kept"]
     assert session.value_of("'x' in dir(), open('/kept').read()") == "(False, 'file')"

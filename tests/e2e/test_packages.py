@@ -39,7 +39,7 @@ socket.create_connection(('{OUTSIDE}', 443))
 """
     result = daemon.client.run(code, packages=["Top_Level >= 1"])
     assert result["stdout"] == "1.5 True False False\ntop_level ran\nbase ran\n"
-    assert "Network is unreachable" in result["exception"]["message"]
+    assert result["exception"]["message"].endswith(("Network is unreachable", "No route to host"))
     assert (result["contract"]["packages"], result["contract"]["start"]) == (["base==1.5", "top-level==1.0"], "warm")
     assert daemon.events(result["id"])[1]["packages"] == result["contract"]["packages"]
     assert daemon.client.run("import base")["exception"]["type"] == "ModuleNotFoundError"

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import SHIPPED, SLOWNESS, Refused, descendants_of, eventually, refusal, status_of
+from harness import SHIPPED, SLOWNESS, TIER, Refused, descendants_of, eventually, refusal, status_of
 
 pytestmark = [pytest.mark.in_vm, pytest.mark.usefixtures("nothing_is_left")]
 
@@ -89,7 +89,8 @@ def test_a_transfer_does_not_reach_the_processes_that_serve_it(session, path):
     for name in (path, "/tmp/link"):
         assert refusal(session.call, "session.read", path=name).reason == "file_error"
         assert refusal(session.call, "session.write", path=name, content="x").reason == "file_error"
-    assert refusal(session.call, "session.files", path="/proc/self/fd").data["errno"] == errno.EACCES
+    expected = (errno.EACCES, errno.ENOTDIR) if TIER == "gvisor" else (errno.EACCES,)
+    assert refusal(session.call, "session.files", path="/proc/self/fd").data["errno"] in expected
 
 
 def test_a_link_that_is_swapped_in_during_a_transfer_leads_nowhere(open_session, client):

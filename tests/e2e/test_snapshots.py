@@ -33,8 +33,10 @@ def disks_of(own):
 
 @pytest.mark.in_vm
 def test_a_job_starts_from_exactly_the_files_that_were_saved(own):
-    first = "mkdir -p /app/empty; echo a >/app/old; ln /app/old /app/hard; touch -d @99 /app/old; chown 7:8 /app/old; "
-    first += "chmod 4750 /app/old; ln -s old /app/link; rm /usr/bin/tar; echo mine >>/etc/hosts; mv /etc/ssl /opt/ssl; "
+    first = "mkdir -p /app/empty; echo a >/app/old; touch -d @99 /app/old; chown 7:8 /app/old; chmod 4750 /app/old; "
+    first += (
+        "ln /app/old /app/hard; ln -s old /app/link; rm /usr/bin/tar; echo mine >>/etc/hosts; mv /etc/ssl /opt/ssl; "
+    )
     saved = shell(own.client, first + LOOK, save_as="one")
     again = shell(own.client, LOOK, "one")
     assert (again["stdout"], again["contract"]["from"]) == (saved["stdout"], saved["snapshot"])

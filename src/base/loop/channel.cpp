@@ -3,6 +3,17 @@
 #include <cerrno>
 
 namespace sandboxd {
+namespace {
+
+// Linux reports ECONNRESET once, ahead of the packets that the peer sent before it closed. gVisor reports it
+// after them, and for ever.
+Result<Packet> receive_past_reset(int socket) {
+  Result<Packet> packet = receive_packet(socket);
+  if (!packet && packet.error().code == ECONNRESET) return receive_packet(socket);
+  return packet;
+}
+
+}  // namespace
 
 Channel::Channel(EventLoop& loop, Fd socket, std::function<void(Packet)> on_packet,
                  std::function<void()> on_closed)
@@ -14,9 +25,8 @@ Channel::Channel(EventLoop& loop, Fd socket, std::function<void(Packet)> on_pack
 }
 
 void Channel::receive() {
-  auto packet = receive_packet(socket_.fd());
-  // ECONNRESET is reported once, ahead of the packets that the peer sent before it closed.
-  if (packet || packet.error().code == EAGAIN || packet.error().code == ECONNRESET) {
+  auto packet = receive_past_reset(socket_.fd());
+  if (packet || packet.error().code == EAGAIN) {
     socket_.when_readable([this] { receive(); });
     const auto handler = on_packet_;
     if (packet) handler(std::move(*packet));
@@ -27,9 +37,9 @@ void Channel::receive() {
 
 void Channel::take_waiting() {
   for (int left = 1024; left > 0; --left) {
-    auto packet = receive_packet(socket_.fd());
-    if (!packet && packet.error().code != ECONNRESET) return;
-    if (packet) on_packet_(std::move(*packet));
+    auto packet = receive_past_reset(socket_.fd());
+    if (!packet) return;
+    on_packet_(std::move(*packet));
   }
 }
 

@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <sched.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -167,6 +168,7 @@ Result<> GuestEnclosure::start_first_process(bool is_restart) {
                     : send_packet(forks_.get(), Packet::of(order, {}, std::exchange(fds, {}))));
   fds.clear();
   TRY(await_report(reports.ours.get(), wire::Report::Kind::job_ready, first_));
+  TRY(limit_users_processes());
   streams_ = {Watch(loop_, std::move(input.write)), Watch(loop_, std::move(output.read)),
               Watch(loop_, std::move(errors.read)), Watch(loop_, std::move(runner.ours))};
   return await_first_process();
@@ -211,7 +213,19 @@ Result<> GuestEnclosure::limit(const CellSpec& spec) {
   const AsRoot as_root;
   memory_bytes_ = spec.memory_mib * kMiB;
   if (spec.has_packages) TRY(GuestRoot::show_packages());
-  return cgroup_.limit(spec.processes, memory_bytes_);
+  max_processes_ = spec.processes;
+  TRY(cgroup_.limit(spec.processes, memory_bytes_));
+  return limit_users_processes();
+}
+
+// gVisor asks the cgroup about only one fork in seven. So each user is limited too. The first process,
+// the agent and the warden all count as root's.
+Result<> GuestEnclosure::limit_users_processes() const {
+  if (max_processes_ == 0 || cgroup_.is_in_vm()) return {};
+  const rlim_t most = cell_.users == wire::Users::any ? max_processes_ + 2 : max_processes_ - 1;
+  const rlimit limit{most, most};
+  TRY(check(::prlimit(first_, RLIMIT_NPROC, &limit, nullptr), "limit the job's processes"));
+  return {};
 }
 
 // Ending

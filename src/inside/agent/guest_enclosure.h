@@ -20,9 +20,8 @@ class AsRoot {
   ~AsRoot();
 };
 
-// Does in a guest what the launcher, the cell maker and init do for a native cell. The agent is the guest's
-// pid
-// 1. It waits while it starts a process, since none of a job's runs meanwhile.
+// Does in a guest what the launcher, the cell maker and init do for a native cell. The agent, as the
+// guest's pid 1, waits while it starts a process, since none of a job's runs meanwhile.
 class GuestEnclosure final : public Enclosure {
  public:
   GuestEnclosure(EventLoop& loop, CellArguments cell, GuestRoot root, JobCgroup cgroup, std::string filter,
@@ -56,6 +55,7 @@ class GuestEnclosure final : public Enclosure {
 
  private:
   [[nodiscard]] bool is_writable() const { return cell_.users != wire::Users::of_read_only; }
+  Result<> limit_users_processes() const;
   Result<> start_first_process(bool is_restart);
   Result<> await_first_process();
   Result<> start_keeper(const wire::ForkOrder& order, const std::vector<Fd>& fds);
@@ -77,7 +77,7 @@ class GuestEnclosure final : public Enclosure {
   Fd wait_status_;
   std::uint64_t first_number_ = 0;  // stands for it in its JobExit
   Streams streams_;
-  std::uint64_t memory_bytes_ = 0, own_memory_kills_ = 0;
+  std::uint64_t max_processes_ = 0, memory_bytes_ = 0, own_memory_kills_ = 0;
   Timer restart_timer_, interrupt_timer_;
 };
 

@@ -92,9 +92,8 @@ Result<Fd> GuestRoot::make_for_cell(const wire::Wake& shape) const {
     TRY(bind_mount("/volumes", "volumes"));
   }
   Fd root = TRY(add_kernels_files(shape.cpu_count));
-  if (read_only_) return root;
-  for (const char* folder : {"/dev", "/sys"})
-    TRY(make_read_only(std::string(wire::kImageFolder) + folder, MS_NOEXEC));
+  // Not /dev, since gVisor would then refuse to write to /dev/null.
+  if (!read_only_) TRY(make_read_only(std::string(wire::kImageFolder) + "/sys", MS_NOEXEC));
   return root;
 }
 

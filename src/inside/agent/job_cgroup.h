@@ -19,6 +19,7 @@ class JobCgroup {
   static Result<Fd> open_entrance();
   Result<> limit(std::uint64_t processes, std::uint64_t memory_bytes) const;
 
+  [[nodiscard]] bool is_in_vm() const { return is_in_vm_; }
   // With threads.
   [[nodiscard]] std::uint64_t processes() const;
   [[nodiscard]] std::optional<std::uint64_t> refused_processes() const;
