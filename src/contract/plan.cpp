@@ -264,11 +264,6 @@ Checked<Plan> resolve_under(Job job, std::shared_ptr<const ActivePolicy> policy,
   Plan plan{.policy = std::move(policy), .classification = job.classification};
   plan.limits = TRY(grant_limits(job.limits, *plan.policy, budget));
   plan.needs_new_interpreter = TRY(grant_variables(job.variables, *plan.policy));
-  // gVisor sizes a stack once, when a program starts.
-  if (plan.policy->rules.isolation == Isolation::gvisor &&
-      plan.limits[Limit::stack_mib] != Limits::defaults()[Limit::stack_mib]) {
-    plan.needs_new_interpreter = true;
-  }
   plan.environment = TRY(grant_environment(job, *plan.policy, find_snapshot));
   if (plan.environment && plan.limits.whole(Limit::processes) < 2) {
     return refuse(Cause::invalid_field, "/limits/processes must be at least 2 on a writable filesystem",

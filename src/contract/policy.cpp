@@ -132,7 +132,7 @@ Checked<> parse_filesystem(const Field& root, Policy& policy) {
 }
 
 Checked<> cap_gvisors_stack(const Field& root, Policy& policy) {
-  constexpr double kMaxMib = 128;
+  constexpr double kMaxMib = wire::kGvisorsMaxStackMib;
   for (const char* limits : {"limits", "max_limits"}) {
     const Field stack = root[limits]["stack_mib"];
     if (stack && stack.json() > kMaxMib) return stack.wrong("can be at most 128 under gvisor");

@@ -19,6 +19,7 @@ inline constexpr std::uint32_t kGvisorsCapabilities = 0x802c'05ff;
 
 // What a microVM is given, so that its job can have so much beside the kernel, the agent and the template.
 constexpr std::uint64_t vm_memory_mib(std::uint64_t of_job) { return of_job + (of_job / 16) + 256; }
+inline constexpr std::uint64_t kGvisorsMaxStackMib = 128;
 inline constexpr std::uint64_t kQemusMib = 160;
 
 // In a guest's realm, and at the same paths in each of its cells.

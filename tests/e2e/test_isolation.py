@@ -216,7 +216,9 @@ def test_a_larger_stack_under_gvisor(start_daemon):
     code = "import sys; sys.setrecursionlimit(10**6); import functools\n"
     code += "deep = functools.cache(lambda n: n and deep(n - 1) + 1); print(deep(50000))"
     assert client.run(code)["signal"] == "SIGSEGV"
-    assert client.output_of(code, limits={"stack_mib": 128}) == "50000\n"
+    for mib in 64, 128:
+        result = client.run(code, limits={"stack_mib": mib})
+        assert (result["stdout"], result["contract"]["start"]) == ("50000\n", "warm")
     assert refusal(client.run, code, limits={"stack_mib": 129}).cause == "over_ceiling"
 
 

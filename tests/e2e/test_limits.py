@@ -3,7 +3,7 @@
 import base64
 
 import pytest
-from harness import SLOWNESS, hit_besides_cpus, refusal
+from harness import SLOWNESS, TIER, hit_besides_cpus, refusal
 
 pytestmark = pytest.mark.in_vm
 
@@ -85,7 +85,9 @@ try:
 except (BlockingIOError, RuntimeError): print(count)
 """
     result = client.run(code, limits={"processes": 5})
-    assert (result["status"], result["stdout"], hit_besides_cpus(result)) == ("ok", "5\n", ["processes"])
+    assert (result["status"], result["stdout"]) == ("ok", "5\n")
+    # gVisor counts no refusals, and threads may be gone before anyone looks.
+    assert hit_besides_cpus(result) == ["processes"] or (TIER == "gvisor" and "thread" in start)
 
 
 def test_all_writable_folders_share_the_disk(client):

@@ -1,7 +1,7 @@
 """What contest programs take for granted."""
 
 import pytest
-from harness import refusal
+from harness import TIER, refusal
 
 pytestmark = pytest.mark.in_vm
 
@@ -54,8 +54,8 @@ def test_stdin_is_no_way_to_native_code(client, policy, can_run):
 def test_stack_mib_allows_deep_recursion(client, policy):
     code = "import resource; print(resource.getrlimit(resource.RLIMIT_STACK)[0] >> 20)"
     assert client.output_of(code, policy=policy) == "8\n"
-    limits = {"stack_mib": 512}
-    assert client.output_of(code, limits=limits, policy=policy) == "512\n"
+    limits = {"stack_mib": 128 if TIER == "gvisor" else 512}
+    assert client.output_of(code, limits=limits, policy=policy) == f"{limits['stack_mib']}\n"
     assert "limits.stack_mib" in client.run(DEEP, limits={"stack_mib": 1}, policy=policy)["message"]
     assert client.output_of(DEEP, limits=limits, policy=policy) == "50000\n"
     assert client.run(DEEP, cases=[{"expect": "50000"}], limits=limits, policy=policy)["passed"] == 1

@@ -16,6 +16,7 @@
 #include "inside/init/init_service.h"
 #include "inside/init/writable_cell.h"
 #include "wire/frames.h"
+#include "wire/guest.h"
 
 namespace sandboxd {
 namespace {
@@ -111,6 +112,9 @@ Result<std::string> GuestEnclosure::start_template() {
     TRY(enter_root(root));
     TRY(keep_only_fds({input.read.get(), output.write.get(), output.write.get(), reports.theirs.get(),
                        exits.theirs.get(), forks.theirs.get()}));
+    // gVisor never grows a stack, so this gets the largest, and the runner then limits it.
+    const rlimit stack{wire::kGvisorsMaxStackMib * kMiB, RLIM_INFINITY};
+    if (!cgroup_.is_in_vm()) TRY(check(::setrlimit(RLIMIT_STACK, &stack), "limit the stack"));
     return std::unexpected(execute(cell_.template_command));
   }));
   reports.theirs.reset();

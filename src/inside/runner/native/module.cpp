@@ -60,11 +60,24 @@ PyObject* fork_for_each_case(PyObject* module, PyObject* arguments) {
 }
 
 // Exec leaves room beneath the stack for the limit at that time, and at least 128 MiB.
-bool has_room_for_stack(std::uint64_t bytes) {
-  constexpr std::uint64_t kSureRoom = std::uint64_t{128} << 20U;
-  constexpr std::uint64_t kGuardGap = std::uint64_t{1} << 20U;
-  if (bytes < kSureRoom) return true;
+constexpr std::uint64_t kSureRoom = std::uint64_t{128} << 20U;
+constexpr std::uint64_t kGuardGap = std::uint64_t{1} << 20U;
+
+bool open_stack(std::uint64_t top, std::uint64_t bytes) {
+  return ::syscall(SYS_mprotect, top - bytes, bytes, PROT_READ | PROT_WRITE) == 0;
+}
+
+bool make_room_for_stack(std::uint64_t bytes) {
   const std::uint64_t top = reinterpret_cast<std::uintptr_t>(__builtin_frame_address(0)) & ~(kGuardGap - 1);
+  // gVisor maps a whole stack at exec, and then ignores the limit. A template there has the largest, in which
+  // a gap stands in for the limit. Any other has the usual size for good.
+  constexpr std::uint64_t kUsual = 8 * kGuardGap;
+  if (const std::uint64_t largest = kSureRoom - (2 * kGuardGap); open_stack(top, largest)) {
+    if (bytes < largest) ::syscall(SYS_mprotect, top - largest, largest - bytes, PROT_NONE);
+    return true;
+  }
+  if (open_stack(top, kUsual - (2 * kGuardGap))) return bytes == kUsual;
+  if (bytes < kSureRoom) return true;
   const std::uint64_t lowest = top - bytes - kGuardGap;
   const std::uint64_t size = bytes - (kSureRoom / 2);
   if (::syscall(SYS_mmap, lowest, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1L,
@@ -82,7 +95,7 @@ PyObject* limit_stack(PyObject* /*module*/, PyObject* mib) {
   if (::syscall(SYS_prlimit64, 0, RLIMIT_STACK, &limit, nullptr) < 0) {
     return PyErr_SetFromErrno(PyExc_OSError);
   }
-  return PyBool_FromLong(has_room_for_stack(limit.rlim_cur) ? 1 : 0);
+  return PyBool_FromLong(make_room_for_stack(limit.rlim_cur) ? 1 : 0);
 }
 
 // Many builds of Python lack both os.memfd_create and os.O_TMPFILE.
