@@ -177,8 +177,9 @@ void allow_ioctls(Filter& filter) {
 // A guest has no listener to answer these as programs expect. They reach only its own kernel.
 void allow_what_a_listener_settles(Filter& filter) {
   filter.allow("setsockopt");
-  for (const scmp_arg_cmp& request : all_but(lacks(1, 0), 16, kRefusedIoctls))
+  for (const scmp_arg_cmp& request : all_but(lacks(1, 0), 16, kRefusedIoctls)) {
     filter.allow("ioctl", {request});
+  }
 }
 
 // For the same reason, this goes ahead of a guest's filter.

@@ -55,8 +55,9 @@ Result<> LaunchedCell::order(const wire::Request& request, const std::string& da
   if (!realm) return fail("the template ended");
   const std::vector<std::string> volumes = mounter_ ? mounter_->volumes() : std::vector<std::string>();
   const Revision& revision = realm->revision();
-  if (disks.size() != volumes.size() + (revision.is_writable() ? 2 : 0))
+  if (disks.size() != volumes.size() + (revision.is_writable() ? 2 : 0)) {
     return fail("the cell came without its disks");
+  }
   wire::Stopwatch stopwatch;
   stopwatch.resume();
   TRY(cgroups_.make(name_, request.limits));

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -71,6 +72,10 @@ def refusal(function, *arguments, **keywords):
 def hit_besides_cpus(result):
     """Any busy job can also be throttled, if it has several threads or its host stalls."""
     return [limit for limit in result["limits_hit"] if limit != "cpus"]
+
+
+def message_besides_cpus(result):
+    return re.sub(r"; it was slowed to [^)]*\)", "", result["message"])
 
 
 def named_refusals(*names):

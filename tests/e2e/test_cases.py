@@ -4,7 +4,7 @@ import base64
 import hashlib
 
 import pytest
-from harness import SLOWNESS, refusal
+from harness import SLOWNESS, message_besides_cpus, refusal
 
 pytestmark = pytest.mark.in_vm
 
@@ -31,7 +31,7 @@ def test_each_case_gets_a_verdict(client, policy, nothing_is_left):
     result = client.run(SUM, cases=cases, policy=policy)
     assert verdicts(result) == ["passed", "wrong", "error", "passed"]
     assert (result["passed"], ending(result)) == (2, ("error", "wrong_answer", 1))
-    assert result["message"] == "2 of 4 cases passed; in case 2 the program gave a wrong answer."
+    assert message_besides_cpus(result) == "2 of 4 cases passed; in case 2 the program gave a wrong answer."
     right, wrong, raised, returned = result["cases"]
     assert set(right) - {"peak_memory_bytes"} == {"verdict", "wall_ms", "cpu_ms"}
     assert (wrong["output"], returned["output"]) == ("4\n", "9\n")
@@ -145,7 +145,7 @@ def test_a_build_runs_once_before_the_cases(client):
 
     failed = client.run(argv=["./twice"], cases=cases, grading={"build": ["sh", "-c", "echo no >&2; exit 2"]})
     assert (verdicts(failed), ending(failed)) == (["skipped"] * 2, ("error", "build_failed", 2))
-    assert (failed["stderr"], failed["message"]) == ("no\n", "The build exited with code 2.")
+    assert (failed["stderr"], message_besides_cpus(failed)) == ("no\n", "The build exited with code 2.")
     missing = client.run(argv=["./twice"], cases=cases, grading={"build": ["no-such-compiler"]})
     assert missing["message"].startswith('The build could not start "no-such-compiler"')
 
@@ -200,7 +200,7 @@ def test_calls_share_one_import(client, policy):
     result = client.run(code, cases=cases, policy=policy)
     assert (verdicts(result), result["stderr"]) == (["passed", "error", "passed"], "imported as main\n")
     assert result["cases"][2]["output"] == '[1, "\\u00e9"]'
-    assert result["message"] == "2 of 3 cases passed; in case 2 the program raised ZeroDivisionError."
+    assert message_besides_cpus(result) == "2 of 3 cases passed; in case 2 the program raised ZeroDivisionError."
 
 
 def test_calls_have_the_jobs_arguments_and_an_empty_stdin(client):

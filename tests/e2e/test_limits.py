@@ -3,7 +3,7 @@
 import base64
 
 import pytest
-from harness import SLOWNESS, TIER, hit_besides_cpus, refusal
+from harness import SLOWNESS, TIER, hit_besides_cpus, message_besides_cpus, refusal
 
 pytestmark = pytest.mark.in_vm
 
@@ -15,7 +15,7 @@ def test_the_wall_clock_stops_a_sleeping_job(client):
     result = client.run("import time; time.sleep(20)", limits={"wall_s": 0.3})
     assert (result["status"], result["exit_code"], result["limits_hit"]) == ("timeout", None, ["wall_s"])
     assert result["usage"]["wall_ms"] >= 300 > result["usage"]["cpu_ms"]
-    assert result["message"] == "The job was stopped after 0.3 s (raise limits.wall_s, up to 3600)."
+    assert message_besides_cpus(result) == "The job was stopped after 0.3 s (raise limits.wall_s, up to 3600)."
 
 
 def test_cpu_time_counts_every_process(client):

@@ -4,7 +4,7 @@ import errno
 import hashlib
 
 import pytest
-from harness import SLOWNESS, Session, eventually, hit_besides_cpus, refusal
+from harness import SLOWNESS, Session, eventually, hit_besides_cpus, message_besides_cpus, refusal
 
 BRIEF_S = 0.3 * SLOWNESS
 TERMINAL = {"rows": 24, "cols": 80}
@@ -28,7 +28,11 @@ def test_a_command_has_its_own_input_folder_and_variables(open_session):
     session = open_session(files={"a b/f": "file"}, env={"A": "session", "B": "session"})
     result = session.shell("cat - f; echo $A $B $HOME >/dev/stderr; exit 3", stdin="in ", cwd="a b", env={"B": "own"})
     assert (result["stdout"], result["stderr"]) == ("in file", "session own /home/sandbox\n")
-    assert (result["status"], result["exit_code"], result["message"]) == ("error", 3, "The call exited with code 3.")
+    assert (result["status"], result["exit_code"], message_besides_cpus(result)) == (
+        "error",
+        3,
+        "The call exited with code 3.",
+    )
     assert session.shell("pwd; echo $B; ls /proc/self/fd")["stdout"].split() == ["/workspace", "session", *"0123"]
 
 

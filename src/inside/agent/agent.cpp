@@ -13,7 +13,7 @@ namespace {
 
 // Before any job, so nothing else is on its way.
 [[noreturn]] void give_up(Message message, std::string_view why) {
-  std::ignore = write_all(STDOUT_FILENO, wire::frame(static_cast<wire::Frame>(message), why));
+  std::ignore = write_all(STDOUT_FILENO, frame_of(message, 0, why));
   ::_exit(1);
 }
 
@@ -51,8 +51,8 @@ void Agent::take(Message message, ChannelId channel, std::string payload) {
 }
 
 Result<> Agent::take_for_cell(Message message, std::string payload) {
-  if (message == static_cast<Message>(wire::Frame::rehearse)) answer_whether_waiting(enclosure_.rehearse());
   switch (message) {
+    case Message::rehearse: answer_whether_waiting(enclosure_.rehearse()); break;
     case Message::wake: answer_whether_waiting(wake(std::move(payload))); break;
     case Message::prepare: return prepare(payload);
     case Message::transfer: transfer(payload); break;
@@ -73,8 +73,8 @@ Result<> Agent::take_for_cell(Message message, std::string payload) {
 // The supervisor reads no message yet, only these bytes. So a copy, whose session runs, holds back all
 // others.
 void Agent::answer_whether_waiting(const Result<>& done) {
-  if (!done) give_up(static_cast<Message>(wire::Frame::setup_failed), done.error().message);
-  stream_.send(static_cast<Message>(wire::Frame::waiting));
+  if (!done) give_up(Message::setup_failed, done.error().message);
+  stream_.send(Message::waiting);
   stream_.hold();
 }
 
@@ -97,10 +97,11 @@ void Agent::become_copy() {
   totals_before_copy_ = totals_;
   tunnels_.clear();
   for (auto& [channel, process] : std::exchange(processes_, {})) {
-    if (channel == kFirstChannel)
+    if (channel == kFirstChannel) {
       processes_[channel] = std::move(process);
-    else if (process->disown())
+    } else if (process->disown()) {
       disowned_.push_back(std::move(process));
+    }
   }
   cell_->reseed();
 }
@@ -142,8 +143,9 @@ Result<> Agent::prepare(std::string_view payload) {
 void Agent::start(ChannelId channel, std::string payload) {
   const auto tell_rest = [this](const ProcessEnd& end) {
     if (end.exec_errno == EAGAIN) ++totals_.refused_processes;
-    if (const std::string text = cell_->background().take(); !text.empty())
+    if (const std::string text = cell_->background().take(); !text.empty()) {
       stream_.send(Message::background, 0, text);
+    }
     tell_status(false, 1);
   };
   auto process = std::make_unique<RelayedProcess>(

@@ -191,10 +191,11 @@ Result<> GuestEnclosure::start_keeper(const wire::ForkOrder& order, const std::v
   return {};
 }
 
-Result<> GuestEnclosure::await_first_process() {
+Result<> GuestEnclosure::await_first_process() const {
   pollfd answer{streams_.runner.fd(), POLLIN};
   TRY(check(::poll(&answer, 1, -1), "poll"));
-  if (read_once(answer.fd, sizeof(wire::FrameHeader)) == wire::frame(wire::Frame::waiting)) return {};
+  if (read_once(answer.fd, sizeof(wire::FrameHeader)).value_or("") == wire::frame(wire::Frame::waiting))
+    return {};
   return fail(last_line_in(streams_.errors.fd()));
 }
 

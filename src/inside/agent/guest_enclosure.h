@@ -57,7 +57,7 @@ class GuestEnclosure final : public Enclosure {
   [[nodiscard]] bool is_writable() const { return cell_.users != wire::Users::of_read_only; }
   Result<> limit_users_processes() const;
   Result<> start_first_process(bool is_restart);
-  Result<> await_first_process();
+  Result<> await_first_process() const;
   Result<> start_keeper(const wire::ForkOrder& order, const std::vector<Fd>& fds);
   Result<> serve_as_init(int socket) const;
   void reap();

@@ -85,8 +85,9 @@ Result<Fd> GuestRoot::make_for_cell(const wire::Wake& shape) const {
   TRY(mount_own(wire::kStagingFolder, shape.disk_mib, wire::kSandboxUid));
   TRY(bind_read_only(wire::kRuntimeFolder, std::string(".") + wire::kRuntimeFolder));
   const std::string datasets = exists(kSharedFolder) ? std::string(kSharedFolder) + "/data" : "/data";
-  if (!list_folder(datasets).value_or(std::vector<std::string>()).empty())
+  if (!list_folder(datasets).value_or(std::vector<std::string>()).empty()) {
     TRY(bind_read_only(datasets, "data", MS_NOEXEC));
+  }
   if (exists("/volumes")) {
     TRY(make_folders("volumes"));
     TRY(bind_mount("/volumes", "volumes"));

@@ -35,7 +35,8 @@ Result<> serve(std::vector<std::string> arguments) {
   GuestEnclosure enclosure(loop, cell, std::move(root), std::move(cgroup), std::move(filter),
                            TRY(open_signal_fd({SIGCHLD})));
   if (mode == "gvisor") TRY(write_all(STDOUT_FILENO, TRY(enclosure.start_template()) + "\n"));
-  Agent agent(loop, enclosure, Fd(STDIN_FILENO), Fd(STDOUT_FILENO), mode == "vm");
+  const auto agent =
+      std::make_unique<Agent>(loop, enclosure, Fd(STDIN_FILENO), Fd(STDOUT_FILENO), mode == "vm");
   loop.run();
   return {};
 }

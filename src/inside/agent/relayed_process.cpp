@@ -55,8 +55,9 @@ void RelayedProcess::take_control(Message message, const std::string& payload) {
   TerminalSize size;
   if (message == Message::reply) process_->reply_to_tool_call(payload);
   if (message == Message::signal && unpack(payload, std::tie(signal))) process_->signal(signal);
-  if (message == Message::resize && unpack(payload, std::tie(size.rows, size.columns)))
+  if (message == Message::resize && unpack(payload, std::tie(size.rows, size.columns))) {
     process_->resize(size);
+  }
   if (message == Message::taken && unpack(payload, std::tie(about, bytes))) {
     const bool was_full = output_.room() == 0;
     if (output_.take_back(bytes) && was_full && output_.room() > 0) process_->resume_output();

@@ -60,7 +60,7 @@ Result<std::string> run(const Words& command) {
   const Fd printed = TRY(memory_file("printed", ""));
   const int code = TRY(wait_for(TRY(spawn(command, {printed.get(), printed.get(), printed.get()}))));
   const std::string text = TRY(read_at(printed.get(), 0, 512));
-  const std::string line = text.substr(0, text.find('\n'));
+  std::string line = text.substr(0, text.find('\n'));
   if (code != 0) return fail("runsc: " + line);
   return line;
 }
@@ -68,7 +68,7 @@ Result<std::string> run(const Words& command) {
 // Its makers and Debian both name a release by its day.
 Result<std::string> check_version() {
   constexpr std::uint64_t kOldest = 20240700;
-  const std::string version = TRY(run({wire::kRuntimePath, "--version"}));
+  std::string version = TRY(run({wire::kRuntimePath, "--version"}));
   if (leading_number(version.substr(std::min(version.find("20"), version.size()))) >= kOldest) return version;
   return fail("this host has " + version + "; " + wire::kRunscCure);
 }

@@ -25,14 +25,16 @@ GuestLink::GuestLink(EventLoop& loop, Watch incoming, Watch outgoing, CellSpec s
       spec_(std::move(spec)),
       slowness_(slowness),
       events_(std::move(events)),
-      stream_(loop, std::move(incoming), std::move(outgoing),
-              {std::bind_front(&GuestLink::max_bytes, this),
-               [this](Message message, ChannelId channel, std::optional<std::string> payload) {
-                 if (take(message, channel, std::move(payload)) && stream_.unsent_bytes() <= kMaxUnsentBytes)
-                   return;
-                 break_off(Ending::fault(Cause::cell_lost, "its guest broke the rules of their stream"));
-               },
-               [this] { break_off(events_.why_closed()); }}),
+      stream_(
+          loop, std::move(incoming), std::move(outgoing),
+          {std::bind_front(&GuestLink::max_bytes, this),
+           [this](Message message, ChannelId channel, std::optional<std::string> payload) {
+             if (take(message, channel, std::move(payload)) && stream_.unsent_bytes() <= kMaxUnsentBytes) {
+               return;
+             }
+             break_off(Ending::fault(Cause::cell_lost, "its guest broke the rules of their stream"));
+           },
+           [this] { break_off(events_.why_closed()); }}),
       background_(spec_.background_bytes + kKiB),
       deadline_(loop),
       transfer_deadline_(loop),
@@ -79,8 +81,9 @@ void GuestLink::connect_to_init(Fd socket, Clock::duration limit) {
 }
 
 void GuestLink::attach_gate(ChannelId channel, Fd socket) {
-  if (const auto found = tunnels_.find(channel); found != tunnels_.end())
+  if (const auto found = tunnels_.find(channel); found != tunnels_.end()) {
     found->second.attach(std::move(socket));
+  }
 }
 
 void GuestLink::measure(bool frees_memory) {
@@ -120,8 +123,9 @@ void GuestLink::expect_within(Timer& timer, Clock::duration limit) {
 // From the guest
 
 std::size_t GuestLink::max_bytes(Message message, ChannelId channel) const {
-  if (message == Message::transferred && (transferred_ || state_ != State::live))
+  if (message == Message::transferred && (transferred_ || state_ != State::live)) {
     return kMaxPieceBytes + (2 * kKiB);
+  }
   const auto process = processes_.find(channel);
   return process != processes_.end() ? process->second->max_bytes(message) : kMaxChunkBytes;
 }
@@ -238,8 +242,9 @@ void GuestLink::note_killed() {
 }
 
 void GuestLink::kill() {
-  if (state_ == State::empty && !tunnels_.empty())
+  if (state_ == State::empty && !tunnels_.empty()) {
     break_off(Ending::fault(Cause::cell_lost, "it was killed"));
+  }
   if (state_ != State::live || !processes_.contains(kFirstChannel)) return;
   stream_.send(Message::kill);
   note_killed();
@@ -276,8 +281,9 @@ void GuestLink::empty(ProcessEnd first_end, Clock::time_point give_up_at) {
   }
   state_ = State::empty;
   tunnels_.clear();
-  while (!processes_.empty() && processes_.rbegin()->first != kFirstChannel)
+  while (!processes_.empty() && processes_.rbegin()->first != kFirstChannel) {
     processes_.rbegin()->second->end({});
+  }
   if (!processes_.empty()) processes_.begin()->second->end(std::move(first_end));
 }
 

@@ -44,8 +44,7 @@ void GuestStream::read() {
 
 void GuestStream::send(Message message, ChannelId channel, std::string_view payload) {
   if (!outgoing_) return;
-  std::string frame =
-      wire::frame(static_cast<wire::Frame>((channel << 8U) | std::to_underlying(message)), payload);
+  std::string frame = frame_of(message, channel, payload);
   if (held_back_) {
     *held_back_ += frame;
     return;

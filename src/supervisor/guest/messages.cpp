@@ -53,8 +53,9 @@ std::optional<Ending> unpack_ending(std::string_view bytes) {
   Ending ending{cause->second, cause->first, printable(detail.substr(0, kMaxDetailBytes))};
   if (refusal_name.empty()) return ending;
   const auto refused = cause_in_guest(refusal_name);
-  if (!refused || (refused->first == Cause::file_error && !is_errno(refusal.error_number)))
+  if (!refused || (refused->first == Cause::file_error && !is_errno(refusal.error_number))) {
     return std::nullopt;
+  }
   ending.refusal = {refused->first, printable(refusal.message), printable(refusal.field),
                     refused->first == Cause::file_error ? refusal.error_number : 0, printable(refusal.path)};
   return ending;

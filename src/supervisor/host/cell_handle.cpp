@@ -188,16 +188,16 @@ void CellHandle::adopt(Packet cell_ready) {
 Result<> CellHandle::wake_guest() {
   using Kind = wire::DriverOrder::Kind;
   pause_.after(std::chrono::minutes(5), [this] {
-    if (state_ == State::warming)
+    if (state_ == State::warming) {
       lose(Ending::fault(Cause::setup_failed, "its guest did not start in 5 minutes"));
+    }
   });
   const wire::DriverOrder start{shape_.has_memory ? Kind::start_from_memory : Kind::start,
                                 shape_.vm_memory_mib, shape_.cpu_count};
   TRY(write_all(streams_.runner.fd(), Packet::of(start).bytes));
   wire::Wake wake{shape_.disk_mib, shape_.cpu_count};
   TRY(check(::getrandom(wake.seed.data(), wake.seed.size(), 0), "getrandom"));
-  return write_all(streams_.input.fd(),
-                   wire::frame(static_cast<wire::Frame>(Message::wake), Packet::of(wake).bytes));
+  return write_all(streams_.input.fd(), frame_of(Message::wake, 0, Packet::of(wake).bytes));
 }
 
 void CellHandle::await_runner() {

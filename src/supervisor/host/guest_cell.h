@@ -42,10 +42,11 @@ class GuestCell final : public HostCell {
   }
   std::string take_background_output() override { return guest_->take_background_output(); }
 
- private:
+ protected:
   void on_prepared(CellSpec spec) override;
   void on_lost(Ending ending) override { guest_->break_off(std::move(ending)); }
 
+ private:
   [[nodiscard]] Ending why_runtime_ended() const;
   [[nodiscard]] std::uint64_t limit_bytes() const { return plan().limits.whole(Limit::memory_mib) * kMiB; }
   [[nodiscard]] std::uint64_t runtimes_bytes() const;

@@ -37,10 +37,11 @@ class NativeCell final : public HostCell {
   [[nodiscard]] std::uint64_t lost_interpreters() const override { return processes_->lost_interpreters(); }
   std::string take_background_output() override { return processes_->background().take(); }
 
- private:
+ protected:
   void on_prepared(CellSpec spec) override;
   void on_lost(Ending ending) override { processes_->lose(std::move(ending)); }
 
+ private:
   std::unique_ptr<CellProcesses> processes_;  // once it is prepared
   bool is_collecting_ = false;
   std::uint64_t own_memory_kills_ = 0, own_peak_bytes_ = 0;  // of enforce_memory_limit()

@@ -43,8 +43,9 @@ HostPool::HostPool(EventLoop& loop, LauncherLink& link, std::shared_ptr<const Ac
       rehearsal_limit_(loop) {
   const Policy& rules = policy_->rules;
   // More would not make guests sooner, since each takes a CPU for far longer than its job.
-  if (rules.isolation != Isolation::namespaces)
+  if (rules.isolation != Isolation::namespaces) {
     max_spares_ = (max_spares + 1) / (rules.isolation == Isolation::gvisor ? 2 : 4);
+  }
   const std::size_t usual = rules.isolation == Isolation::gvisor ? kMinSpares / 2 : kMinSpares;
   const bool is_costly = rules.is_writable || rules.isolation == Isolation::microvm;
   for_jobs_.wanted = for_jobs_.at_rest = std::min(is_costly ? kMinSessionSpares : usual, max_spares_);

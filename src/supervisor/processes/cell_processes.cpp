@@ -166,8 +166,9 @@ void CellProcesses::drop_helpers() {
 }
 
 void CellProcesses::reseed() {
-  if (helpers_ && helpers_->has_idle_interpreter())
+  if (helpers_ && helpers_->has_idle_interpreter()) {
     helpers_->interpreter()->send(wire::frame(wire::Frame::reseed));
+  }
 }
 
 std::uint64_t CellProcesses::own_processes() const {
