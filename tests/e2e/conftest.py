@@ -2,7 +2,6 @@ import os
 import shutil
 import signal
 import tempfile
-import tomllib
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -156,6 +155,8 @@ def pytest_collection_modifyitems(config, items):
     """Under a guest's tier, only the tests that tiers.toml gives it."""
     if TIER == "namespaces":
         return
+    import tomllib
+
     rules = tomllib.loads(Path(__file__).with_name("tiers.toml").read_text())[TIER]
     left_out = [pattern for group in rules.get("left_out", []) for pattern in group["tests"]]
 

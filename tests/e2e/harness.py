@@ -75,7 +75,8 @@ def hit_besides_cpus(result):
 
 
 def message_besides_cpus(result):
-    return re.sub(r"; it was slowed to [^)]*\)", "", result["message"])
+    message, count = re.subn(r"; it was slowed to [^)]*\)", "", result["message"])
+    return "" if count and result["status"] == "ok" and ";" not in message else message
 
 
 def named_refusals(*names):

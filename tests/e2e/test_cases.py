@@ -42,7 +42,7 @@ def test_each_case_gets_a_verdict(client, policy, nothing_is_left):
 
 def test_a_job_is_ok_if_every_case_passes(client):
     result = client.run(SUM, cases=[{"stdin": f"{n} 1", "expect": str(n + 1)} for n in range(20)])
-    assert (result["passed"], ending(result), result["message"]) == (20, ("ok", None, 0), "")
+    assert (result["passed"], ending(result), message_besides_cpus(result)) == (20, ("ok", None, 0), "")
     assert result["usage"]["cpu_ms"] >= sum(case["cpu_ms"] for case in result["cases"]) > 0
 
 

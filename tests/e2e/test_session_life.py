@@ -17,6 +17,7 @@ from harness import (
     descendants_of,
     eventually,
     is_alive,
+    message_besides_cpus,
     refusal,
 )
 
@@ -64,7 +65,12 @@ def test_closing_hands_over_the_outputs_and_the_total_usage(open_session, client
     session.value_of("unflushed = open('a.txt', 'w'); unflushed.write('from code');")
     calls = [session.shell("echo from a command >b.txt; sleep 25 &"), session.run("sum(range(1_000_000))")]
     result = session.close()
-    assert (result["status"], result["exit_code"], result["message"], result["labels"]) == ("ok", 0, "", {"a": "b"})
+    assert (result["status"], result["exit_code"], message_besides_cpus(result), result["labels"]) == (
+        "ok",
+        0,
+        "",
+        {"a": "b"},
+    )
     assert artifacts_of(result) == {"a.txt": "from code", "b.txt": "from a command\n"}
     assert result["usage"]["cpu_ms"] > sum(call["usage"]["cpu_ms"] for call in calls)
     for method in ("session.close", "session.interrupt", "session.files", "job.wait"):

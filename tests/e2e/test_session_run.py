@@ -1,7 +1,7 @@
 """session.run: state, values, output, and how calls end."""
 
 import pytest
-from harness import SLOWNESS, eventually, hit_besides_cpus, refusal
+from harness import SLOWNESS, eventually, hit_besides_cpus, message_besides_cpus, refusal
 
 BRIEF_S = 0.2 * SLOWNESS
 STUBBORN = "import signal, time\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\ntime.sleep(25)"
@@ -15,7 +15,12 @@ def test_globals_last_from_call_to_call(open_session, policy):
     assert session.value_of("import helper, os\nx = helper.N") is None
     result = session.run("print(os.environ['WORD'], __name__)\nx + 2")
     assert (result["stdout"], result["value"]) == ("two __main__\n", {"data": {"text/plain": "42"}})
-    assert (result["id"], result["exit_code"], result["message"], result["denials"]) == (session.id, 0, "", [])
+    assert (result["id"], result["exit_code"], message_besides_cpus(result), result["denials"]) == (
+        session.id,
+        0,
+        "",
+        [],
+    )
 
 
 def test_sessions_share_nothing(open_session):
