@@ -54,8 +54,8 @@ void fuzz_framing(std::string_view bytes) {
 }
 
 void require_within_policy(const Job& job, std::string_view policy) {
-  const auto catalog = Catalog::decode(
-      Catalog::encode({"{}"}, {4, 1U << 30U}, {{.name = "default", .text = std::string(policy)}}));
+  const auto catalog = Catalog::decode(Catalog::encode(
+      {"{}"}, {4, 1U << 30U}, {{.name = "default", .text = std::string(policy), .images = {{"a"}}}}));
   require(catalog.has_value());
   const auto plan = resolve(job, {}, *catalog);
   if (!plan) return require_sound(plan.error());
