@@ -194,8 +194,8 @@ Result<> GuestEnclosure::start_keeper(const wire::ForkOrder& order, const std::v
 Result<> GuestEnclosure::await_first_process() const {
   pollfd answer{streams_.runner.fd(), POLLIN};
   TRY(check(::poll(&answer, 1, -1), "poll"));
-  if (read_once(answer.fd, sizeof(wire::FrameHeader)).value_or("") == wire::frame(wire::Frame::waiting))
-    return {};
+  const std::string said = read_once(answer.fd, sizeof(wire::FrameHeader)).value_or("");
+  if (said == wire::frame(wire::Frame::waiting)) return {};
   return fail(last_line_in(streams_.errors.fd()));
 }
 
