@@ -61,6 +61,11 @@ def test_a_limit_counts_for_each_case_and_the_next_goes_on(client, policy):
         assert (verdicts(result), result["status"]) == ([verdict, "passed"], verdict)
 
 
+def test_the_end_of_a_killed_parent_is_not_taken_for_that_of_the_next(client):
+    result = client.run(RUN_STDIN, cases=[{"stdin": "time.sleep(60)"}] * 20, limits={"wall_s": 0.05})
+    assert verdicts(result) == ["timeout"] * 20
+
+
 def test_usage_is_each_cases_own(client):
     heavy = "held = b'x' * (60 << 20)\nwhile time.process_time() < 0.2: pass"
     first, second = client.run(RUN_STDIN, cases=[{"stdin": heavy}, {"stdin": "time.sleep(0.2)"}])["cases"]

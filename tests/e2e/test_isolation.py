@@ -287,17 +287,17 @@ def test_a_module_that_cannot_be_preloaded_is_named(start_daemon, tier):
     assert (refused.cause, "No module named 'nowhere'" in refused.message) == ("policy_broken", True)
 
 
-def test_the_configuration_can_demand_a_tier_for_a_classification(start_daemon, folder):
+# Emulation is no boundary, so the tests' microVM is the weaker one too.
+@pytest.mark.parametrize("weaker", ["namespaces", "microvm"])
+def test_the_configuration_can_demand_a_tier_for_a_classification(start_daemon, folder, weaker):
     rules = {"max_classification": "regulated", "datasets": {"d": {"path": str(folder), "classification": "regulated"}}}
     policies = {name: {"image": "python", "isolation": name, **rules} for name in ("namespaces", "gvisor", "microvm")}
     client = start_daemon(policies, {**EMULATE, "min_isolation": {"confidential": "gvisor"}}).client
     assert client.output_of("print(1)", policy="namespaces") == "1\n"
     for job in {"classification": "confidential"}, {"datasets": ["d"]}:
         assert client.output_of("print(1)", policy="gvisor", **job) == "1\n"
-        # Emulation is no boundary.
-        for weaker in "namespaces", "microvm":
-            refused = refusal(client.run, "", policy=weaker, **job)
-            assert (refused.cause, "demands the isolation gvisor" in refused.message) == ("classification", True)
+        refused = refusal(client.run, "", policy=weaker, **job)
+        assert (refused.cause, "demands the isolation gvisor" in refused.message) == ("classification", True)
 
 
 def test_a_private_dataset_can_be_read_but_neither_changed_nor_used_as_a_way_out(start_daemon, tier, folder):

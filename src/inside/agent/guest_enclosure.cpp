@@ -205,6 +205,7 @@ Result<> GuestEnclosure::rehearse() {
 }
 
 void GuestEnclosure::restart_first_process() {
+  ++first_number_;  // the last one's exit may still be on its way, and must not pass for the new one's
   restart_timer_.after({}, [this] {
     const Result<> started = start_first_process(true);
     if (!started) ++first_number_;  // so that its exit is not told too
