@@ -9,7 +9,7 @@ include(cmake/Dependencies.cmake)
 
 # From the bottom up: a folder can use only those before it.
 set(folders
-    base/sys base/draft base/codec base/signing base/loop base/http wire confine contract
+    base/sys base/draft base/codec base/signing base/loop base/http base/websocket wire confine contract
     image unpack audit/reading audit/writing egress
     inside/forking inside/init inside/keeper inside/runner inside/copier
     launcher loader mounter disk_tool
@@ -17,13 +17,14 @@ set(folders
     supervisor/grading supervisor/jobs supervisor/api supervisor/processes supervisor/guest supervisor/host
     supervisor/main inside/agent inside/driver
     clients/cpp commands/common commands/mcp commands/cli
-    commands/fleet_client commands/fleet commands/gateway_api commands/gateway commands/build)
+    commands/fleet_client commands/fleet commands/bridge commands/gateway_api commands/gateway commands/relay
+    commands/build)
 foreach(folder ${folders})
   add_subdirectory(src/${folder})
 endforeach()
 add_subdirectory(policies)
 add_custom_target(programs DEPENDS sandboxd sbx supervisor loader mounter disk-tool proxy unpack init keeper runner gateway fleet)
-add_dependencies(programs builder copier driver)
+add_dependencies(programs builder copier driver relay)
 include(cmake/Package.cmake)
 
 if(SANDBOXD_TESTS)

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "base/codec/json.h"
+#include "base/codec/text.h"
+#include "contract/globs.h"
 
 namespace sandboxd {
 namespace {
@@ -17,22 +19,73 @@ Checked<std::vector<std::string>> names_or_numbers(const Field& field) {
   return names;
 }
 
-}  // namespace
-
-Json Caller::to_json() const { return {{"uid", uid}, {"user", user.empty() ? Json() : Json(user)}}; }
-
-Checked<CallerList> CallerList::parse(const Field& field) {
-  TRY(field.has_only({"users", "groups"}));
-  CallerList list;
-  list.users = TRY(names_or_numbers(field["users"]));
+Checked<CallerList> parse_list(const Field& field, const Names& fields) {
+  TRY(field.has_only(fields));
+  CallerList list = TRY(CallerList::parse_users(field["users"]));
   list.groups = TRY(names_or_numbers(field["groups"]));
+  list.names = TRY(field["names"].texts());
   return list;
 }
 
+}  // namespace
+
+std::string CallerId::text() const { return std::to_string(uid) + (name.empty() ? "" : ":" + name); }
+
+std::int64_t CallerId::worker_key() const {
+  return name.empty() ? uid : static_cast<std::int64_t>(std::hash<std::string>{}(text()) / 2);
+}
+
+Checked<Caller> Caller::parse(const Field& field) {
+  Caller caller{.uid = static_cast<uid_t>(TRY(field["uid"].whole(0, UINT32_MAX)))};
+  if (field["user"]) caller.user = TRY(field["user"].text());
+  caller.groups = TRY(field["groups"].texts());
+  if (field["name"]) caller.name = TRY(parse_caller_name(field["name"]));
+  return caller;
+}
+
+bool Caller::may_name(std::string_view policy) const {
+  return !policies || std::ranges::count(*policies, policy) > 0;
+}
+
+std::string Caller::in_words() const {
+  return name.empty() ? "uid " + std::to_string(uid) : "the name " + in_quotes(name);
+}
+
+Json Caller::to_json() const {
+  Json json{{"uid", uid}, {"user", user.empty() ? Json() : Json(user)}};
+  if (!name.empty()) json["name"] = name;
+  return json;
+}
+
+Checked<CallerList> CallerList::parse(const Field& field) { return parse_list(field, {"users", "groups"}); }
+
+Checked<CallerList> CallerList::parse_with_names(const Field& field) {
+  return parse_list(field, {"users", "groups", "names"});
+}
+
+Checked<CallerList> CallerList::parse_users(const Field& list) {
+  CallerList parsed;
+  parsed.users = TRY(names_or_numbers(list));
+  return parsed;
+}
+
 bool CallerList::has(const Caller& caller) const {
+  if (!caller.name.empty()) return matches_any(names, caller.name);
   return std::ranges::count(users, caller.user) > 0 ||
          std::ranges::count(users, std::to_string(caller.uid)) > 0 ||
          std::ranges::find_first_of(groups, caller.groups) != groups.end();
+}
+
+Json CallerList::to_json() const {
+  Json json{{"users", users}, {"groups", groups}};
+  if (!names.empty()) json["names"] = names;
+  return json;
+}
+
+Checked<std::string> parse_caller_name(const Field& field) {
+  std::string name = TRY(field.text());
+  if (!is_plain_name(name)) return field.wrong(std::string("must have ") + kPlainName);
+  return name;
 }
 
 }  // namespace sandboxd

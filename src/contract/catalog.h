@@ -63,15 +63,16 @@ struct Catalog {
   static std::string encode(const Files& files, Budget host, const std::vector<PolicyListing>& listings);
   static Checked<Catalog> decode(std::string_view text);
 
+  // Root is both, unless it acts under a name.
   [[nodiscard]] bool is_admin(const Caller& caller) const {
-    return caller.uid == 0 || config.admins.has(caller);
+    return caller.id() == CallerId{} || config.admins.has(caller);
   }
   [[nodiscard]] bool is_approver(const Caller& caller) const {
-    return caller.uid == 0 || config.approvers.has(caller);
+    return caller.id() == CallerId{} || config.approvers.has(caller);
   }
   // Whether `caller` may see, cancel and delete what belongs to `owner`.
-  [[nodiscard]] bool may_see(const Caller& caller, uid_t owner) const {
-    return caller.uid == owner || is_admin(caller);
+  [[nodiscard]] bool may_see(const Caller& caller, const CallerId& owner) const {
+    return caller.id() == owner || is_admin(caller);
   }
 };
 

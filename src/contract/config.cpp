@@ -61,10 +61,11 @@ Checked<Config> parse_config(std::string_view text, Budget host) {
   TRY(root["version"].is_version_1());
   TRY(root.has_only({"version", "admins", "budget", "store_mib", "drain_s", "package_cache_mib", "egress",
                      "approvers", "approval_s", "trusted_keys", "store_keys", "audit", "min_isolation",
-                     "microvm"}));
+                     "microvm", "gateways"}));
   Config config;
   config.admins = TRY(CallerList::parse(root["admins"]));
   config.approvers = TRY(CallerList::parse(root["approvers"]));
+  config.gateways = TRY(CallerList::parse_users(root["gateways"]));
   config.approval_time = std::chrono::duration<double>(TRY(root["approval_s"].number(0.01, 1e7, 900)));
   TRY(parse_key_files(root, config));
   config.audit = TRY(parse_audit_rules(root["audit"]));

@@ -35,6 +35,7 @@ struct Config {
   };
 
   CallerList admins, approvers;  // besides root
+  CallerList gateways;
   Budget budget;
   std::uint64_t store_mib = 0;  // for each caller
   std::chrono::duration<double> drain_time{}, approval_time{};

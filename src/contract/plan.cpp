@@ -216,6 +216,12 @@ Json grading_contract(const Plan& plan) {
 
 Checked<std::shared_ptr<const ActivePolicy>> find_policy(const std::string& name, const Caller& caller,
                                                          const Catalog& catalog) {
+  if (!caller.may_name(name)) {
+    return refuse(Cause::caller_not_allowed,
+                  "the token of " + in_quotes(caller.name) + " is not for the policy " + in_quotes(name) +
+                      "; " + "`sbx policy list` shows those that it is for",
+                  "/policy");
+  }
   if (const auto problem = catalog.problems.find(name); problem != catalog.problems.end()) {
     return std::unexpected(problem->second);
   }
@@ -223,21 +229,22 @@ Checked<std::shared_ptr<const ActivePolicy>> find_policy(const std::string& name
   if (found == catalog.policies.end()) {
     Names names = keys_of(catalog.policies);
     std::ranges::copy(keys_of(catalog.problems), std::back_inserter(names));
+    std::erase_if(names, [&](std::string_view other) { return !caller.may_name(other); });
     return refuse(Cause::no_such_policy,
                   "there is no policy " + in_quotes(name) + "; " + suggestion(name, names), "/policy");
   }
   const std::optional<CallerList>& callers = found->second->rules.callers;
   if (callers && !callers->has(caller)) {
-    return refuse(
-        Cause::caller_not_allowed,
-        named(*found->second) + " does not list uid " + std::to_string(caller.uid) + " among its callers",
-        "/policy");
+    return refuse(Cause::caller_not_allowed,
+                  named(*found->second) + " does not list " + caller.in_words() + " among its callers",
+                  "/policy");
   }
   return found->second;
 }
 
-std::string volume_id(const std::string& policy, const std::string& name, std::optional<uid_t> owner) {
-  return "volume_" + sha256(policy + "/" + name + "/" + (owner ? std::to_string(*owner) : "")).substr(0, 32);
+std::string volume_id(const std::string& policy, const std::string& name,
+                      const std::optional<CallerId>& owner) {
+  return "volume_" + sha256(policy + "/" + name + "/" + (owner ? owner->text() : "")).substr(0, 32);
 }
 
 Checked<Plan> resolve(Job job, const Caller& caller, const Catalog& catalog,
@@ -253,7 +260,7 @@ Checked<Plan> resolve(Job job, const Caller& caller, const Catalog& catalog,
   for (const std::string& name : plan.job.volumes) {
     const bool is_shared = plan.policy->rules.volumes.at(name).is_shared;
     plan.volume_ids.push_back(
-        volume_id(plan.job.policy, name, is_shared ? std::nullopt : std::optional(caller.uid)));
+        volume_id(plan.job.policy, name, is_shared ? std::nullopt : std::optional(caller.id())));
   }
   TRY(apply_controls(plan));
   return plan;

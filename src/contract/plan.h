@@ -65,7 +65,8 @@ Checked<std::shared_ptr<const ActivePolicy>> find_policy(const std::string& name
                                                          const Catalog& catalog);
 
 // `owner` is the caller, unless it is shared.
-std::string volume_id(const std::string& policy, const std::string& name, std::optional<uid_t> owner);
+std::string volume_id(const std::string& policy, const std::string& name,
+                      const std::optional<CallerId>& owner);
 
 // The only places that grant anything.
 Checked<Plan> resolve(Job job, const Caller& caller, const Catalog& catalog,

@@ -278,7 +278,7 @@ Checked<Policy> parse_policy(std::string_view text, const Budget& budget) {
   policy.starts_fresh = TRY(root["start"].one_of({"warm", "fresh"}, "warm")) == "fresh";
   policy.preload = TRY(root["preload"].texts());
   TRY(parse_warm_up(root["warm_up"], policy));
-  if (root["callers"]) policy.callers = TRY(CallerList::parse(root["callers"]));
+  if (root["callers"]) policy.callers = TRY(CallerList::parse_with_names(root["callers"]));
   TRY(parse_limits(root, policy));
   policy.allow = TRY(parse_allow(root["allow"]));
   TRY(parse_filesystem(root, policy));

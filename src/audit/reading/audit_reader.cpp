@@ -17,7 +17,8 @@ Result<bool> AuditReader::open_next_segment() {
       !std::ranges::binary_search(TRY(list_segments(folder_)), *next)) {
     return open_next_segment();  // just pruned
   }
-  file_ = TRY(std::move(file));
+  if (!file) return std::unexpected(file.error());
+  file_ = std::move(*file);
   segment_ = *next;
   offset_ = 0;
   return true;

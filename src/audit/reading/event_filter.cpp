@@ -22,7 +22,8 @@ bool agrees(const std::string& wanted, std::string_view value) { return wanted.e
 }  // namespace
 
 Checked<EventFilter> EventFilter::parse(const Field& field) {
-  TRY(field.has_only({"job", "caller", "status", "since", "until", "code_sha256", "image", "policy"}));
+  TRY(field.has_only(
+      {"job", "caller", "caller_name", "status", "since", "until", "code_sha256", "image", "policy"}));
   EventFilter filter;
   if (field["job"]) filter.job_ = TRY(field["job"].text());
   if (field["policy"]) filter.policy_ = TRY(field["policy"].text());
@@ -30,6 +31,7 @@ Checked<EventFilter> EventFilter::parse(const Field& field) {
     filter.caller_ =
         caller.json().is_number() ? std::to_string(TRY(caller.whole(0, UINT32_MAX))) : TRY(caller.text());
   }
+  if (field["caller_name"]) filter.caller_name_ = TRY(field["caller_name"].text());
   filter.status_ =
       TRY(field["status"].one_of({"ok", "error", "signaled", "timeout", "cpu_limit", "memory_limit",
                                   "cancelled", "sandbox_error", "refused", "lost"},
@@ -43,7 +45,7 @@ Checked<EventFilter> EventFilter::parse(const Field& field) {
 }
 
 bool EventFilter::is_in_scope(const EventLine& event) const {
-  return agrees(job_, event.job) &&
+  return agrees(job_, event.job) && agrees(caller_name_, event.name) &&
          (agrees(caller_, event.user) || (event.uid && caller_ == std::to_string(*event.uid)));
 }
 

@@ -26,7 +26,8 @@ class EventFilter {
   [[nodiscard]] bool is_in_period(const EventLine& event) const;
   bool follow_job(const EventLine& event, std::string& picked);
 
-  std::string job_, caller_, status_, since_, until_, code_, image_, policy_;  // each empty for any
+  std::string job_, caller_, caller_name_, status_, since_, until_, code_, image_,
+      policy_;  // each empty for any
   std::map<std::string, OpenJob, std::less<>> open_;
 };
 

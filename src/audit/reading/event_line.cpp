@@ -55,6 +55,8 @@ std::optional<EventLine> EventLine::scan(std::string_view text) {
   if (skip(rest, R"(,"job":")")) line.job = take_string(rest);
   if (skip(rest, R"(,"caller":{"uid":)")) line.uid = take_number(rest);
   if (skip(rest, R"(,"user":")")) line.user = take_string(rest);
+  skip(rest, R"(,"user":null)");
+  if (line.uid && skip(rest, R"(,"name":")")) line.name = take_string(rest);
   line.facts = rest;
   return line;
 }

@@ -14,7 +14,7 @@ struct EventLine {
   std::string_view text, time, type, job, prev;
   std::uint64_t seq = 0;
   std::optional<std::uint64_t> uid;
-  std::string_view user, facts;  // the last is all that follows the caller
+  std::string_view user, name, facts;  // the last is all that follows the caller
 
   static std::optional<EventLine> scan(std::string_view text);
   // The first string that has this key among the facts. Not for job.accepted, whose labels are the caller's

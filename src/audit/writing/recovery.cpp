@@ -88,6 +88,7 @@ Result<> find_open_jobs(int folder, LogEnd& end) {
             {"uid", event.uid.value_or(0)},
             {"user",
              event.user.empty() ? Json() : Json::parse('"' + std::string(event.user) + '"', nullptr, false)}};
+        if (!event.name.empty()) end.open_jobs[job].caller["name"] = event.name;
       }
       if (event.type == "job.finished" || event.type == "job.lost") end.open_jobs.erase(job);
     }));

@@ -138,4 +138,10 @@ std::optional<Moment> parse_timestamp(const std::string& text) {
   return moment - seconds(fields.tm_gmtoff);
 }
 
+std::string_view trimmed(std::string_view text) {
+  constexpr std::string_view kBlanks = " \t\r\n\v\f";
+  text.remove_prefix(std::min(text.find_first_not_of(kBlanks), text.size()));
+  return text.substr(0, text.find_last_not_of(kBlanks) + 1);
+}
+
 }  // namespace sandboxd

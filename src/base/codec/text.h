@@ -28,4 +28,7 @@ inline Moment moment_now() { return std::chrono::floor<Moment::duration>(std::ch
 std::string timestamp(Moment time = moment_now());
 std::optional<Moment> parse_timestamp(const std::string& text);
 
+// Without the blanks and line ends around it.
+std::string_view trimmed(std::string_view text);
+
 }  // namespace sandboxd

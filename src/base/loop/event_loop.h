@@ -20,7 +20,7 @@ using Callback = std::move_only_function<void()>;
 
 class EventLoop {
  public:
-  // A caller's uid, or one of the daemon's own kinds of work.
+  // A caller's key, or one of the daemon's own kinds of work.
   using Owner = std::int64_t;
   static constexpr Owner kAuditWork = -1, kStoreWork = -2, kWelcomeWork = -3, kCgroupWork = -4;
 

@@ -5,13 +5,13 @@
 #include <string_view>
 #include <vector>
 
+#include "base/codec/text.h"
 #include "base/sys/result.h"
 
 namespace sandboxd::build {
 
 inline constexpr std::string_view kBlanks = " \t\r\v\f";
 
-std::string_view trimmed(std::string_view text);
 std::string lower_case(std::string_view text);
 // Without a byte order mark, and without line breaks of either kind.
 std::vector<std::string_view> lines_of(std::string_view text);

@@ -19,6 +19,9 @@ Json parse_event(const std::string& line) {
 std::string one_line(const Json& event) {
   std::string line = in_words(event["time"]) + " " + in_words(event["seq"]) + " " + in_words(event["type"]);
   if (event.contains("job")) line += " " + in_words(event["job"]);
+  if (const Json name = event.value(Json::json_pointer("/caller/name"), Json()); !name.is_null()) {
+    line += " caller_name=" + in_words(name);
+  }
   for (const std::string pointer :
        {"/caller/uid", "/contract/policy", "/policy", "/contract/from", "/snapshot",   "/parent",
         "/volume",     "/start",           "/status", "/exit_code",     "/signal",     "/usage/wall_ms",

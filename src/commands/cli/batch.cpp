@@ -80,7 +80,7 @@ class Batch {
 
 Result<int> batch(const DaemonOptions& daemon, const BatchOptions& options) {
   Fd input = TRY(BatchLines::open(options.file));
-  const auto connection = TRY(Daemon::reach(daemon));
+  const auto connection = TRY(Daemon::reach(daemon, Json::object()));
   return Batch(connection->client(), options, std::move(input)).run();
 }
 

@@ -67,7 +67,7 @@ Result<int> check_job(const DaemonOptions& daemon, const RunOptions& options, bo
   TRY(sign_if_asked(loaded, options.job));
   Json params = loaded.params();
   params["explain"] = true;
-  const Json contract = TRY(Daemon::reach(daemon))->client().call("job.check", params);
+  const Json contract = TRY(Daemon::reach(daemon, need_of(loaded.job)))->client().call("job.check", params);
   TRY(options.json || ::isatty(STDOUT_FILENO) == 0 ? print_line(to_text(contract, 2))
                                                    : print_contract(contract));
   return is_strict && !contract["advice"].empty() ? 1 : 0;

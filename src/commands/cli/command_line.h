@@ -60,6 +60,7 @@ class CommandLine {
   DoctorOptions doctor_;
   ImportOptions import_;
   std::optional<uid_t> owner_;
+  std::string owner_name_;
   std::size_t count_ = 1;
   std::vector<std::string> names_;
   std::string name_, image_, file_, scanner_, policy_;

@@ -69,9 +69,9 @@ Result<int> remove_snapshots(const DaemonOptions& daemon, const std::vector<std:
 Result<int> export_snapshot(const DaemonOptions& daemon, const std::string& snapshot, const std::string& file,
                             const std::string& policy);
 Result<int> list_volumes(const DaemonOptions& daemon, bool json);
-// `owner` is for an admin.
+// The last two are for an admin.
 Result<int> remove_volume(const DaemonOptions& daemon, const std::string& policy, const std::string& name,
-                          std::optional<uid_t> owner);
+                          std::optional<uid_t> owner, const std::string& owner_name);
 
 struct DoctorOptions {
   std::string policy, image;

@@ -207,7 +207,7 @@ Result<int> copy(const DaemonOptions& daemon, const std::string& source, const s
   const std::string& remote = is_in_session(source) ? source : destination;
   const std::size_t colon = remote.find(':');
   const std::string path = colon + 1 < remote.size() ? remote.substr(colon + 1) : ".";
-  const auto connection = TRY(Daemon::reach(daemon));
+  const auto connection = TRY(Daemon::reach(daemon, {{"id", remote.substr(0, colon)}}));
   Copier copier(connection->client(), remote.substr(0, colon), user);
   TRY(is_in_session(source) ? copier.download(path, destination) : copier.upload(source, path));
   return 0;

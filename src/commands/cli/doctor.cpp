@@ -8,6 +8,7 @@
 #include "commands/cli/readable.h"
 #include "commands/cli/verify.h"
 #include "commands/common/causes.h"
+#include "commands/common/gateway_url.h"
 #include "confine/cgroup_place.h"
 #include "confine/landlock.h"
 
@@ -185,6 +186,11 @@ void run_probes(Client& client, const Json& policy, Json job, Findings& findings
   if (!verified) findings.fail("probes", verified.error().message);
 }
 
+std::string shown_socket(const std::string& socket) {
+  const Result<GatewayUrl> gateway = GatewayUrl::parse(socket);
+  return gateway ? gateway->shown() : socket;
+}
+
 void examine_daemon(const DaemonOptions& daemon, const DoctorOptions& options, Findings& findings) try {
   const auto connection = Daemon::reach(daemon);
   if (!connection) return findings.fail("daemon", connection.error().message);
@@ -194,7 +200,8 @@ void examine_daemon(const DaemonOptions& daemon, const DoctorOptions& options, F
   if (!answer) return findings.fail("daemon", answer.error().message + "; it is stopped or overloaded");
   const Json& info = *answer;
   findings.ok("daemon", "sandboxd " + info["version"].get<std::string>() +
-                            (daemon.standalone ? ", started for this check" : " on " + daemon.socket) +
+                            (daemon.standalone ? ", started for this check"
+                                               : " on " + shown_socket((*connection)->socket())) +
                             ", with " + info["budget"]["cpus"].dump() + " CPUs and " +
                             info["budget"]["memory_mib"].dump() + " MiB for jobs");
   examine_files(info, findings);
@@ -231,6 +238,10 @@ void examine_daemon(const DaemonOptions& daemon, const DoctorOptions& options, F
 
 Result<int> doctor(DaemonOptions daemon, const DoctorOptions& options) {
   Findings findings;
+  if (!daemon.standalone && GatewayUrl::is_meant(daemon.socket)) {
+    examine_daemon(daemon, options, findings);  // this host has no part in it
+    return findings.show();
+  }
   examine_kernel(findings);
   examine_host(findings);
   examine_disks(findings);

@@ -9,7 +9,6 @@
 
 #include "base/codec/text.h"
 #include "base/sys/files.h"
-#include "base/sys/unix_socket.h"
 #include "clients/cpp/rpc_stream.h"
 #include "commands/cli/commands.h"
 #include "commands/cli/local_listener.h"
@@ -100,7 +99,7 @@ class Forwarder {
  private:
   Result<> take_connection() try {
     Fd local = TRY(listener_.accept());
-    Fd daemon = TRY(connect_to(socket_));
+    Fd daemon = TRY(Daemon::connect(socket_));
     tunnels_.emplace_back(std::move(local), std::move(daemon), session_, port_);
     return {};
   } catch (const std::system_error& error) {
@@ -153,7 +152,7 @@ Result<int> forward_port(const DaemonOptions& daemon, const std::string& session
   const std::uint16_t port = port_in(has_local ? ports.substr(colon + 1) : ports).value_or(0);
   if (port == 0) return fail("give PORT or LOCAL:PORT, with a port from 1 to 65535, not " + in_quotes(ports));
 
-  const auto connection = TRY(Daemon::reach(daemon));
+  const auto connection = TRY(Daemon::reach(daemon, {{"id", session}}));
   const Json listed = connection->client().call("session.list");
   if (std::ranges::none_of(listed["sessions"], [&](const Json& each) { return each["id"] == session; })) {
     return fail("there is no open session " + in_quotes(session) + "; see sbx session list");
@@ -165,7 +164,7 @@ Result<int> forward_port(const DaemonOptions& daemon, const std::string& session
       TRY(listen_for(has_local ? std::optional(ports.substr(0, colon)) : std::nullopt, port));
   TRY(print_line(listener.address()));
   const std::optional<Json> result =
-      Forwarder(std::move(listener), daemon.socket, session, port).run(connection->client(), signals);
+      Forwarder(std::move(listener), connection->socket(), session, port).run(connection->client(), signals);
   if (!result) return 0;
   const std::string why = result->value("message", "");
   complain("the session has ended" + (why.empty() ? "" : ": " + why));

@@ -8,6 +8,7 @@ void CommandLine::add_filter_options(CLI::App& command) {
   for (const auto& [flag, name, type, help] :
        {std::tuple{"--job", "job", "ID", "Of this job or session"},
         {"--caller", "caller", "USER", "Of this user, by name or uid"},
+        {"--caller-name", "caller_name", "NAME", "Of the caller who has this name behind a gateway"},
         {"--since", "since", "TIME",
          "From this RFC 3339 time, UTC date, or span back from now such as 90m, 2h or 7d"},
         {"--until", "until", "TIME", "Before this one"},

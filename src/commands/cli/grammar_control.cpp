@@ -85,6 +85,8 @@ void CommandLine::add_incident() {
   CLI::App* kill = add_action("kill", "End the jobs and sessions that match every option given",
                               "sbx incident kill --caller 1000 --policy agent");
   kill->add_option("--caller", admin_params_["caller"], "A user's name or uid")->type_name("USER");
+  kill->add_option("--caller-name", admin_params_["caller_name"], "A name behind a gateway")
+      ->type_name("NAME");
   kill->add_option("--policy", admin_params_["policy"], "A policy's name")->type_name("NAME");
   kill->add_option("--image", admin_params_["image"], "A digest, or a name that a policy uses")
       ->type_name("IMAGE");

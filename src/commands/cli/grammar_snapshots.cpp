@@ -35,10 +35,11 @@ void CommandLine::add_volume() {
   CLI::App* remove =
       add(*group, "rm", "Remove a volume's files. The next job that asks for it gets an empty one",
           {"sbx volume rm notes --policy agent"},
-          [this] { return remove_volume(daemon_, policy_, name_, owner_); });
+          [this] { return remove_volume(daemon_, policy_, name_, owner_, owner_name_); });
   remove->add_option("VOLUME", name_, "Its name")->type_name("")->required();
   remove->add_option("--policy", policy_, "The policy that has it [default]")->type_name("NAME");
   remove->add_option("--uid", owner_, "For an admin: the caller whose it is")->type_name("UID");
+  remove->add_option("--caller-name", owner_name_, "And its name behind a gateway")->type_name("NAME");
   for (CLI::App* command : group->get_subcommands({})) add_daemon_options(*command, true);
 }
 

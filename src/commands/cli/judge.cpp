@@ -107,7 +107,7 @@ Result<int> judge(const DaemonOptions& daemon, const JudgeOptions& options) {
   int exit_code = 0;
   for (std::span<const CaseFiles> rest = cases; !rest.empty();) {
     const Json tests = TRY(read_cases(rest, loaded.job, options));
-    if (!connection) connection = TRY(Daemon::reach(daemon));
+    if (!connection) connection = TRY(Daemon::reach(daemon, need_of(loaded.job)));
     std::optional<Json> answer = TRY(run_cases(connection->client(), loaded, tests, options));
     if (!answer) return report_cancelled();
     Json& result = *answer;

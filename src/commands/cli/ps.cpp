@@ -34,28 +34,19 @@ std::vector<std::string> row_of_session(const Json& session) {
   return row;
 }
 
-// Goes on past a job that is refused.
 Result<int> call_for_each(const DaemonOptions& daemon, const std::string& method,
                           const std::vector<std::string>& ids) {
-  const auto connection = TRY(Daemon::reach(daemon));
-  int exit_code = 0;
-  for (const std::string& id : ids) {
-    try {
-      TRY(print_line(id + " " + connection->client().call(method, {{"id", id}}).value("status", "deleted")));
-    } catch (const ClientError& error) {
-      complain(error.what());
-      exit_code = 1;
-    }
-  }
-  return exit_code;
+  return Daemon::for_each_named(daemon, "id", ids, [&](Client& client, const std::string& id) {
+    return print_line(id + " " + client.call(method, {{"id", id}}).value("status", "deleted"));
+  });
 }
 
 }  // namespace
 
 Result<int> list_jobs(const DaemonOptions& daemon, bool all, bool json) {
-  const auto connection = TRY(Daemon::reach(daemon));
+  const auto list = [](Client& client) -> Json { return list_all(client, "job.list", "jobs"); };
   std::vector<std::vector<std::string>> rows{{"ID", "STATE", "POLICY", "CALLER", "ACCEPTED", "LABELS"}};
-  for (const Json& job : list_all(connection->client(), "job.list", "jobs")) {
+  for (const Json& job : TRY(Daemon::list_on_each(daemon, list))) {
     if (!all && job["state"] == "finished") continue;
     if (json) TRY(print_line(to_text(job)));
     rows.push_back(row_of(job));
@@ -67,8 +58,8 @@ Result<int> list_jobs(const DaemonOptions& daemon, bool all, bool json) {
 Result<int> list_sessions(const DaemonOptions& daemon, bool json) {
   std::vector<std::vector<std::string>> rows{
       {"ID", "STATE", "POLICY", "CALLER", "OPENED", "MEMORY_MIB", "DISK_MIB", "CPU_S", "LABELS"}};
-  const Json answer = TRY(Daemon::reach(daemon))->client().call("session.list");
-  for (const Json& session : answer["sessions"]) {
+  const auto list = [](Client& client) -> Json { return client.call("session.list")["sessions"]; };
+  for (const Json& session : TRY(Daemon::list_on_each(daemon, list))) {
     if (json) TRY(print_line(to_text(session)));
     rows.push_back(row_of_session(session));
   }

@@ -31,7 +31,8 @@ std::string to_the_second(const Json& time) {
 }
 
 std::string name_of_caller(const Json& caller) {
-  return in_words(caller[caller["user"].is_null() ? "uid" : "user"]);
+  const std::string user = in_words(caller[caller["user"].is_null() ? "uid" : "user"]);
+  return caller.contains("name") ? user + ":" + in_words(caller["name"]) : user;
 }
 
 std::string stream_of(const Json& holder, const std::string& name) {

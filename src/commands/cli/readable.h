@@ -16,7 +16,7 @@ std::string in_words(const Json& value);
 std::string in_mib(const Json& bytes);
 // A timestamp without its fraction.
 std::string to_the_second(const Json& time);
-// The user's name, or else the uid.
+// The user's name, or else the uid, and then any name that a gateway gave.
 std::string name_of_caller(const Json& caller);
 // The exact bytes of a text such as a result's `stdout`, which has a twin in base64 if it is not UTF-8.
 std::string stream_of(const Json& holder, const std::string& name);

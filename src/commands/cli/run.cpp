@@ -25,7 +25,7 @@ Result<int> run(const DaemonOptions& daemon, const RunOptions& options) {
   TRY(sign_if_asked(loaded, options.job));
   const Fd folder = TRY(open_output_folder(options.artifact_folder));
 
-  const auto connection = TRY(Daemon::reach(daemon));
+  const auto connection = TRY(Daemon::reach(daemon, need_of(job)));
   const std::optional<Json> result = TRY(run_and_follow(connection->client(), loaded, !options.json));
   if (!result) return report_cancelled();
   const bool shows_cases = !options.json && result->contains("cases");

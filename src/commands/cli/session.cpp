@@ -13,7 +13,7 @@ Result<int> call_in_session(const DaemonOptions& daemon, const SessionOptions& o
   call.job.update({{"id", options.id}, {"stream", true}});
   if (options.wall_s) call.job["wall_s"] = *options.wall_s;
   const Fd folder = TRY(open_output_folder(options.artifact_folder));
-  const auto connection = TRY(Daemon::reach(daemon));
+  const auto connection = TRY(Daemon::reach(daemon, {{"id", options.id}}));
   const std::optional<Json> result =
       TRY(follow(connection->client(),
                  {method, std::move(call.job), std::move(call.uploads), !options.json, "session.interrupt"}));
@@ -45,7 +45,7 @@ Json contract_of(Client& client, const std::string& session) {
 
 Result<int> open_session(const DaemonOptions& daemon, const SessionOptions& options) {
   LoadedJob loaded = TRY(load_session(options.job));
-  const auto connection = TRY(Daemon::reach(daemon));
+  const auto connection = TRY(Daemon::reach(daemon, need_of(loaded.job)));
   const std::optional<Json> opened = TRY(follow(
       connection->client(), {"session.open", {{"job", std::move(loaded.job)}}, std::move(loaded.uploads)}));
   if (!opened) return report_cancelled();
@@ -84,7 +84,7 @@ Result<int> snapshot_session(const DaemonOptions& daemon, const std::string& ses
                              bool with_memory) {
   Json params{{"id", session}, {"memory", with_memory}};
   if (!name.empty()) params["name"] = name;
-  const Json saved = TRY(Daemon::reach(daemon))->client().call("session.snapshot", params);
+  const Json saved = TRY(Daemon::reach(daemon, {{"id", session}}))->client().call("session.snapshot", params);
   TRY(print_line(saved["snapshot"].get<std::string>()));
   return 0;
 }
@@ -93,14 +93,14 @@ Result<int> restore_session(const DaemonOptions& daemon, const std::string& sess
                             const std::string& snapshot, bool wants_memory) {
   Json params{{"id", session}, {"snapshot", snapshot}};
   if (!wants_memory) params["memory"] = false;  // an older daemon would refuse the field
-  TRY(Daemon::reach(daemon))->client().call("session.restore", params);
+  TRY(Daemon::reach(daemon, {{"id", session}}))->client().call("session.restore", params);
   return 0;
 }
 
 // Each id is printed as its session opens, so none is lost if a later one is refused.
 Result<int> fork_session(const DaemonOptions& daemon, const std::string& session, std::size_t count,
                          bool wants_memory) {
-  const auto connection = TRY(Daemon::reach(daemon));
+  const auto connection = TRY(Daemon::reach(daemon, {{"id", session}}));
   Client& client = connection->client();
   const bool with_memory = wants_memory && can_save_memory(contract_of(client, session));
   const Json snapshot =
@@ -120,7 +120,7 @@ Result<int> fork_session(const DaemonOptions& daemon, const std::string& session
 
 Result<int> close_session(const DaemonOptions& daemon, const SessionOptions& options) {
   const Fd folder = TRY(open_output_folder(options.artifact_folder));
-  const auto connection = TRY(Daemon::reach(daemon));
+  const auto connection = TRY(Daemon::reach(daemon, {{"id", options.id}}));
   Client& client = connection->client();
   Json result;
   try {

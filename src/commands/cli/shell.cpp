@@ -138,7 +138,7 @@ const char* shell_in(Client& client, const std::string& session) {
 
 Result<int> shell(const DaemonOptions& daemon, const JobSource& job) {
   LoadedJob loaded = TRY(load_session(job));
-  const auto connection = TRY(Daemon::reach(daemon));
+  const auto connection = TRY(Daemon::reach(daemon, need_of(loaded.job)));
   Client& client = connection->client();
   const auto opened =
       TRY(follow(client, {"session.open", {{"job", std::move(loaded.job)}}, std::move(loaded.uploads)}));

@@ -5,8 +5,8 @@ namespace sandboxd::cli {
 
 Result<int> list_snapshots(const DaemonOptions& daemon, bool json) {
   std::vector<std::vector<std::string>> rows{{"ID", "NAMES", "POLICY", "CALLER", "MIB", "CREATED", "MEMORY"}};
-  const Json answer = TRY(Daemon::reach(daemon))->client().call("snapshot.list");
-  for (const Json& snapshot : answer["snapshots"]) {
+  const auto list = [](Client& client) -> Json { return client.call("snapshot.list")["snapshots"]; };
+  for (const Json& snapshot : TRY(Daemon::list_on_each(daemon, list))) {
     if (json) TRY(print_line(to_text(snapshot)));
     rows.push_back({snapshot["id"], in_words(snapshot["names"]), snapshot["policy"],
                     name_of_caller(snapshot["caller"]), in_mib(snapshot["bytes"]),
@@ -17,18 +17,11 @@ Result<int> list_snapshots(const DaemonOptions& daemon, bool json) {
 }
 
 Result<int> remove_snapshots(const DaemonOptions& daemon, const std::vector<std::string>& snapshots) {
-  const auto connection = TRY(Daemon::reach(daemon));
-  int exit_code = 0;
-  for (const std::string& snapshot : snapshots) {
-    try {
-      connection->client().call("snapshot.delete", {{"snapshot", snapshot}});
-      TRY(print_line(snapshot + " removed"));
-    } catch (const ClientError& error) {
-      complain(error.what());
-      exit_code = 1;
-    }
-  }
-  return exit_code;
+  return Daemon::for_each_named(daemon, "snapshot", snapshots,
+                                [](Client& client, const std::string& snapshot) {
+                                  client.call("snapshot.delete", {{"snapshot", snapshot}});
+                                  return print_line(snapshot + " removed");
+                                });
 }
 
 }  // namespace sandboxd::cli

@@ -34,7 +34,7 @@ Result<> receive_files(Client& client, const Json& session, OciArchive& archive,
 
 Result<int> export_snapshot(const DaemonOptions& daemon, const std::string& snapshot, const std::string& file,
                             const std::string& policy) {
-  const auto connection = TRY(Daemon::reach(daemon));
+  const auto connection = TRY(Daemon::reach(daemon, {{"snapshot", snapshot}}));
   Client& client = connection->client();
   const Json record = client.call("snapshot.list", {{"snapshot", snapshot}})["snapshots"].at(0);
   const auto settings = ImageSettings::parse(Field(record["settings"], "its settings"));

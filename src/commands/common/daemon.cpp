@@ -1,8 +1,13 @@
 #include "commands/common/daemon.h"
 
+#include "base/codec/json.h"
+#include "base/signing/dsse.h"
 #include "base/sys/files.h"
 #include "base/sys/packet.h"
+#include "base/sys/unix_socket.h"
+#include "commands/common/host_choice.h"
 #include "commands/common/terminal.h"
+#include "contract/field.h"
 
 namespace sandboxd::cli {
 namespace {
@@ -30,26 +35,76 @@ Result<std::unique_ptr<Daemon>> start_private(const DaemonOptions& options) {
     complain(kept ? execute(command).message : kept.error().message);
     return 1;
   }));
-  return std::make_unique<Daemon>(Client(sockets.ours.release()), std::move(own));
+  return std::make_unique<Daemon>(Client(sockets.ours.release()), "", std::move(own));
+}
+
+Result<std::unique_ptr<Daemon>> reach_remote(const std::string& urls, const Json& need) {
+  const std::vector<GatewayUrl> hosts = TRY(GatewayUrl::parse_list(urls));
+  if (hosts.size() == 1) {
+    return std::make_unique<Daemon>(Client(TRY(hosts.front().connect()).release()), hosts.front().text);
+  }
+  if (need.is_null()) return fail("this command is about one host; give --socket one of the URLs");
+  ChosenHost chosen = TRY(choose_host(hosts, need));
+  return std::make_unique<Daemon>(std::move(chosen.client), std::move(chosen.url.text));
 }
 
 }  // namespace
 
-Result<std::unique_ptr<Daemon>> Daemon::reach(const DaemonOptions& options) {
+Result<std::unique_ptr<Daemon>> Daemon::reach(const DaemonOptions& options, const Json& need) {
   if (options.standalone) return start_private(options);
   if (const auto unused = folder_arguments(options); !unused.empty()) {
     return fail(unused.front() + " goes only with --standalone");
   }
+  if (GatewayUrl::is_meant(options.socket)) return reach_remote(options.socket, need);
   if (!exists(options.socket)) {
     return fail("no daemon is listening on " + options.socket +
                 "; start sandboxd, or use sudo with --standalone");
   }
-  return std::make_unique<Daemon>(Client(options.socket), Process{});
+  return std::make_unique<Daemon>(Client(options.socket), options.socket);
+}
+
+Result<Json> Daemon::list_on_each(const DaemonOptions& options, const std::function<Json(Client&)>& list) {
+  if (options.standalone || !GatewayUrl::is_meant(options.socket)) return list(TRY(reach(options))->client());
+  Json joined = Json::array();
+  for (const GatewayUrl& host : TRY(GatewayUrl::parse_list(options.socket))) {
+    for (Json& item : list(TRY(reach({.socket = host.text}))->client())) joined.push_back(std::move(item));
+  }
+  return joined;
+}
+
+Result<int> Daemon::for_each_named(const DaemonOptions& options, const char* param,
+                                   const std::vector<std::string>& names,
+                                   const std::function<Result<>(Client&, const std::string&)>& act) {
+  std::unique_ptr<Daemon> daemon;
+  int exit_code = 0;
+  for (const std::string& name : names) {
+    try {
+      if (!daemon || GatewayUrl::is_meant(options.socket)) daemon = TRY(reach(options, {{param, name}}));
+      TRY(act(daemon->client(), name));
+    } catch (const ClientError& error) {
+      complain(error.what());
+      exit_code = 1;
+    }
+  }
+  return exit_code;
+}
+
+Result<Fd> Daemon::connect(const std::string& socket) {
+  return GatewayUrl::is_meant(socket) ? TRY(GatewayUrl::parse(socket)).connect() : connect_to(socket);
 }
 
 Daemon::~Daemon() {
   client_.reset();
   if (own_.pidfd) std::ignore = wait_for(own_);
+}
+
+Json need_of(const Json& job) {
+  const auto payload = Field(job, "")["payload"].text();
+  const Json signed_job = parse_json(from_either_base64(payload.value_or("")).value_or("")).value_or(Json());
+  const Field fields(payload ? signed_job : job, "");
+  Json need{{"policy", fields["policy"].text().value_or("default")}};
+  if (const auto from = fields["from"].text()) need["snapshot"] = *from;
+  return need;
 }
 
 }  // namespace sandboxd::cli

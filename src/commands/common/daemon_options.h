@@ -3,14 +3,17 @@
 #include <CLI/CLI.hpp>
 
 #include "commands/common/daemon.h"
+#include "commands/common/gateway_url.h"
 
 namespace sandboxd::cli {
 
 // The ways to reach a daemon. It is inline so that only programs with a command line compile CLI11.
 inline void add_daemon_options(CLI::App& command, DaemonOptions& daemon, bool may_stand_alone) {
-  command.add_option("--socket", daemon.socket, "The daemon's socket, also set by $SANDBOXD_SOCKET")
+  command
+      .add_option("--socket", daemon.socket,
+                  "The daemon's socket, or gateways' wss:// URLs; also set by $SANDBOXD_SOCKET")
       ->type_name("PATH")
-      ->capture_default_str();
+      ->default_str(GatewayUrl::is_meant(daemon.socket) ? "" : daemon.socket);  // a URL may hold a token
   if (!may_stand_alone) return;
   constexpr const char* kGroup = "Without a daemon";
   command.add_flag("--standalone", daemon.standalone, "Start a private daemon for this command (needs root)")

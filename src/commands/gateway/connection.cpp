@@ -84,16 +84,20 @@ ApiResult<> Connection::admit() {
   if (!parsed) return reject_http(parsed.error());
   Request& request = request_ = std::move(*parsed);
   const ApiResult<> checked = context_.routes.check_head(request);
-  current_ = {.method = request.method, .path = request.path, .is_http_1_0 = request.is_http_1_0};
+  current_ = {.method = request.method,
+              .path = request.path,
+              .is_http_1_0 = request.is_http_1_0,
+              .token = request.token};
   TRY(checked);
   // An eighth of the connections is kept for this refusal, and for /healthz and /metrics.
   const std::size_t max_requests = context_.limits.connections - ((context_.limits.connections + 7) / 8);
-  if (request.method == "POST" && context_.load.requests >= max_requests) {
+  const bool is_work = request.method == "POST" || request.path == kSocketRoute;
+  if (is_work && context_.load.requests >= max_requests) {
     return reject(Cause::too_many_requests,
                   std::to_string(max_requests) + " requests are being served; try again");
   }
   TRY(hold_body(request.length.value_or(0)));
-  request_share_.set(request.method == "POST" ? 1 : 0);
+  request_share_.set(is_work ? 1 : 0);
   enter(Phase::body);
   if (!request.is_http_1_0 && http::lower_case(request.header("expect")) == "100-continue") {
     write("HTTP/1.1 100 Continue\r\n\r\n");
@@ -165,6 +169,27 @@ void Connection::refuse(ApiError error) {
   send(context_.routes.error_response(current_.path, std::move(error)));
 }
 
+void Connection::upgrade(const std::string& handshake, Fd daemon) {
+  if (phase_ != Phase::serving) return;
+  if (unsent_.size() > 0) return close();  // it has not even read the end of the TLS handshake
+  if (context_.is_draining) return refuse({Cause::daemon_shutdown, "the gateway is stopping; try again"});
+  std::unique_ptr<WebSocket> websocket = WebSocket::server();
+  websocket->feed(handshake);
+  if (websocket->state != WebSocket::State::open) {
+    return refuse({Cause::invalid_http, "this is not the handshake of a WebSocket of version 13"});
+  }
+  websocket->feed(std::exchange(unread_, {}));
+  context_.routes.count_answer(current_.path, 101);
+  enter(Phase::bridged);
+  bridge_ = std::make_unique<Bridge>(
+      context_.loop, std::move(daemon),
+      Bridge::Remote{socket_.release(), std::exchange(tls_, {}), std::move(websocket)}, [this] { close(); });
+}
+
+void Connection::drain() {
+  if (bridge_) bridge_->end_input();
+}
+
 void Connection::write(std::string bytes) {
   unsent_.add(tls_ ? tls_->encrypt(bytes) : std::move(bytes));
   if (unsent_.size() > 0) flush();
@@ -203,6 +228,7 @@ void Connection::close() {
   if (phase_ == Phase::closed) return;
   enter(Phase::closed);
   socket_.close();
+  bridge_.reset();
   next_step_.call([this] { context_.on_closed(*this); });
 }
 
@@ -213,7 +239,7 @@ Clock::time_point Connection::idle_since() const {
 void Connection::enter(Phase phase) {
   phase_ = phase;
   entered_ = Clock::now();
-  if (phase == Phase::serving || phase == Phase::closed) return timeout_.cancel();
+  if (phase == Phase::serving || phase >= Phase::bridged) return timeout_.cancel();
   set_deadline(phase == Phase::idle ? kMaxIdle : from_seconds(context_.limits.client_timeout_s));
 }
 

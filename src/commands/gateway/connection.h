@@ -4,9 +4,9 @@
 
 #include "base/loop/event_loop.h"
 #include "base/loop/outflow.h"
+#include "commands/bridge/bridge.h"
 #include "commands/gateway/deferred_call.h"
 #include "commands/gateway/routes.h"
-#include "commands/gateway/tls.h"
 
 namespace sandboxd::gateway {
 
@@ -49,13 +49,18 @@ class Connection final : public Reply {
   void send(Response response) override;
   void send_line(std::string line, bool is_last) override;
   void refuse(ApiError error) override;
+  void upgrade(const std::string& handshake, Fd daemon) override;
 
   // Since when it has held its place with no request being served. Clock's end if one is.
   [[nodiscard]] Clock::time_point idle_since() const;
+  // That of the request in hand, if it has one.
+  [[nodiscard]] const NamedToken* token() const { return current_.token.get(); }
+  // A WebSocket takes no more requests, and closes when the daemon has answered those that it has.
+  void drain();
   void close();
 
  private:
-  enum class Phase : std::uint8_t { idle, head, body, serving, streaming, sending, closing, closed };
+  enum class Phase : std::uint8_t { idle, head, body, serving, streaming, sending, closing, bridged, closed };
 
   void read();
   void parse();
@@ -88,6 +93,7 @@ class Connection final : public Reply {
   Request current_;  // what the answer needs of it: neither headers nor body
   Share request_share_, body_share_, unsent_share_;
   Work work_;
+  std::unique_ptr<Bridge> bridge_;
 };
 
 }  // namespace sandboxd::gateway

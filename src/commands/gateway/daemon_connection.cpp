@@ -6,8 +6,19 @@ namespace sandboxd::gateway {
 
 void DaemonConnection::call(std::string_view method, std::string params, Answered answered,
                             Notified notified) {
-  answered_ = std::move(answered);
   notified_ = std::move(notified);
+  if (act_as_.empty()) return send(method, std::move(params), std::move(answered));
+  send("connection.act_as", std::exchange(act_as_, {}),
+       [this, method = std::string(method), params = std::move(params),
+        answered = std::move(answered)](ApiResult<Json> named) mutable {
+         if (named) return send(method, std::move(params), std::move(answered));
+         is_broken_ = true;  // or its next call would be the gateway's own
+         answered(std::move(named));
+       });
+}
+
+void DaemonConnection::send(std::string_view method, std::string params, Answered answered) {
+  answered_ = std::move(answered);
   stream_.request(method, std::move(params));
   flush();
   await_input();
@@ -19,7 +30,7 @@ void DaemonConnection::notify(std::string_view method, std::string params) {
 }
 
 bool DaemonConnection::is_free() const {
-  return !answered_ && !is_broken_ && !stream_.is_closed() && !is_readable(socket_.fd());
+  return socket_ && !answered_ && !is_broken_ && !stream_.is_closed() && !is_readable(socket_.fd());
 }
 
 void DaemonConnection::flush() {

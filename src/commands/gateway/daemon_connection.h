@@ -12,8 +12,9 @@ class DaemonConnection {
   using Notified = std::function<void(Json notification)>;
   using Answered = std::function<void(ApiResult<Json>)>;
 
-  DaemonConnection(EventLoop& loop, Fd socket)
-      : task_(loop), socket_(loop, std::move(socket)), stream_(socket_.fd()) {}
+  // With the params of connection.act_as, no call is sent until the daemon has agreed to those.
+  DaemonConnection(EventLoop& loop, Fd socket, std::string act_as)
+      : task_(loop), socket_(loop, std::move(socket)), stream_(socket_.fd()), act_as_(std::move(act_as)) {}
 
   // `params` is JSON on one line.
   void call(std::string_view method, std::string params, Answered answered, Notified notified = nullptr);
@@ -21,8 +22,11 @@ class DaemonConnection {
   void notify(std::string_view method, std::string params);
   // It is open, and has no call.
   [[nodiscard]] bool is_free() const;
+  // Between calls.
+  Fd release() { return socket_.release(); }
 
  private:
+  void send(std::string_view method, std::string params, Answered answered);
   void flush();
   void await_input();
   void take_messages();
@@ -32,6 +36,7 @@ class DaemonConnection {
   OffloadedTask task_;
   Watch socket_;
   RpcStream stream_;
+  std::string act_as_;
   bool is_broken_ = false;
   Answered answered_;
   Notified notified_;

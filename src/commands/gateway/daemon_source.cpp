@@ -35,7 +35,8 @@ class ConnectionPool {
     ConnectionPool& pool_;
   };
 
-  ConnectionPool(EventLoop& loop, std::string socket) : loop_(loop), socket_(std::move(socket)) {}
+  ConnectionPool(EventLoop& loop, std::string socket, std::string act_as)
+      : loop_(loop), socket_(std::move(socket)), act_as_(std::move(act_as)) {}
 
   // Gives null if the daemon cannot be reached, which `answered` has then been told.
   std::unique_ptr<Lease> call(std::string_view method, std::string params,
@@ -60,11 +61,11 @@ class ConnectionPool {
       if (connection->is_free()) return connection;
     }
     // A daemon that hangs must not hold up the loop.
-    return std::make_unique<DaemonConnection>(loop_, TRY(connect_to(socket_, SOCK_NONBLOCK)));
+    return std::make_unique<DaemonConnection>(loop_, TRY(connect_to(socket_, SOCK_NONBLOCK)), act_as_);
   }
 
   EventLoop& loop_;
-  std::string socket_;
+  std::string socket_, act_as_;
   std::vector<std::unique_ptr<DaemonConnection>> free_;
 };
 
@@ -176,6 +177,18 @@ class DaemonJob final : public Operation {
   std::string stored_id_, artifact_;
 };
 
+// Gets a connection whose name the daemon has taken, by a call that changes nothing.
+class Handover final : public Operation {
+ public:
+  Handover(ConnectionPool& pool, const std::string& handshake, Reply& reply)
+      : lease_(pool.call("daemon.info", "{}", [this, handshake, &reply](const ApiResult<Json>& answer) {
+          answer ? reply.upgrade(handshake, lease_->connection->release()) : reply.refuse(answer.error());
+        })) {}
+
+ private:
+  std::unique_ptr<ConnectionPool::Lease> lease_;
+};
+
 std::unexpected<Error> for_now(std::string message) {
   return std::unexpected(Error{std::move(message), EAGAIN});
 }
@@ -192,7 +205,11 @@ Result<> check_policy(const Json& info, const std::string& name) {
 }
 
 // A wrong policy comes first, since only that keeps the gateway from starting.
-Result<> check_daemon(const Json& info, const std::vector<std::string>& served) {
+Result<> check_daemon(const Json& info, const std::vector<std::string>& served, bool has_names) {
+  if (has_names && !info.value("gateway", false)) {
+    return fail("--tokens needs this user, uid " + to_text(info.at("caller").at("uid")) +
+                ", among the \"gateways\" in the daemon's configuration");
+  }
   for (const std::string& name : served) TRY(check_policy(info, name));
   const Json& admission = info.at("admission");
   if (admission.at("paused").get<bool>()) return for_now("an admin has paused the daemon");
@@ -209,12 +226,13 @@ Result<> check_daemon(const Json& info, const std::vector<std::string>& served) 
 
 class DaemonSource final : public Source {
  public:
-  DaemonSource(EventLoop& loop, std::string socket, std::vector<std::string> policies)
-      : loop_(loop), pool_(loop, std::move(socket)), slots_(loop), policies_(std::move(policies)) {}
+  DaemonSource(EventLoop& loop, std::string socket, std::vector<std::string> policies, bool has_names)
+      : loop_(loop), socket_(std::move(socket)), policies_(std::move(policies)), has_names_(has_names) {}
 
   Work run(JobRequest request, Events events) override {
-    auto job = std::make_shared<DaemonJob>(loop_, pool_, std::move(events));
-    job->start(slots_, std::move(request));
+    OfCaller& caller = of(request.token.get());
+    auto job = std::make_shared<DaemonJob>(loop_, caller.pool, std::move(events));
+    job->start(caller.slots, std::move(request));
     return job;
   }
 
@@ -224,20 +242,38 @@ class DaemonSource final : public Source {
   void correct_terms(const fusion::Terms& /*terms*/) override {}  // the next check does
 
   Work check(std::function<void(Result<>)> done) override {
-    return pool_.call("daemon.info", "{}", [this, done = std::move(done)](const ApiResult<Json>& info) {
-      if (info) note_terms(*info);
-      done(info ? check_daemon(*info, policies_) : fail(info.error().message));
-    });
+    return of(nullptr).pool.call(
+        "daemon.info", "{}", [this, done = std::move(done)](const ApiResult<Json>& info) {
+          if (info) note_terms(*info);
+          done(info ? check_daemon(*info, policies_, has_names_) : fail(info.error().message));
+        });
   }
 
-  Work read_metrics(std::function<void(std::string)> done) override {
-    return pool_.call("daemon.stats", R"({"prometheus":true})",
-                      [done = std::move(done)](const ApiResult<Json>& stats) {
-                        done(stats ? stats->at("text").get<std::string>() : "");
-                      });
+  Work read_metrics(const NamedToken* token, std::function<void(std::string)> done) override {
+    return of(token).pool.call("daemon.stats", R"({"prometheus":true})",
+                               [done = std::move(done)](const ApiResult<Json>& stats) {
+                                 done(stats ? stats->at("text").get<std::string>() : "");
+                               });
+  }
+
+  Work open_socket(const NamedToken& token, const std::string& handshake, Reply& reply) override {
+    return std::make_shared<Handover>(of(&token).pool, handshake, reply);
   }
 
  private:
+  struct OfCaller {
+    OfCaller(EventLoop& loop, const std::string& socket, const std::string& act_as)
+        : pool(loop, socket, act_as), slots(loop) {}
+
+    ConnectionPool pool;
+    JobSlots slots;
+  };
+
+  OfCaller& of(const NamedToken* token) {
+    const std::string act_as = token != nullptr ? token->act_as() : "";
+    return callers_.try_emplace(act_as, loop_, socket_, act_as).first->second;
+  }
+
   void note_terms(const Json& info) {
     for (const Json& policy : info.at("policies")) {
       if (policy.at("name") == policies_.front()) terms_ = fusion::Terms::of(policy);
@@ -245,17 +281,18 @@ class DaemonSource final : public Source {
   }
 
   EventLoop& loop_;
-  ConnectionPool pool_;
-  JobSlots slots_;
+  std::string socket_;
+  std::map<std::string, OfCaller> callers_;
   std::vector<std::string> policies_;
+  bool has_names_;
   fusion::Terms terms_;
 };
 
 }  // namespace
 
-std::unique_ptr<Source> daemon_source(EventLoop& loop, std::string socket,
-                                      std::vector<std::string> policies) {
-  return std::make_unique<DaemonSource>(loop, std::move(socket), std::move(policies));
+std::unique_ptr<Source> daemon_source(EventLoop& loop, std::string socket, std::vector<std::string> policies,
+                                      bool has_names) {
+  return std::make_unique<DaemonSource>(loop, std::move(socket), std::move(policies), has_names);
 }
 
 }  // namespace sandboxd::gateway

@@ -7,6 +7,7 @@
 namespace sandboxd::gateway {
 
 // The daemon at `socket`, which is to have `policies`. It may come and go.
-std::unique_ptr<Source> daemon_source(EventLoop& loop, std::string socket, std::vector<std::string> policies);
+std::unique_ptr<Source> daemon_source(EventLoop& loop, std::string socket, std::vector<std::string> policies,
+                                      bool has_names);
 
 }  // namespace sandboxd::gateway

@@ -99,7 +99,7 @@ class FleetSource final : public Source {
     return nullptr;
   }
 
-  Work read_metrics(std::function<void(std::string)> done) override {
+  Work read_metrics(const NamedToken* /*token*/, std::function<void(std::string)> done) override {
     done({});
     return nullptr;
   }

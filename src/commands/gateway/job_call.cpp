@@ -21,11 +21,13 @@ bool is_heavy(const Json& result) {
 }  // namespace
 
 void JobCall::run_job(std::string body, bool streams) {
-  prepare(std::move(body), [&intake = context_.intake, streams](Json json) -> ApiResult<Prepared> {
-    JobRequest request = TRY(intake.take_body(std::move(json)));
-    request.streams = request.streams || streams;
-    return Prepared{std::move(request)};
-  });
+  prepare(
+      std::move(body),
+      [&intake = context_.intake, streams, is_named = token_ != nullptr](Json json) -> ApiResult<Prepared> {
+        JobRequest request = TRY(intake.take_body(std::move(json), is_named));
+        request.streams = request.streams || streams;
+        return Prepared{std::move(request)};
+      });
 }
 
 void JobCall::run_code(std::string body) {
@@ -36,9 +38,10 @@ void JobCall::run_code(std::string body) {
 
 void JobCall::send_code(std::string body) {
   prepare(std::move(body),
-          [&intake = context_.intake, terms = terms_](const Json& json) -> ApiResult<Prepared> {
+          [&intake = context_.intake, terms = terms_,
+           is_named = token_ != nullptr](const Json& json) -> ApiResult<Prepared> {
             auto [job, options] = TRY(fusion::translate(json, terms));
-            JobRequest request = TRY(intake.take_job(std::move(job), total_time_s(options)));
+            JobRequest request = TRY(intake.take_job(std::move(job), total_time_s(options), is_named));
             request.streams = true;  // to be told of its start
             return Prepared{std::move(request), std::move(options)};
           });
@@ -52,6 +55,7 @@ void JobCall::prepare(std::string body, const Prepare& make) {
       [this, is_large](ApiResult<Prepared> prepared) {
         if (!prepared) return reply_.refuse(std::move(prepared.error()));
         prepared->request.is_heavy = is_large;
+        prepared->request.token = token_;
         start(std::move(*prepared));
       });
 }

@@ -18,8 +18,13 @@ class JobCall final : public Operation {
     Metrics& metrics;
   };
 
-  JobCall(Context context, Reply& reply)
-      : context_(context), reply_(reply), task_(context.loop), timer_(context.loop), release_(context.loop) {}
+  JobCall(Context context, Reply& reply, std::shared_ptr<const NamedToken> token)
+      : context_(context),
+        reply_(reply),
+        token_(std::move(token)),
+        task_(context.loop),
+        timer_(context.loop),
+        release_(context.loop) {}
 
   void run_job(std::string body, bool streams);
   void run_code(std::string body);
@@ -41,6 +46,7 @@ class JobCall final : public Operation {
 
   Context context_;
   Reply& reply_;
+  std::shared_ptr<const NamedToken> token_;
   OffloadedTask task_;
   Timer timer_;
   DeferredCall release_;

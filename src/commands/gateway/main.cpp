@@ -7,6 +7,7 @@
 #include "base/sys/process.h"
 #include "commands/common/terminal.h"
 #include "commands/gateway/daemon_source.h"
+#include "commands/gateway/file_watch.h"
 #include "commands/gateway/fleet_source.h"
 #include "commands/gateway/listener.h"
 #include "commands/gateway/routes.h"
@@ -22,8 +23,8 @@ struct Options {
   std::string listen = "127.0.0.1:8080";
   std::vector<std::string> policies{"default"};
   std::string socket = default_socket_path();
-  std::string token_file, certificate_file, tls_key_file, signing_key_file;
-  bool names_policy = false;
+  std::string token_file, tokens_file, certificate_file, tls_key_file, signing_key_file;
+  bool names_policy = false, has_websocket = false;
   ServerLimits limits;
   fleet::NatsOptions nats;
 };
@@ -36,7 +37,12 @@ void describe(CLI::App& app, Options& options) {
   add("--policy", options.policies, "NAME",
       "One that callers may use; repeat for more. The first is their default, and that of /run_code");
   add("--token-file", options.token_file, "FILE",
-      "Holds the callers' token, which may also be in $SANDBOXD_TOKEN");
+      "Holds a token that callers share, which may also be in $SANDBOXD_TOKEN");
+  CLI::Option* tokens = add("--tokens", options.tokens_file, "FILE",
+                            "Lists tokens with names and policies. Each name is a caller of its own");
+  app.add_flag("--websocket", options.has_websocket,
+               "Carry the whole socket API, sessions too, for named tokens")
+      ->needs(tokens);
   CLI::Option* certificate =
       add("--tls-cert", options.certificate_file, "FILE", "Serve HTTPS with this chain");
   certificate->needs(add("--tls-key", options.tls_key_file, "FILE", "Its private key")->needs(certificate));
@@ -50,10 +56,12 @@ void describe(CLI::App& app, Options& options) {
       ->check(CLI::Range(0.1, 3600.0).description(""));
   CLI::Option* socket =
       add("--socket", options.socket, "PATH", "The daemon's socket, also set by $SANDBOXD_SOCKET");
-  fleet::add_nats_options(app, options.nats)->excludes(socket);
+  fleet::add_nats_options(app, options.nats)->excludes(socket, tokens);
   app.footer(
       "Examples:\n  sbx serve --policy grading\n"
       "  sbx serve --listen 0.0.0.0:8443 --token-file token --tls-cert chain.pem --tls-key key.pem\n"
+      "  sbx serve --listen 0.0.0.0:8443 --tokens tokens.json --websocket --tls-cert chain.pem --tls-key "
+      "key.pem\n"
       "  sbx serve --nats tls://queue.example.com:4222 --key gateway.key");
 }
 
@@ -74,29 +82,46 @@ Result<> fit_to_open_files(ServerLimits& limits) {
 
 Result<> serve(Options options) {
   Endpoint endpoint = TRY(Endpoint::parse(options.listen));
+  // Before any thread starts. A write to a client that has gone then fails, and no more.
+  const Fd broken_pipes = TRY(open_signal_fd({SIGPIPE}));
+  Fd signal_fd = TRY(open_signal_fd({SIGINT, SIGTERM}));
+  EventLoop loop(2);
+  FileWatch tokens_watch(loop, {options.tokens_file});
+  FileWatch tls_watch(loop, {options.certificate_file, options.tls_key_file});
+
   Guard guard = TRY(Guard::load(options.token_file));
+  const bool has_names = !options.tokens_file.empty();
+  if (has_names) guard.set_named_tokens(TRY(read_tokens(options.tokens_file)));
   if (!endpoint.address.is_loopback() && !guard.has_token()) {
     return fail("to listen on " + endpoint.text() +
                 " needs a token, or anyone could run jobs; give --token-file, or set $SANDBOXD_TOKEN");
   }
   TlsContext tls;
   if (!options.certificate_file.empty()) tls = TRY(load_tls(options.certificate_file, options.tls_key_file));
+  if (options.has_websocket && !tls && !endpoint.address.is_loopback()) {
+    return fail("--websocket on " + endpoint.text() + " needs TLS; give --tls-cert and --tls-key");
+  }
   Intake intake{options.policies};
   if (!options.signing_key_file.empty()) intake.key = TRY(PrivateKey::read(options.signing_key_file));
   TRY(fit_to_open_files(options.limits));
   Fd listener = TRY(listen_on(endpoint));
 
-  // Before any thread starts. A write to a client that has gone then fails, and no more.
-  const Fd broken_pipes = TRY(open_signal_fd({SIGPIPE}));
-  Fd signal_fd = TRY(open_signal_fd({SIGINT, SIGTERM}));
-  EventLoop loop(2);
-  const std::unique_ptr<Source> source = options.nats.url.empty()
-                                             ? daemon_source(loop, options.socket, options.policies)
-                                             : TRY(fleet_source(loop, options.nats));
+  const std::unique_ptr<Source> source =
+      options.nats.url.empty() ? daemon_source(loop, options.socket, options.policies, has_names)
+                               : TRY(fleet_source(loop, options.nats));
   Health health(loop, *source);
   Metrics metrics;
-  Routes routes({loop, *source, intake, metrics}, std::move(guard), health);
+  Routes routes({loop, *source, intake, metrics}, guard, health, options.has_websocket);
   Server server({loop, routes, metrics.load, options.limits, tls});
+  tokens_watch.start([&]() -> Result<> {
+    guard.set_named_tokens(TRY(read_tokens(options.tokens_file)));
+    server.close_revoked(guard);
+    return {};
+  });
+  tls_watch.start([&]() -> Result<> {
+    server.set_tls(TRY(load_tls(options.certificate_file, options.tls_key_file)));
+    return {};
+  });
   Result<> outcome;
   health.start([&](Result<> first) {
     if (!first && first.error().code != EAGAIN) outcome = std::move(first);

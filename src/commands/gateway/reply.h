@@ -3,6 +3,7 @@
 #include <memory>
 #include <string>
 
+#include "base/sys/fd.h"
 #include "commands/gateway_api/api_error.h"
 
 namespace sandboxd::gateway {
@@ -31,6 +32,8 @@ class Reply {
   virtual void send_line(std::string line, bool is_last) = 0;
   // As the last line, if lines have been sent.
   virtual void refuse(ApiError error) = 0;
+  // Answers a WebSocket's handshake. From then on, the client speaks with `daemon`.
+  virtual void upgrade(const std::string& handshake, Fd daemon) = 0;
 };
 
 }  // namespace sandboxd::gateway

@@ -2,6 +2,7 @@
 
 #include "base/loop/log.h"
 #include "base/sys/files.h"
+#include "commands/bridge/bridge.h"
 #include "contract/field.h"
 
 namespace sandboxd::gateway {
@@ -23,10 +24,12 @@ std::string summary_of(const ApiError& error) {
 
 }  // namespace
 
-Routes::Routes(JobCall::Context context, Guard guard, const Health& health)
-    : context_(context), guard_(std::move(guard)), health_(health) {
+Routes::Routes(JobCall::Context context, const Guard& guard, const Health& health, bool has_websocket)
+    : context_(context), guard_(guard), health_(health) {
   routes_["/v1/jobs"] = {true, true, std::bind_front(&Routes::run_job, this)};
   routes_[std::string(kRunCode)] = {true, true, std::bind_front(&Routes::run_code, this)};
+  if (has_websocket)
+    routes_[std::string(kSocketRoute)] = {false, true, std::bind_front(&Routes::open_socket, this)};
   routes_["/metrics"] = {false, true, std::bind_front(&Routes::serve_metrics, this)};
   routes_["/healthz"] = {false, false, std::bind_front(&Routes::serve_health, this, R"({"status":"ok"})")};
   routes_["/v1/ping"] = {false, false, std::bind_front(&Routes::serve_health, this, R"("pong")")};
@@ -43,6 +46,10 @@ ApiResult<> Routes::check_head(Request& request) const {
   const std::string token = Guard::take_token(request.path);
   const auto route = routes_.find(request.path);
   TRY(guard_.check(request, token, route == routes_.end() || route->second.needs_token));
+  if (route == routes_.end() && request.path == kSocketRoute) {
+    return reject(Cause::no_such_route,
+                  "this gateway does not carry the socket API; see sbx serve --websocket");
+  }
   if (route == routes_.end()) {
     return reject(Cause::no_such_route, "there is no such route; /openapi.json lists them");
   }
@@ -81,15 +88,27 @@ Work Routes::run_job(Request request, Reply& reply) {
     reply.refuse({Cause::invalid_http, "the query can only be stream=true or stream=false"});
     return nullptr;
   }
-  auto call = std::make_shared<JobCall>(context_, reply);
+  auto call = std::make_shared<JobCall>(context_, reply, request.token);
   call->run_job(std::move(request.body), streams);
   return call;
 }
 
 Work Routes::run_code(Request request, Reply& reply) {
-  auto call = std::make_shared<JobCall>(context_, reply);
+  auto call = std::make_shared<JobCall>(context_, reply, request.token);
   call->run_code(std::move(request.body));
   return call;
+}
+
+Work Routes::open_socket(const Request& request, Reply& reply) {
+  if (!request.token) {
+    reply.refuse({Cause::wrong_token, "the socket API needs a named token, and this is the shared one", 401});
+    return nullptr;
+  }
+  if (http::lower_case(request.header("upgrade")) != "websocket" || request.method != "GET") {
+    reply.refuse({Cause::invalid_http, "this route takes only a WebSocket's handshake"});
+    return nullptr;
+  }
+  return context_.source.open_socket(*request.token, request.handshake(), reply);
 }
 
 Work Routes::serve_health(std::string_view if_healthy, const Request& /*request*/, Reply& reply) {
@@ -102,12 +121,12 @@ Work Routes::serve_health(std::string_view if_healthy, const Request& /*request*
 }
 
 // A source that hangs is not waited for, since that is when metrics matter most.
-Work Routes::serve_metrics(const Request& /*request*/, Reply& reply) {
+Work Routes::serve_metrics(const Request& request, Reply& reply) {
   const auto send = [this, &reply](const std::string& of_source) {
     reply.send({.body = context_.metrics.text(health_.is_healthy()) + of_source,
                 .type = "text/plain; version=0.0.4; charset=utf-8"});
   };
-  if (health_.is_healthy()) return context_.source.read_metrics(send);
+  if (health_.is_healthy()) return context_.source.read_metrics(request.token.get(), send);
   send("");
   return nullptr;
 }

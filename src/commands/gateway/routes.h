@@ -9,7 +9,7 @@ namespace sandboxd::gateway {
 // What docs/schemas/openapi.json describes.
 class Routes {
  public:
-  Routes(JobCall::Context context, Guard guard, const Health& health);
+  Routes(JobCall::Context context, const Guard& guard, const Health& health, bool has_websocket);
 
   // Before the body is read. It may rewrite the path.
   ApiResult<> check_head(Request& request) const;
@@ -26,11 +26,12 @@ class Routes {
 
   Work run_job(Request request, Reply& reply);
   Work run_code(Request request, Reply& reply);
+  Work open_socket(const Request& request, Reply& reply);
   Work serve_health(std::string_view if_healthy, const Request& request, Reply& reply);
   Work serve_metrics(const Request& request, Reply& reply);
 
   JobCall::Context context_;
-  Guard guard_;
+  const Guard& guard_;
   const Health& health_;
   std::map<std::string, Route, std::less<>> routes_;  // by path
   Clock::time_point next_warning_;

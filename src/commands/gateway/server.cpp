@@ -53,10 +53,17 @@ void Server::make_room() {
   if (oldest_idle->idle_since() < Clock::now() - kGrace) oldest_idle->close();
 }
 
+void Server::close_revoked(const Guard& guard) {
+  for (Connection* connection : std::views::keys(connections_)) {
+    if (connection->token() != nullptr && !guard.is_current(*connection->token())) connection->close();
+  }
+}
+
 void Server::drain(Callback done) {
   context_.is_draining = true;
   when_drained_ = std::move(done);
   listener_.close();
+  for (Connection* connection : std::views::keys(connections_)) connection->drain();
   check_drained();
 }
 

@@ -12,6 +12,10 @@ class Server {
   explicit Server(Connection::Context context);
 
   void listen(Fd socket);
+  // For new connections.
+  void set_tls(TlsContext tls) { context_.tls = std::move(tls); }
+  // Hangs up on those whose tokens have been removed or changed.
+  void close_revoked(const Guard& guard);
   // Takes no more requests, and calls `done` once those that it has are answered.
   void drain(Callback done);
 

@@ -36,7 +36,12 @@ class Source {
   // Fails if jobs could not run now; with EAGAIN where that may pass, and is no reason not to start.
   virtual Work check(std::function<void(Result<>)> done) = 0;
   // Its own, in Prometheus's text format. Empty if there are none.
-  virtual Work read_metrics(std::function<void(std::string)> done) = 0;
+  virtual Work read_metrics(const NamedToken* token, std::function<void(std::string)> done) = 0;
+  // Answers a WebSocket's handshake, once the daemon has agreed to a connection of this caller's.
+  virtual Work open_socket(const NamedToken& /*token*/, const std::string& /*handshake*/, Reply& reply) {
+    reply.refuse({Cause::no_such_route, "a fleet has no socket API"});
+    return nullptr;
+  }
 };
 
 }  // namespace sandboxd::gateway

@@ -10,14 +10,6 @@
 namespace sandboxd::gateway {
 namespace {
 
-// It must pass through a URL's path unchanged.
-bool is_valid_token(std::string_view token) {
-  return token.size() >= 16 && token.size() <= kKiB && std::ranges::all_of(token, [](char letter) {
-           return std::isalnum(static_cast<unsigned char>(letter)) != 0 ||
-                  std::string_view("-._~").contains(letter);
-         });
-}
-
 // A page whose own name has been made to resolve to 127.0.0.1 still sends that name.
 bool names_loopback(std::string_view host) {
   const auto named = Destination::parse(host, 80);
@@ -60,9 +52,8 @@ Result<Guard> Guard::load(const std::string& token_file) {
   if (!token_file.empty()) text = TRY(during("read the token", read_file(token_file, AT_FDCWD, kMiB)));
   if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
   if (!is_valid_token(trimmed(text))) {
-    return fail("the token in " + (token_file.empty() ? "$SANDBOXD_TOKEN" : in_quotes(token_file)) +
-                " must be 16 to 1024 ASCII letters, digits, '-', '.', '_' and '~'; make one with: "
-                "openssl rand -hex 32");
+    return fail("the token in " + (token_file.empty() ? "$SANDBOXD_TOKEN" : in_quotes(token_file)) + " " +
+                kTokenRule);
   }
   guard.token_sha256_ = sha256(trimmed(text));
   return guard;
@@ -79,18 +70,26 @@ std::string Guard::take_token(std::string& path) {
 
 // By their digests, so that the time tells nothing of the token's length either.
 bool Guard::is_token(std::string_view given) const {
-  return ::CRYPTO_memcmp(sha256(given).data(), token_sha256_.data(), token_sha256_.size()) == 0;
+  return !token_sha256_.empty() &&
+         ::CRYPTO_memcmp(sha256(given).data(), token_sha256_.data(), token_sha256_.size()) == 0;
 }
 
-ApiResult<> Guard::check(const Request& request, std::string_view token_in_path, bool needs_token) const {
+bool Guard::is_current(const NamedToken& token) const {
+  return named_ && named_->contains(token.sha256) && *named_->at(token.sha256) == token;
+}
+
+ApiResult<> Guard::check(Request& request, std::string_view token_in_path, bool needs_token) const {
   if (is_from_a_page(request)) return reject(Cause::web_page, "requests from web pages are refused");
   if (!has_token() && !names_loopback(request.header("host"))) {
     return reject(
         Cause::web_page,
         "without a token, Host must be localhost or a loopback address; see sbx serve --token-file");
   }
-  if (has_token() && needs_token &&
-      !is_token(token_in_path.empty() ? bearer_token(request) : token_in_path)) {
+  const std::string_view given = token_in_path.empty() ? bearer_token(request) : token_in_path;
+  if (named_ && needs_token) {
+    if (const auto found = named_->find(sha256(given)); found != named_->end()) request.token = found->second;
+  }
+  if (has_token() && needs_token && !request.token && !is_token(given)) {
     return reject(Cause::wrong_token,
                   "the token is missing or wrong; send \"Authorization: Bearer TOKEN\", or start the path "
                   "with /t/TOKEN",

@@ -9,18 +9,23 @@ namespace sandboxd::gateway {
 // Decides from its head alone whether a request may be served.
 class Guard {
  public:
-  // The token is in `token_file`, or else in $SANDBOXD_TOKEN, or there is none.
+  // The shared token is in `token_file`, or else in $SANDBOXD_TOKEN, or there is none.
   static Result<Guard> load(const std::string& token_file);
   // Takes "/t/TOKEN" off the front of a path, and gives the token.
   static std::string take_token(std::string& path);
 
-  [[nodiscard]] bool has_token() const { return !token_sha256_.empty(); }
-  ApiResult<> check(const Request& request, std::string_view token_in_path, bool needs_token) const;
+  [[nodiscard]] bool has_token() const { return !token_sha256_.empty() || named_; }
+  // Besides the shared one. Even with none in the list, a request then needs a token.
+  void set_named_tokens(NamedTokens tokens) { named_ = std::move(tokens); }
+  [[nodiscard]] bool is_current(const NamedToken& token) const;
+  // It gives the request its named token, if it has one.
+  ApiResult<> check(Request& request, std::string_view token_in_path, bool needs_token) const;
 
  private:
   [[nodiscard]] bool is_token(std::string_view given) const;
 
   std::string token_sha256_;
+  std::optional<NamedTokens> named_;
 };
 
 }  // namespace sandboxd::gateway

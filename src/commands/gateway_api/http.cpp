@@ -4,12 +4,6 @@
 
 namespace sandboxd::gateway {
 
-std::string_view trimmed(std::string_view text) {
-  constexpr std::string_view kBlanks = " \t\r\n";
-  text.remove_prefix(std::min(text.find_first_not_of(kBlanks), text.size()));
-  return text.substr(0, text.find_last_not_of(kBlanks) + 1);
-}
-
 std::unique_ptr<http::Parser> Request::make_parser() {
   return http::Parser::make(http::Parser::Kind::request, {.head_bytes = 16 * kKiB});
 }
@@ -33,6 +27,14 @@ Result<Request> Request::from_head(const http::Message& message) {
     return fail("the only Transfer-Encoding is chunked");
   }
   return request;
+}
+
+std::string Request::handshake() const {
+  http::Head head{.method = method, .target = path};
+  for (const char* name : {"host", "connection", "upgrade", "sec-websocket-key", "sec-websocket-version"}) {
+    head.headers.push_back({name, std::string(header(name))});
+  }
+  return head.text();
 }
 
 std::string_view Request::header(std::string_view name) const {

@@ -3,11 +3,9 @@
 #include <map>
 
 #include "base/http/parser.h"
+#include "commands/gateway_api/tokens.h"
 
 namespace sandboxd::gateway {
-
-// Without the spaces, tabs and line ends around it.
-std::string_view trimmed(std::string_view text);
 
 struct Request {
   std::string method, path, query;
@@ -15,12 +13,15 @@ struct Request {
   std::optional<std::uint64_t> length;                      // as its head says
   std::map<std::string, std::string, std::less<>> headers;  // by lower-case name; repeats are joined
   std::string body;
+  std::shared_ptr<const NamedToken> token;  // once the guard has found it
 
   // Fails with E2BIG if the head is longer than 16 KiB.
   static std::unique_ptr<http::Parser> make_parser();
   // All but the body.
   static Result<Request> from_head(const http::Message& message);
 
+  // As a WebSocket takes it.
+  [[nodiscard]] std::string handshake() const;
   // Empty if absent.
   [[nodiscard]] std::string_view header(std::string_view name) const;
 };

@@ -25,10 +25,7 @@ Checked<double> running_time_s(const Field& job) {
   return std::min(each_s * static_cast<double>(cases.json().size()), std::max(each_s, 24 * kHourS));
 }
 
-// The rest is for the daemon to judge.
-Checked<> check_job(const Json& json, const std::vector<std::string>& policies) {
-  const Field job(json, "the job");
-  if (!json.is_object()) return job.must_be("an object");
+Checked<> check_unnamed(const Field& job, const std::vector<std::string>& policies) {
   const std::string policy = job["policy"] ? TRY(job["policy"].text()) : "default";
   if (std::ranges::count(policies, policy) == 0) {
     return refuse(Cause::not_in_policy,
@@ -43,6 +40,14 @@ Checked<> check_job(const Json& json, const std::vector<std::string>& policies) 
   if (job["volumes"] && !job["volumes"].json().empty()) {
     return job["volumes"].wrong("do not work over HTTP, where all callers would share them");
   }
+  return {};
+}
+
+// The rest is for the daemon to judge.
+Checked<> check_job(const Json& json, const std::vector<std::string>& policies, bool is_named) {
+  const Field job(json, "the job");
+  if (!json.is_object()) return job.must_be("an object");
+  if (!is_named) TRY(check_unnamed(job, policies));
   std::vector<Field> contents = TRY(job["files"].members());
   contents.push_back(job["stdin"]);
   for (const Field& content : contents) {
@@ -63,11 +68,11 @@ ApiResult<Json> parse_body(std::string_view body) {
   return reject(Cause::invalid_json, "the body is not valid JSON: " + json.error().message);
 }
 
-ApiResult<JobRequest> Intake::take_body(Json body) const {
-  const auto take = [this](Json content, bool is_signed) -> ApiResult<JobRequest> {
-    if (is_signed) return take_envelope(std::move(content));
+ApiResult<JobRequest> Intake::take_body(Json body, bool is_named) const {
+  const auto take = [this, is_named](Json content, bool is_signed) -> ApiResult<JobRequest> {
+    if (is_signed) return take_envelope(std::move(content), is_named);
     const double running_s = TRY(running_time_s(Field(content, "the job")));
-    return take_job(std::move(content), kHourS + running_s);
+    return take_job(std::move(content), kHourS + running_s, is_named);
   };
   const Field params(body, "the body");
   if (!params["job"] && !params["envelope"]) {
@@ -83,9 +88,9 @@ ApiResult<JobRequest> Intake::take_body(Json body) const {
   return request;
 }
 
-ApiResult<JobRequest> Intake::take_job(Json job, double lifetime_s) const {
+ApiResult<JobRequest> Intake::take_job(Json job, double lifetime_s, bool is_named) const {
   if (job.is_object() && job["policy"].is_null()) job["policy"] = policies.front();
-  TRY(check_job(job, policies));
+  TRY(check_job(job, policies, is_named));
   const std::chrono::seconds lifetime(std::lround(std::ceil(std::clamp(lifetime_s, 1.0, kMaxLifetimeS))));
   if (!key) return JobRequest{std::move(job)};
   if (job["deadline"].is_null()) job["deadline"] = timestamp(moment_now() + lifetime);
@@ -99,7 +104,7 @@ ApiResult<JobRequest> Intake::take_job(Json job, double lifetime_s) const {
 }
 
 // The payload is read by the very functions that the daemon uses, so the two cannot see different policies.
-ApiResult<JobRequest> Intake::take_envelope(Json envelope) const {
+ApiResult<JobRequest> Intake::take_envelope(Json envelope, bool is_named) const {
   const std::optional<std::string> payload =
       from_either_base64(TRY(Field(envelope, "the envelope")["payload"].text()));
   const Result<Json> job = payload ? parse_json(*payload) : fail("it is not base64");
@@ -107,7 +112,7 @@ ApiResult<JobRequest> Intake::take_envelope(Json envelope) const {
     return refuse(Cause::invalid_json, "the envelope's payload is not a job: " + job.error().message,
                   "/envelope");
   }
-  TRY(check_job(*job, policies));
+  TRY(check_job(*job, policies, is_named));
   return JobRequest{std::move(envelope), true};
 }
 

@@ -73,9 +73,10 @@ Result<cli::LoadedJob> Sandbox::load() const {
 
 ToolResult<> Sandbox::connect() try {
   if (daemon_) return {};
-  auto reached = cli::Daemon::reach(options_);
+  auto reached = cli::Daemon::reach(options_, cli::need_of(TRY(load()).job));
   if (!reached) return std::unexpected(ToolError(reached.error(), "daemon_unreachable"));
   daemon_ = std::move(*reached);
+  options_.socket = daemon_->socket();  // of several hosts, the one that its sessions are on
   return {};
 } catch (const ClientError& error) {
   return tool_error(error);

@@ -39,8 +39,8 @@ Checked<> AuditFeed::subscribe(const Asked& asked) {
       TRY(asked.params["after"].whole(0, kMaxOffset, static_cast<double>(log_.last_seq())));
   const bool follows = TRY(asked.params["follow"].flag(true));
   EventFilter filter = TRY(EventFilter::parse(asked.params["filter"]));
-  const auto caller_of = [](const auto& other) { return other->call->caller().uid; };
-  if (std::ranges::count(subscribers_, call->caller().uid, caller_of) >= kMaxEach) {
+  const auto caller_of = [](const auto& other) { return other->call->caller().id(); };
+  if (std::ranges::count(subscribers_, call->caller().id(), caller_of) >= kMaxEach) {
     return refuse(Cause::too_many_requests,
                   "one caller can have " + std::to_string(kMaxEach) + " subscriptions");
   }
@@ -62,15 +62,15 @@ void AuditFeed::advance(const std::shared_ptr<Subscriber>& subscriber) {
   subscriber->is_busy = subscriber->reader.seq() < last;
   if (subscriber->is_busy) {
     const Caller& caller = subscriber->call->caller();
-    const auto pick = [&from = *subscriber, last, uid = caller.uid,
+    const auto pick = [&from = *subscriber, last, own = caller.id(),
                        sees_all = catalog_.is_admin(caller)]() -> Result<std::string> {
       std::string lines;
       TRY(from.reader.read(last, [&](const EventLine& event) {
-        if (sees_all || event.uid == uid) from.filter.pass(event, lines);
+        if (sees_all || (event.uid == own.uid && event.name == own.name)) from.filter.pass(event, lines);
       }));
       return without_damaged(lines);
     };
-    loop_.offload(caller.uid, pick,
+    loop_.offload(caller.worker_key(), pick,
                   [this, subscriber](Result<std::string> lines) { deliver(subscriber, std::move(lines)); });
   } else if (subscriber->last) {
     subscriber->call->answer({{"seq", last}});

@@ -94,7 +94,7 @@ void Connection::serve_lines() {
       continue;
     }
     return loop_.offload(
-        caller_->uid, [text = std::move(line->text)] { return rpc::parse_request(text); },
+        caller_->worker_key(), [text = std::move(line->text)] { return rpc::parse_request(text); },
         [self = shared_from_this()](rpc::Request request) {
           if (self->socket_) self->take(std::move(request));
           self->serve_lines();
@@ -179,8 +179,7 @@ void Connection::SocketCall::send(std::string opening, std::string body, std::st
   const auto connection = connection_.lock();
   if (!connection || !connection->socket_ || connection->is_hung_up_) return;
   if (connection->unsent_.size() > kDropBytes) {
-    log::warning("dropped a client of uid " + std::to_string(caller_->uid) +
-                 ", which left 512 MiB of answers unread");
+    log::warning("dropped a client of " + caller_->in_words() + ", which left 512 MiB of answers unread");
     return connection->close();
   }
   for (std::string* piece : {&opening, &body, &closing, &raw}) connection->unsent_.add(std::move(*piece));

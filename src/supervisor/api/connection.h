@@ -27,6 +27,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   // Abandons its calls. `on_closed` follows from the event loop.
   void close();
   [[nodiscard]] const Caller& caller() const { return *caller_; }
+  // For the requests that follow.
+  void set_caller(Caller caller) { caller_ = std::make_shared<Caller>(std::move(caller)); }
   [[nodiscard]] std::size_t unsent_bytes() const { return unsent_.size(); }
 
  private:

@@ -29,6 +29,7 @@ std::vector<Method> DaemonApi::methods() const {
   return {
       {"daemon.info", std::bind_front(&DaemonApi::give_info, this)},
       {"daemon.stats", std::bind_front(&DaemonApi::give_stats, this), {"metrics", "prometheus"}},
+      {"daemon.load", std::bind_front(&DaemonApi::give_load, this), {"policy", "snapshot", "id"}},
       {"rpc.discover", discover},
   };
 }
@@ -44,11 +45,12 @@ Checked<> DaemonApi::give_info(const Asked& asked) const {
   Json policies = Json::array();
   for (const auto& [name, policy] : catalog_.policies) {
     const std::optional<CallerList>& callers = policy->rules.callers;
-    if (!callers || callers->has(caller) || catalog_.is_admin(caller)) {
+    if (caller.may_name(name) && (!callers || callers->has(caller) || catalog_.is_admin(caller))) {
       policies.push_back(describe(*policy));
     }
   }
   for (const auto& [name, problem] : catalog_.problems) {
+    if (!caller.may_name(name)) continue;
     policies.push_back({{"name", name}, {"problem", problem.message}, {"cause", name_of(problem.cause)}});
   }
   Json budget{{"cpus", json_number(catalog_.config.budget.cpus)},
@@ -61,6 +63,7 @@ Checked<> DaemonApi::give_info(const Asked& asked) const {
             {"caller", caller.to_json()},
             {"admin", catalog_.is_admin(caller)},
             {"approver", catalog_.is_approver(caller)},
+            {"gateway", catalog_.config.gateways.has(caller)},
             {"admission", switches_.to_json()},
             {"reload_problems", catalog_.reload_problems},
             {"budget", budget},
@@ -95,6 +98,30 @@ Checked<> DaemonApi::give_stats(const Asked& asked) const {
     stats["metrics"] = families();
   }
   asked.call->answer(stats);
+  return {};
+}
+
+Checked<> DaemonApi::check_holds(const Caller& caller, const std::string& id) const {
+  const auto task = jobs_.find<Task>(id);
+  if (task && catalog_.may_see(caller, task->caller().id())) return {};
+  const auto stored = store_.jobs().find(id);
+  if (stored != store_.jobs().end() && catalog_.may_see(caller, stored->second.caller)) return {};
+  return id.starts_with("session_")
+             ? refuse(Cause::no_such_session, "there is no session " + in_quotes(id), "/id")
+             : refuse(Cause::no_such_job, "there is no job " + in_quotes(id), "/id");
+}
+
+Checked<> DaemonApi::give_load(const Asked& asked) const {
+  const Caller& caller = asked.call->caller();
+  const Field& params = asked.params;
+  if (params["id"]) {
+    TRY(check_holds(caller, TRY(params["id"].text())));
+  } else {
+    if (params["snapshot"]) TRY(jobs_.context().snapshots.find(caller.id(), TRY(params["snapshot"].text())));
+    if (params["policy"]) TRY(find_policy(TRY(params["policy"].text()), caller, catalog_));
+    TRY(check_ready());
+  }
+  asked.call->answer({{"load", jobs_.context().admission.load()}});
   return {};
 }
 

@@ -27,6 +27,8 @@ class DaemonApi {
   Checked<> check_ready() const;
   Checked<> give_info(const Asked& asked) const;
   Checked<> give_stats(const Asked& asked) const;
+  Checked<> check_holds(const Caller& caller, const std::string& id) const;
+  Checked<> give_load(const Asked& asked) const;
 
   const Catalog& catalog_;
   const Switches& switches_;

@@ -35,10 +35,10 @@ Checked<> JobApi::with_job(const Asked& asked, std::move_only_function<void(Chec
   const std::size_t bytes =
       payload && payload.json().is_string() ? payload.json().get_ref<const std::string&>().size() : 0;
   Reservation held =
-      is_heavy ? TRY(jobs_.context().admission.hold_bytes(asked.call->caller().uid, bytes + (256 * kKiB)))
+      is_heavy ? TRY(jobs_.context().admission.hold_bytes(asked.call->caller().id(), bytes + (256 * kKiB)))
                : Reservation();
   loop_.offload_if(
-      is_heavy, asked.call->caller().uid,
+      is_heavy, asked.call->caller().worker_key(),
       [keys, json = std::move(asked.request.params["envelope"])] { return open_envelope(json, *keys); },
       [held = std::move(held), take = std::move(take)](Checked<Job> job) mutable { take(std::move(job)); });
   return {};
@@ -69,7 +69,7 @@ Checked<> JobApi::check_job(const Asked& asked) {
 
 std::shared_ptr<CallerTask> JobApi::find_unfinished(const Caller& caller, const std::string& id) const {
   auto task = jobs_.find<CallerTask>(id);
-  return task && catalog_.may_see(caller, task->caller().uid) ? task : nullptr;
+  return task && catalog_.may_see(caller, task->caller().id()) ? task : nullptr;
 }
 
 Checked<> JobApi::write_to_job(const Asked& asked) {
@@ -80,7 +80,7 @@ Checked<> JobApi::write_to_job(const Asked& asked) {
   if (asked.params["path"]) piece.path = TRY(asked.params["path"].text());
   const auto task = jobs_.find<CallerTask>(id);
   // Not by an admin: the audit log says whose job it is.
-  if (!task || task->caller().uid != asked.call->caller().uid) {
+  if (!task || task->caller().id() != asked.call->caller().id()) {
     return refuse(Cause::no_such_job, "this caller has no unfinished job " + in_quotes(id), "/id");
   }
   return task->write(std::move(piece));
@@ -110,7 +110,7 @@ Checked<> JobApi::answer_from_store(const std::shared_ptr<Call>& call, const std
   TRY(find_stored(call->caller(), id));
   const JobFolder folder = TRY(store_.folder_to_read(id));
   loop_.offload(
-      call->caller().uid, [folder] { return folder.read_result(); },
+      call->caller().worker_key(), [folder] { return folder.read_result(); },
       [this, call, id, keeps](Result<std::string> result) {
         if (result) {
           call->answer_text(std::move(*result));
@@ -137,7 +137,7 @@ Checked<> JobApi::cancel_job(const Asked& asked) {
   const auto task = find_unfinished(asked.call->caller(), id);
   if (!task) return answer_from_store(asked.call, id, false);
   task->add_waiter(asked.call);
-  task->stop(task->caller().uid == asked.call->caller().uid
+  task->stop(task->caller().id() == asked.call->caller().id()
                  ? Ending::cancelled(Cause::cancelled_by_caller, "by its caller")
                  : Ending::cancelled(Cause::cancelled_by_admin, "by an admin"));
   return {};
@@ -202,7 +202,7 @@ Checked<> JobApi::read_artifact(const Asked& asked) {
   const JobFolder folder = TRY(find_artifacts(asked.call->caller(), id));
   using Answer = std::pair<TextAndRaw, bool>;  // and whether it is the end
   loop_.offload(
-      asked.call->caller().uid,
+      asked.call->caller().worker_key(),
       [folder, path, offset, length, is_raw]() -> Checked<Answer> {
         JobFolder::Piece piece = TRY(folder.read_artifact(path, offset, length));
         const bool is_end = offset + piece.bytes.size() == piece.size;

@@ -27,7 +27,9 @@ std::vector<Method> OperatorApi::methods() {
       {"admin.resume", for_admins(&OperatorApi::resume), {"reason"}},
       {"admin.block", for_admins(&OperatorApi::block), {"image", "reason"}},
       {"admin.unblock", for_admins(&OperatorApi::unblock), {"image", "reason"}},
-      {"admin.kill", for_admins(&OperatorApi::kill), {"caller", "policy", "image", "key", "all", "reason"}},
+      {"admin.kill",
+       for_admins(&OperatorApi::kill),
+       {"caller", "caller_name", "policy", "image", "key", "all", "reason"}},
       {"audit.checkpoint", for_admins(&OperatorApi::checkpoint)},
   };
 }
@@ -142,11 +144,12 @@ Checked<> OperatorApi::kill(const Asked& asked) {
     wanted["user"] =
         caller.json().is_number() ? std::to_string(TRY(caller.whole(0, UINT32_MAX))) : TRY(caller.text());
   }
+  if (params["caller_name"]) wanted["caller_name"] = TRY(parse_caller_name(params["caller_name"]));
   if (params["image"]) wanted["image"] = TRY(digest_of(params["image"]));
   if (params["policy"]) wanted["policy"] = TRY(params["policy"].text());
   if (params["key"]) wanted["key"] = TRY(params["key"].text());
   if (TRY(params["all"].flag(false)) != wanted.empty()) {
-    return params.wrong("must have either all, or any of caller, policy, image and key");
+    return params.wrong("must have either all, or any of caller, caller_name, policy, image and key");
   }
 
   const auto is_chosen = [&](const Task& task) {
@@ -155,6 +158,7 @@ Checked<> OperatorApi::kill(const Asked& asked) {
     };
     const PolicyListing& policy = task.plan().policy->listing;
     return (agrees("user", task.caller().user) || agrees("user", std::to_string(task.caller().uid))) &&
+           agrees("caller_name", task.caller().name) &&
            agrees("policy", policy.name.substr(0, policy.name.find(kInstallerSuffix))) &&
            agrees("image", task.plan().image_digest()) &&
            (agrees("key", task.plan().signer) || agrees("key", task.plan().signer_key));

@@ -90,7 +90,7 @@ void Server::adopt(Fd socket, std::function<void()> on_closed) {
 }
 
 // The kernel gives out the lowest free fd, so a high one means that few are left.
-Checked<> Server::check_room(uid_t caller, int socket) {
+Checked<> Server::check_room(const CallerId& caller, int socket) {
   if (connections_of_[caller] >= kMaxConnectionsEach) {
     return refuse(Cause::too_many_requests,
                   "one caller can have " + std::to_string(kMaxConnectionsEach) + " connections");
@@ -103,14 +103,14 @@ Checked<> Server::check_room(uid_t caller, int socket) {
 }
 
 void Server::welcome(Fd socket, Caller caller, const std::function<void()>& on_closed) {
-  const Checked<> room = check_room(caller.uid, socket.get());
+  const Checked<> room = check_room(caller.id(), socket.get());
   if (!room && !catalog_.is_admin(caller)) {
     return log::if_failed(write_all(socket.get(), rpc::error_line({}, {room.error()})));
   }
   const auto client =
       clients_.insert(clients_.end(), {.socket = socket.get(), .is_counted = room.has_value()});
   if (room) {
-    ++connections_of_[caller.uid];
+    ++connections_of_[caller.id()];
   } else {
     emergencies_.push_back(&*client);
   }
@@ -120,7 +120,7 @@ void Server::welcome(Fd socket, Caller caller, const std::function<void()>& on_c
     emergencies_.pop_front();
   }
   const auto forget = [this, client, on_closed](Connection& closed) {
-    if (client->is_counted) --connections_of_[closed.caller().uid];
+    if (client->is_counted) --connections_of_[closed.caller().id()];
     emergencies_.remove(&*client);
     clients_.erase(client);
     if (on_closed) on_closed();
@@ -133,13 +133,33 @@ void Server::welcome(Fd socket, Caller caller, const std::function<void()>& on_c
 
 void Server::serve(Client& client, const std::shared_ptr<Call>& call, rpc::Request request) {
   if (!client.is_counted && !is_for_emergencies(request.method)) {
-    const uid_t caller = call->caller().uid;
+    const CallerId caller = call->caller().id();
     if (const Checked<> room = check_room(caller, client.socket); !room) return call->refuse(room.error());
     client.is_counted = true;
     ++connections_of_[caller];
     emergencies_.remove(&client);
   }
-  handler_(call, std::move(request));
+  if (request.method != "connection.act_as") return handler_(call, std::move(request));
+  const Checked<> named = act_as(client, Field(request.params, "params"));
+  named ? call->answer({{"caller", client.connection->caller().to_json()}}) : call->refuse(named.error());
+}
+
+Checked<> Server::act_as(const Client& client, const Field& params) {
+  const Caller& gateway = client.connection->caller();
+  if (!gateway.name.empty()) return refuse(Cause::caller_not_allowed, "this connection has a name already");
+  if (!catalog_.config.gateways.has(gateway)) {
+    return refuse(Cause::caller_not_allowed,
+                  gateway.in_words() + " is not among the gateways in the daemon's configuration");
+  }
+  TRY(params.has_only({"name", "policies"}));
+  Caller named{.uid = gateway.uid, .user = gateway.user};
+  named.name = TRY(parse_caller_name(params["name"]));
+  if (params["policies"]) named.policies = TRY(params["policies"].texts());
+  TRY(check_room(named.id(), client.socket));
+  --connections_of_[gateway.id()];
+  ++connections_of_[named.id()];
+  client.connection->set_caller(std::move(named));
+  return {};
 }
 
 bool Server::has_unsent_answers() const {

@@ -32,8 +32,9 @@ class Server {
   };
 
   void accept();
-  Checked<> check_room(uid_t caller, int socket);
+  Checked<> check_room(const CallerId& caller, int socket);
   void serve(Client& client, const std::shared_ptr<Call>& call, rpc::Request request);
+  Checked<> act_as(const Client& client, const Field& params);
   void welcome(Fd socket, Caller caller, const std::function<void()>& on_closed);
 
   EventLoop& loop_;
@@ -44,7 +45,7 @@ class Server {
   Timer pause_;
   std::list<Client> clients_;
   std::list<Client*> emergencies_;  // the oldest first
-  std::map<uid_t, std::size_t> connections_of_;
+  std::map<CallerId, std::size_t> connections_of_;
 };
 
 }  // namespace sandboxd

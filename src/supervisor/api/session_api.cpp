@@ -57,8 +57,8 @@ std::vector<Method> SessionApi::methods() {
 Checked<SessionTask*> SessionApi::find(const Caller& caller, const std::string& id, Right right,
                                        const char* field) const {
   SessionTask* task = jobs_.find<SessionTask>(id).get();
-  if (task != nullptr && task->open_session() != nullptr && catalog_.may_see(caller, task->caller().uid)) {
-    if (right == Right::oversee || task->caller().uid == caller.uid) return task;
+  if (task != nullptr && task->open_session() != nullptr && catalog_.may_see(caller, task->caller().id())) {
+    if (right == Right::oversee || task->caller().id() == caller.id()) return task;
     return refuse(Cause::caller_not_allowed, "only its own caller can work in session " + in_quotes(id),
                   field);
   }
@@ -67,7 +67,7 @@ Checked<SessionTask*> SessionApi::find(const Caller& caller, const std::string& 
                          catalog_.may_see(caller, stored->second.caller);
   std::string message = "there is no open session " + in_quotes(id);
   if (has_ended) message += "; it has ended, and job.wait gives its result";
-  if (const std::string saved = jobs_.context().snapshots.latest_of(caller.uid, id); !saved.empty()) {
+  if (const std::string saved = jobs_.context().snapshots.latest_of(caller.id(), id); !saved.empty()) {
     message += R"(; to go on from its latest snapshot, open a session with "from": )" + in_quotes(saved);
   }
   return refuse(Cause::no_such_session, std::move(message), field);
@@ -89,7 +89,7 @@ Checked<> SessionApi::list(const Asked& asked) {
   for (const auto& any : jobs_.sessions()) {
     const auto* task = dynamic_cast<const SessionTask*>(any.get());
     const Session* session = task->open_session();
-    if (session == nullptr || !catalog_.may_see(asked.call->caller(), task->caller().uid)) continue;
+    if (session == nullptr || !catalog_.may_see(asked.call->caller(), task->caller().id())) continue;
     if (only != nullptr && task != only) continue;
     Json summary = task->summary();
     if (only != nullptr) summary["contract"] = task->contract();
@@ -162,7 +162,7 @@ Checked<Session::Process> SessionApi::find_process(const Asked& asked) const {
 
 Checked<> SessionApi::write_to_process(const Asked& asked) {
   UploadPiece piece = TRY(asked.upload_piece());
-  Reservation held = TRY(jobs_.context().admission.hold_bytes(asked.call->caller().uid, piece.bytes.size()));
+  Reservation held = TRY(jobs_.context().admission.hold_bytes(asked.call->caller().id(), piece.bytes.size()));
   piece.done = [done = std::move(piece.done), held = std::move(held)](bool is_open) mutable {
     done(is_open);
   };

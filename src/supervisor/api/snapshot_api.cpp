@@ -34,10 +34,10 @@ Checked<> SnapshotApi::list(const Asked& asked) const {
   const Caller& caller = asked.call->caller();
   const Field wanted = asked.params["snapshot"];
   const SnapshotRecord* only =
-      wanted ? TRY(snapshots_.find(caller.uid, TRY(wanted.text()), catalog_.is_admin(caller))) : nullptr;
+      wanted ? TRY(snapshots_.find(caller.id(), TRY(wanted.text()), catalog_.is_admin(caller))) : nullptr;
   asked.call->answer({{"snapshots", snapshots_.list([&](const SnapshotRecord& record) {
                          return only != nullptr ? &record == only
-                                                : catalog_.may_see(caller, record.owner.uid);
+                                                : catalog_.may_see(caller, record.owner.id());
                        })}});
   return {};
 }
@@ -50,7 +50,7 @@ Checked<Snapshots::Done> SnapshotApi::begin_change(const Asked& asked, const cha
 }
 
 Checked<> SnapshotApi::name(const Asked& asked) {
-  const uid_t caller = asked.call->caller().uid;
+  const CallerId caller = asked.call->caller().id();
   const std::string id = TRY(snapshots_.use(caller, TRY(asked.params["snapshot"].text())))->id;
   const std::string name = TRY(parse_snapshot_name(asked.params["name"]));
   snapshots_.set_name({caller, name}, id,
@@ -61,13 +61,13 @@ Checked<> SnapshotApi::name(const Asked& asked) {
 Checked<> SnapshotApi::remove(const Asked& asked) {
   const Caller& caller = asked.call->caller();
   const std::string wanted = TRY(asked.params["snapshot"].text());
-  const std::string id = TRY(snapshots_.find(caller.uid, wanted, catalog_.is_admin(caller)))->snapshot->id;
+  const std::string id = TRY(snapshots_.find(caller.id(), wanted, catalog_.is_admin(caller)))->snapshot->id;
   const bool is_deleted = wanted == id || snapshots_.names_of(id).size() == 1;
   Json facts{{"snapshot", id}, {"deleted", is_deleted}};
   if (wanted != id) facts["name"] = wanted;
   Snapshots::Done done = TRY(begin_change(asked, "snapshot.deleted", std::move(facts)));
   is_deleted ? snapshots_.remove(id, std::move(done))
-             : snapshots_.remove_name({caller.uid, wanted}, std::move(done));
+             : snapshots_.remove_name({caller.id(), wanted}, std::move(done));
   return {};
 }
 

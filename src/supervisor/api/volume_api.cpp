@@ -5,12 +5,14 @@ namespace sandboxd {
 std::vector<Method> VolumeApi::methods() {
   return {
       {"volume.list", std::bind_front(&VolumeApi::list, this)},
-      {"volume.delete", std::bind_front(&VolumeApi::remove, this), {"policy", "volume", "uid"}},
+      {"volume.delete",
+       std::bind_front(&VolumeApi::remove, this),
+       {"policy", "volume", "uid", "caller_name"}},
   };
 }
 
 bool VolumeApi::may_see(const Caller& caller, const Volumes::Record& volume) const {
-  if (volume.owner) return catalog_.may_see(caller, volume.owner->uid);
+  if (volume.owner) return catalog_.may_see(caller, volume.owner->id());
   return catalog_.is_admin(caller) || find_policy(volume.policy, caller, catalog_).has_value();
 }
 
@@ -39,9 +41,13 @@ Checked<> VolumeApi::remove(const Asked& asked) {
   const std::string policy = TRY(asked.params["policy"].text());
   const std::string name = TRY(asked.params["volume"].text());
   const auto& records = context_.volumes.records();
-  const auto owner = static_cast<uid_t>(TRY(asked.params["uid"].whole(0, UINT32_MAX, caller.uid)));
+  CallerId owner = caller.id();
+  if (asked.params["uid"]) owner = {static_cast<uid_t>(TRY(asked.params["uid"].whole(0, UINT32_MAX)))};
+  if (asked.params["caller_name"]) owner.name = TRY(parse_caller_name(asked.params["caller_name"]));
   auto found = records.find(volume_id(policy, name, owner));
-  if (found == records.end() && !asked.params["uid"]) found = records.find(volume_id(policy, name, {}));
+  if (found == records.end() && !asked.params["uid"] && !asked.params["caller_name"]) {
+    found = records.find(volume_id(policy, name, {}));
+  }
   if (found == records.end() || !may_see(caller, found->second)) {
     return refuse(Cause::no_such_volume,
                   "there is no volume " + in_quotes(name) + " under policy " + in_quotes(policy) +
@@ -79,6 +85,7 @@ Checked<> VolumeApi::remove_once_free(const std::shared_ptr<Call>& call, const s
   Json facts{{"policy", record.policy},
              {"volume", record.name},
              {"uid", record.owner ? Json(record.owner->uid) : Json()}};
+  if (record.owner && !record.owner->name.empty()) facts["caller_name"] = record.owner->name;
   TRY(audited(context_.audit.try_record(
       {.type = "volume.deleted", .caller = call->caller().to_json(), .facts = facts})));
   context_.volumes.remove(id, [call, facts = std::move(facts),

@@ -23,7 +23,7 @@ Ending not_loaded(const CaseResult& result) {
 Checker::Checker(EventLoop& loop, Work::Order order, Events events)
     : plan_(plan_of_checker(*order.plan)), events_(std::move(events)) {
   order.plan = &plan_;
-  const uid_t caller = order.caller;
+  const EventLoop::Owner caller = order.caller.worker_key();
   const auto halt_calls = [this](const Ending& ending) {
     if (evaluator_) evaluator_->halt(ending);
   };
@@ -35,7 +35,7 @@ Checker::Checker(EventLoop& loop, Work::Order order, Events events)
       halt_calls);
 }
 
-void Checker::load(EventLoop& loop, uid_t caller) {
+void Checker::load(EventLoop& loop, EventLoop::Owner caller) {
   const auto keep_start = [this](std::string_view piece) {
     value_ = (value_ + std::string(piece.substr(0, 8))).substr(0, 8);
   };

@@ -36,7 +36,7 @@ class Checker {
     std::string call;
   };
 
-  void load(EventLoop& loop, uid_t caller);
+  void load(EventLoop& loop, EventLoop::Owner caller);
   void on_call_ended(const CallEnd& end);
   void on_cell_ended(const Outcome& outcome) const;
 

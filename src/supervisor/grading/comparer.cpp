@@ -59,7 +59,7 @@ class Comparer::Progress {
   bool is_too_long_ = false;
 };
 
-Comparer::Comparer(EventLoop& loop, uid_t caller, const Plan& plan, Events events)
+Comparer::Comparer(EventLoop& loop, EventLoop::Owner caller, const Plan& plan, Events events)
     : loop_(loop),
       caller_(caller),
       grading_(*plan.job.grading),

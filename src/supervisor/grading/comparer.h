@@ -26,7 +26,7 @@ class Comparer {
     std::function<void()> caught_up;
   };
 
-  Comparer(EventLoop& loop, uid_t caller, const Plan& plan, Events events);
+  Comparer(EventLoop& loop, EventLoop::Owner caller, const Plan& plan, Events events);
 
   void add(std::size_t index, std::string_view piece);
   // `found` follows, perhaps before this returns.
@@ -48,7 +48,7 @@ class Comparer {
   void work();
 
   EventLoop& loop_;
-  uid_t caller_;
+  EventLoop::Owner caller_;
   const Grading& grading_;
   Events events_;
   std::shared_ptr<Progress> progress_;  // the worker's, while there is one

@@ -31,7 +31,7 @@ CaseResult result_of(const Outcome& outcome) {
           .exception = outcome.exception};
 }
 
-Evaluator::Evaluator(EventLoop& loop, uid_t caller, Cell& cell, const Plan& graded, Events events)
+Evaluator::Evaluator(EventLoop& loop, EventLoop::Owner caller, Cell& cell, const Plan& graded, Events events)
     : loop_(loop),
       caller_(caller),
       cell_(cell),

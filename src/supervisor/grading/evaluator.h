@@ -29,7 +29,7 @@ class Evaluator {
   };
 
   // `graded` is the cell's plan.
-  Evaluator(EventLoop& loop, uid_t caller, Cell& cell, const Plan& graded, Events events);
+  Evaluator(EventLoop& loop, EventLoop::Owner caller, Cell& cell, const Plan& graded, Events events);
 
   // `expression` must stay until its call has ended.
   void add(std::string_view expression);
@@ -56,7 +56,7 @@ class Evaluator {
   [[nodiscard]] bool is_listening();
 
   EventLoop& loop_;
-  uid_t caller_;
+  EventLoop::Owner caller_;
   Cell& cell_;
   Plan plan_;
   Events events_;

@@ -12,7 +12,7 @@ constexpr const char* kWrongAnswer = "gave a wrong answer";
 
 Grader::Grader(EventLoop& loop, Order order, Grant grant, Events events)
     : loop_(loop),
-      caller_(order.caller),
+      caller_(order.caller.worker_key()),
       plan_(*order.plan),
       grading_(*plan_.job.grading),
       events_(std::move(events)),

@@ -39,7 +39,7 @@ class Grader final : public Work {
   void on_cell_ended(Outcome outcome);
 
   EventLoop& loop_;
-  uid_t caller_;
+  EventLoop::Owner caller_;
   const Plan& plan_;
   const Grading& grading_;
   Events events_;

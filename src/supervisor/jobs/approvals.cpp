@@ -16,7 +16,7 @@ Ending denial(Cause cause, const std::string& why) {
 
 Checked<> Approvals::check_room(const Demand& demand) const {
   const auto is_alike = [&](const auto& other) {
-    return other.second->task->caller().uid == demand.caller &&
+    return other.second->task->caller().id() == demand.caller &&
            other.second->task->demand().policy == demand.policy;
   };
   const std::size_t max_waiting = std::max<std::size_t>(demand.max_queued, 1);
@@ -31,13 +31,13 @@ Checked<Reservation> Approvals::ask(Request request) {
   // It is in neither the queue nor the store, whose bounds would hold it. Its subject is a second copy.
   const std::uint64_t bytes = task->demand().queued_bytes + (outputs ? outputs->written_bytes() : 0);
   Reservation held =
-      TRY(admission_.hold_bytes(task->caller().uid, bytes + std::min(bytes, 64 * kMiB) + (64 * kKiB)));
+      TRY(admission_.hold_bytes(task->caller().id(), bytes + std::min(bytes, 64 * kMiB) + (64 * kKiB)));
   const auto waiting = std::make_shared<Waiting>(Waiting{std::move(request), std::move(held), Timer(loop_)});
   waiting_[task->id()] = waiting;
 
   // The task stays with the callback, on the loop, until the worker is done with it.
   loop_.offload(
-      task->caller().uid,
+      task->caller().worker_key(),
       [&of = *task, outputs] {
         Subject subject;
         const std::string result =
@@ -90,24 +90,25 @@ Json Approvals::list(const Caller& caller, const std::string& after) const {
   const bool is_approver = catalog_.is_approver(caller);
   Json listed = Json::array();
   for (const auto& [id, request] : std::ranges::subrange(waiting_.upper_bound(after), waiting_.end())) {
-    const uid_t owner = request->task->caller().uid;
+    const CallerId owner = request->task->caller().id();
     if (request->subject.text.empty() || (!is_approver && !catalog_.may_see(caller, owner))) continue;
     if (listed.size() == kMaxListed) return {{"approvals", std::move(listed)}, {"more", true}};
     listed.push_back(request->summary);
-    if (!is_approver || owner == caller.uid) listed.back()["sha256"] = nullptr;
+    if (!is_approver || owner.uid == caller.uid) listed.back()["sha256"] = nullptr;
   }
   return {{"approvals", std::move(listed)}, {"more", false}};
 }
 
 Checked<const Approvals::Waiting*> Approvals::find(const Caller& caller, const std::string& id) const {
   if (!catalog_.is_approver(caller)) {
-    return refuse(Cause::caller_not_allowed, "uid " + std::to_string(caller.uid) +
-                                                 " is not among the approvers in the daemon's configuration");
+    return refuse(Cause::caller_not_allowed,
+                  caller.in_words() + " is not among the approvers in the daemon's configuration");
   }
   const auto found = waiting_.find(id);
   if (found == waiting_.end() || found->second->subject.text.empty()) {
     return refuse(Cause::no_such_job, "no job " + in_quotes(id) + " is waiting for approval", "/id");
   }
+  // By uid alone, since a gateway could send a job under any name.
   if (found->second->task->caller().uid == caller.uid) {
     return refuse(Cause::own_job, "nobody can approve their own job", "/id");
   }

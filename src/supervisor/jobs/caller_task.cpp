@@ -41,7 +41,8 @@ Json summary_of(const std::string& id, const Caller& caller, Moment accepted, co
           {"labels", job.labels}};
 }
 
-StoredJob record_of(Json summary, uid_t caller, std::chrono::duration<double> retention, Status status) {
+StoredJob record_of(Json summary, const CallerId& caller, std::chrono::duration<double> retention,
+                    Status status) {
   summary["state"] = "finished";
   summary["status"] = name_of(status);
   const auto expires = std::chrono::system_clock::now() + from_seconds(retention.count());
@@ -52,7 +53,7 @@ void note_when_delivered(Store& store, const std::shared_ptr<Call>& call, const 
                          const std::string& part) {
   const auto stored = store.jobs().find(id);
   if (stored == store.jobs().end() || stored->second.undelivered.empty() ||
-      stored->second.caller != call->caller().uid) {
+      stored->second.caller != call->caller().id()) {
     return;
   }
   call->when_drained([&store, call, id, part] {
@@ -141,7 +142,7 @@ void CallerTask::await_packages() {
     enqueue();
   };
   // Meanwhile it is not in the queue, whose bounds would hold it.
-  auto held = context_.admission.hold_bytes(caller_.uid, demand_.queued_bytes + (64 * kKiB));
+  auto held = context_.admission.hold_bytes(caller_.id(), demand_.queued_bytes + (64 * kKiB));
   if (!held) return take(std::unexpected(held.error()));
   wait_with(std::move(*held));
   packages_.install(caller_, plan_, take);
@@ -159,7 +160,7 @@ Work::Order CallerTask::work_order() {
   Work::Order order = Task::work_order();
   order.artifact_place = [this] {
     // An approver reads those of a submitted job from the disk.
-    return ArtifactPlace{folder(), store_.room_of(caller_.uid), outlives_caller() && plan_.holds_outputs};
+    return ArtifactPlace{folder(), store_.room_of(caller_.id()), outlives_caller() && plan_.holds_outputs};
   };
   return order;
 }
@@ -168,7 +169,7 @@ void CallerTask::deliver(Outcome outcome) {
   const bool has_large_artifacts = !outcome.artifacts.empty() && !outcome.artifacts.front().content;
   std::optional<StoredJob> stored;
   if (has_large_artifacts || (outlives_caller() && !is_handed_over())) {
-    stored = record_of(summary(), caller_.uid, plan_.policy->rules.retention, outcome.ending.status);
+    stored = record_of(summary(), caller_.id(), plan_.policy->rules.retention, outcome.ending.status);
     stored->key_id = key_id();
   }
   const bool is_heavy = stored || outcome.is_heavy();
@@ -202,7 +203,7 @@ void CallerTask::deliver(Outcome outcome) {
     if (work_ && !refusal) refill_pool();
     forget();
   };
-  context_.loop.offload_if(is_heavy, caller_.uid, std::move(write_out), std::move(hand_out));
+  context_.loop.offload_if(is_heavy, caller_.worker_key(), std::move(write_out), std::move(hand_out));
 }
 
 void CallerTask::answer_waiters(std::string result, const std::optional<Refusal>& refusal) {

@@ -64,7 +64,8 @@ class CallerTask : public Task {
 // The line in job.list of one that is queued.
 Json summary_of(const std::string& id, const Caller& caller, Moment accepted, const Job& job);
 // Of one that ends now, and so far without its files.
-StoredJob record_of(Json summary, uid_t caller, std::chrono::duration<double> retention, Status status);
+StoredJob record_of(Json summary, const CallerId& caller, std::chrono::duration<double> retention,
+                    Status status);
 
 // Tells the store once the job's own caller has been sent this part of a regulated job.
 void note_when_delivered(Store& store, const std::shared_ptr<Call>& call, const std::string& id,

@@ -15,7 +15,7 @@ namespace sandboxd {
 // A caller who has been taken off a policy must not get at its files through another.
 SnapshotFinder Intake::snapshots_of(const Caller& caller) const {
   return [this, &caller](const std::string& wanted) -> Checked<std::shared_ptr<const Snapshot>> {
-    auto snapshot = TRY(jobs_.context().snapshots.use(caller.uid, wanted));
+    auto snapshot = TRY(jobs_.context().snapshots.use(caller.id(), wanted));
     const auto policy = find_policy(snapshot->policy, caller, catalog_);
     if (policy || policy.error().cause == Cause::no_such_policy) return snapshot;
     return refuse(policy.error().cause,
@@ -44,7 +44,7 @@ void Intake::run_job(const std::shared_ptr<Call>& call, Checked<Job> job, Delive
 
 void Intake::submit_job(const std::shared_ptr<Call>& call, Checked<Job> job, std::string request) {
   accept(call, std::move(job), [&](Plan plan) -> Checked<> {
-    Reservation memory = TRY(jobs_.context().admission.hold_bytes(call->caller().uid, request.size()));
+    Reservation memory = TRY(jobs_.context().admission.hold_bytes(call->caller().id(), request.size()));
     return jobs_.accept(
         std::make_shared<SubmittedTask>(jobs_.context(), store_, packages_, approvals_, call, std::move(plan),
                                         SubmittedTask::Request{std::move(request), std::move(memory)}));
@@ -144,7 +144,7 @@ void Intake::accept(const std::shared_ptr<Call>& call, Checked<Job> job,
 Checked<> Intake::check_room_for_session(const Caller& caller, const Plan& plan) const {
   const std::size_t max_sessions = plan.policy->rules.max_sessions;
   const auto is_alike = [&](const auto& other) {
-    return other->caller().uid == caller.uid && other->plan().job.policy == plan.job.policy;
+    return other->caller().id() == caller.id() && other->plan().job.policy == plan.job.policy;
   };
   if (std::cmp_less(std::ranges::count_if(jobs_.sessions(), is_alike), max_sessions)) return {};
   return refuse(Cause::per_caller, "policy " + in_quotes(plan.job.policy) + " lets one caller have " +

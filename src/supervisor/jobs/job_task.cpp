@@ -114,7 +114,7 @@ void JobTask::withhold_outputs(Ending ending) {
   enter(State::finishing);
   const auto held = std::exchange(held_outcome_, nullptr);
   context_.loop.offload(
-      caller_.uid, [folder = folder()] { folder.remove_outputs(); },
+      caller_.worker_key(), [folder = folder()] { folder.remove_outputs(); },
       [this, self, held, ending = std::move(ending)] {
         finish({.ending = ending,
                 .has_started = true,

@@ -90,7 +90,7 @@ void Metrics::count_finished(const Caller& caller, const Plan& plan, const Outco
   counts.queue.add(in_seconds(outcome.usage.queue), kSecondBounds);
   counts.start.add(in_seconds(outcome.usage.start), kSecondBounds);
   counts.memory.add(static_cast<double>(outcome.usage.peak_memory_bytes), kByteBounds);
-  auto& [user, seconds] = cpu_seconds_[caller.uid];
+  auto& [user, seconds] = cpu_seconds_[caller.id()];
   user = caller.user;
   seconds += in_seconds(outcome.usage.cpu);
 }
@@ -137,10 +137,11 @@ Json Metrics::families(const Json& load, const Catalog& catalog, const Caller& c
   }
   Json& callers = add_family(families, "cpu_seconds_total", "counter",
                              "CPU time of the jobs and sessions that have ended.");
-  for (const auto& [uid, used] : cpu_seconds_) {
-    if (catalog.may_see(caller, uid)) {
-      callers.push_back(sample({{"uid", std::to_string(uid)}, {"user", used.first}}, used.second));
-    }
+  for (const auto& [owner, used] : cpu_seconds_) {
+    if (!catalog.may_see(caller, owner)) continue;
+    Json labels{{"uid", std::to_string(owner.uid)}, {"user", used.first}};
+    if (!owner.name.empty()) labels["name"] = owner.name;
+    callers.push_back(sample(std::move(labels), used.second));
   }
   add_load(families, load, catalog);
   return families;

@@ -37,7 +37,7 @@ class Metrics {
   };
 
   std::map<std::string, OfPolicy> policies_;
-  std::map<uid_t, std::pair<std::string, double>> cpu_seconds_;  // with the user's name
+  std::map<CallerId, std::pair<std::string, double>> cpu_seconds_;  // with the user's name
 };
 
 std::string prometheus_text(const Json& families);

@@ -48,7 +48,7 @@ void SessionTask::drain() {
 }
 
 void SessionTask::close(const std::shared_ptr<Call>& call) {
-  const bool is_own = call->caller().uid == caller_.uid;
+  const bool is_own = call->caller().id() == caller_.id();
   if (is_own) closer_ = call;
   add_waiter(call);
   open_session()->close(is_own ? Ending{Status::ok}

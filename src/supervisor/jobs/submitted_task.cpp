@@ -14,7 +14,7 @@ SubmittedTask::SubmittedTask(const TaskContext& context, Store& store, Packages&
                              Approvals& approvals, const Unfinished& left, Plan plan,
                              std::uint64_t request_bytes)
     : JobTask(context, store, packages, approvals, left.submission.caller, std::move(plan)),
-      on_disk_(store.count_request(caller_.uid, request_bytes)) {
+      on_disk_(store.count_request(caller_.id(), request_bytes)) {
   id_ = left.id;
   accepted_at_ = left.submission.accepted;
 }
@@ -24,7 +24,7 @@ Checked<> SubmittedTask::check_room() const {
     return refuse(Cause::invalid_field, "a job with an upload needs its caller to stay; use job.run");
   }
   TRY(store_.check_in_place());
-  if (!store_.has_room_for_request(caller_.uid)) return refuse(Cause::store_full, kStoreIsFull);
+  if (!store_.has_room_for_request(caller_.id())) return refuse(Cause::store_full, kStoreIsFull);
   return JobTask::check_room();
 }
 
@@ -34,7 +34,7 @@ void SubmittedTask::proceed() {
 }
 
 void SubmittedTask::start_work(Grant grant) {
-  if (store_.room_of(caller_.uid) == 0) {
+  if (store_.room_of(caller_.id()) == 0) {
     return finish({.ending = Ending::fault(Cause::store_full, kStoreIsFull)});
   }
   grant_ = std::move(grant);
@@ -82,10 +82,10 @@ void SubmittedTask::save() {
                         key_id(), plan_.job.labels, plan_.contract(plan_.starts_fresh())};
   // No later daemon could read what is under the passing key.
   const bool keeps_request = state() <= State::queued && submission.key_id != kPassingKey;
-  if (keeps_request) on_disk_ = store_.count_request(caller_.uid, request_.text.size());
+  if (keeps_request) on_disk_ = store_.count_request(caller_.id(), request_.text.size());
   is_writing_ = true;
   context_.loop.offload(
-      caller_.uid,
+      caller_.worker_key(),
       [folder = folder(), submission = std::move(submission), text = std::move(request_.text),
        keeps_request] {
         return during("store the job",

@@ -20,7 +20,7 @@ std::string new_id(const Job& job, Moment now) {
 
 Demand demand_of(const Plan& plan, const Caller& caller) {
   const Policy& rules = plan.policy->rules;
-  return {.caller = caller.uid,
+  return {.caller = caller.id(),
           .policy = plan.job.policy,
           .millicpus = plan.limits.millicpus(),
           .memory_mib = plan.memory_mib(),
@@ -49,7 +49,7 @@ const char* Task::waiting_for() const {
 
 Checked<> Task::check_room() const {
   if (plan_.environment || !plan_.volume_ids.empty()) TRY(context_.disks.check_room());
-  if (!plan_.job.save_as.empty()) TRY(context_.snapshots.check_room(caller_.uid, *plan_.policy));
+  if (!plan_.job.save_as.empty()) TRY(context_.snapshots.check_room(caller_.id(), *plan_.policy));
   return context_.admission.check_room(demand_);
 }
 
@@ -118,7 +118,7 @@ void Task::start_work(Grant grant) {
 
 Work::Order Task::work_order() {
   return {
-      caller_.uid, &plan_, pool_, {}, {context_.disks, context_.snapshots, context_.volumes, caller_, id_}};
+      caller_.id(), &plan_, pool_, {}, {context_.disks, context_.snapshots, context_.volumes, caller_, id_}};
 }
 
 Work::Events Task::work_events() {

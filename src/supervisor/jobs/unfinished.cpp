@@ -60,7 +60,7 @@ void store_result_of(const Unfinished& left, const Outcome& outcome, Store& stor
   const auto unsaved = std::make_shared<Unsaved>(Unsaved{.result = to_text(result)});
 
   StoredJob stored = record_of(summary_of(left.id, submission.caller, submission.accepted, plan.job),
-                               submission.caller.uid, submission.retention, outcome.ending.status);
+                               submission.caller.id(), submission.retention, outcome.ending.status);
   stored.bytes += unsaved->result.size();
   // The result has nothing of the job's content, so it needs no key that would end with this daemon.
   const auto key = store.key_for_new(false);

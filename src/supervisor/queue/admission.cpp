@@ -94,7 +94,7 @@ void Admission::set_paused(bool is_paused) {
 
 // What fits
 
-const Admission::Account& Admission::account_of(uid_t caller) const {
+const Admission::Account& Admission::account_of(const CallerId& caller) const {
   static const Account kNoAccount;
   const auto found = accounts_.find(caller);
   return found != accounts_.end() ? found->second : kNoAccount;
@@ -226,7 +226,7 @@ Reservation Admission::hold_volumes(const std::vector<std::string>& volumes) {
   });
 }
 
-Reservation Admission::count_background(uid_t caller, std::uint64_t millicpus) {
+Reservation Admission::count_background(const CallerId& caller, std::uint64_t millicpus) {
   Account* account = &accounts_[caller];
   account->background_millicpus += millicpus;
   background_millicpus_ += millicpus;
@@ -236,14 +236,14 @@ Reservation Admission::count_background(uid_t caller, std::uint64_t millicpus) {
   });
 }
 
-Checked<Reservation> Admission::hold_bytes(uid_t caller, std::uint64_t bytes) {
+Checked<Reservation> Admission::hold_bytes(const CallerId& caller, std::uint64_t bytes) {
   Account* account = &accounts_[caller];
   if (account->held_bytes + bytes > kMaxHeldBytesEach) return too_many_bytes();
   account->held_bytes += bytes;
   return Reservation([account, bytes] { account->held_bytes -= bytes; });
 }
 
-Reservation Admission::keep_bytes(uid_t caller, std::uint64_t bytes) {
+Reservation Admission::keep_bytes(const CallerId& caller, std::uint64_t bytes) {
   Account* account = &accounts_[caller];
   account->held_bytes += bytes;
   account->kept_bytes += bytes;
@@ -363,12 +363,21 @@ void Admission::admit_soon() {
   });
 }
 
+// An idle session counts for a little, so that sessions spread before they begin to work.
+double Admission::load() const {
+  constexpr std::uint64_t kForEachQueued = 1000, kForEachSession = 50;
+  const std::uint64_t wanted_millicpus =
+      millicpus_ + background_millicpus_ + (kForEachQueued * queued_) + (kForEachSession * sessions_.size());
+  return (static_cast<double>(wanted_millicpus) / static_cast<double>(budget_millicpus_)) +
+         (static_cast<double>(used_mib()) / static_cast<double>(budget_memory_mib_));
+}
+
 Json Admission::stats() const {
   return {{"queued", queued_},
           {"running", running_},
           {"cpus", as_cpus(millicpus_ + background_millicpus_)},
           {"background_cpus", as_cpus(background_millicpus_)},
-          {"memory_mib", is_strict_ ? reserved_mib() : for_jobs_mib_ + sessions_.used_mib()},
+          {"memory_mib", used_mib()},
           {"sessions_memory_mib", sessions_.used_mib()}};
 }
 

@@ -15,7 +15,7 @@ namespace sandboxd {
 struct Demand {
   enum class Kind : std::uint8_t { job, session, call };  // a session opens, and then makes calls
 
-  uid_t caller = 0;
+  CallerId caller;
   std::string policy;
   std::uint64_t millicpus = 0, memory_mib = 0, queued_bytes = 0;
   std::size_t max_running = 0, max_queued = 0;
@@ -67,12 +67,14 @@ class Admission {
   Reservation hold_for_session(std::uint64_t memory_mib);
   // What a session computes between its calls. It keeps nothing waiting, but counts against its caller's
   // turn.
-  Reservation count_background(uid_t caller, std::uint64_t millicpus);
+  Reservation count_background(const CallerId& caller, std::uint64_t millicpus);
   // The size of a request that waits outside the queue.
-  Checked<Reservation> hold_bytes(uid_t caller, std::uint64_t bytes);
+  Checked<Reservation> hold_bytes(const CallerId& caller, std::uint64_t bytes);
   // The size of a result that is kept in memory. It counts as the former does, but is there already.
-  Reservation keep_bytes(uid_t caller, std::uint64_t bytes);
-  [[nodiscard]] std::uint64_t kept_bytes(uid_t caller) const { return account_of(caller).kept_bytes; }
+  Reservation keep_bytes(const CallerId& caller, std::uint64_t bytes);
+  [[nodiscard]] std::uint64_t kept_bytes(const CallerId& caller) const {
+    return account_of(caller).kept_bytes;
+  }
 
   [[nodiscard]] bool is_held(const std::string& volume) const { return held_volumes_.contains(volume); }
   // None of them may be held.
@@ -85,6 +87,8 @@ class Admission {
   // For one that is in the queue, as job.list says it.
   [[nodiscard]] const char* waiting_for(const Demand& demand) const;
   [[nodiscard]] Json stats() const;
+  // For comparing hosts: the wanted part of the CPUs, plus the used part of the memory.
+  [[nodiscard]] double load() const;
 
  private:
   class Share;
@@ -108,7 +112,7 @@ class Admission {
     std::uint64_t held_bytes = 0, kept_bytes = 0;  // the second is a part of the first
   };
 
-  [[nodiscard]] const Account& account_of(uid_t caller) const;
+  [[nodiscard]] const Account& account_of(const CallerId& caller) const;
   [[nodiscard]] const Lane& lane_of(const Demand& demand) const;
   [[nodiscard]] bool counts_as_running(const Demand& demand) const;
   [[nodiscard]] bool fits_lane(const Demand& demand) const;
@@ -120,6 +124,9 @@ class Admission {
   [[nodiscard]] bool are_sessions_near_cap() const;
   [[nodiscard]] std::uint64_t reserved_mib() const {
     return for_jobs_mib_ + for_turns_mib_ + for_idle_sessions_mib_;
+  }
+  [[nodiscard]] std::uint64_t used_mib() const {
+    return is_strict_ ? reserved_mib() : for_jobs_mib_ + sessions_.used_mib();
   }
   [[nodiscard]] std::uint64_t room_beside(std::uint64_t memory_mib) const;
   [[nodiscard]] const Queued* next_in_turn(bool only_calls) const;
@@ -134,7 +141,7 @@ class Admission {
   OpenSessions sessions_;
   std::function<bool()> is_audited_ = [] { return true; };
   Timer audit_retry_{loop_};
-  std::map<uid_t, Account> accounts_;
+  std::map<CallerId, Account> accounts_;
   std::set<std::string> held_volumes_;
   std::uint64_t budget_millicpus_ = 0, millicpus_ = 0, background_millicpus_ = 0;
   std::uint64_t budget_memory_mib_ = 0;

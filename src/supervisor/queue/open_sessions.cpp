@@ -77,7 +77,7 @@ void OpenSessions::evict_one() {
     std::uint64_t bytes = 0, largest_bytes = 0;
     const Member* largest = nullptr;
   };
-  std::map<uid_t, Use> uses;
+  std::map<CallerId, Use> uses;
   for (const Member& member : members_) {
     const std::uint64_t bytes = member.memory_bytes();
     Use& use = uses[member.caller];

@@ -6,6 +6,7 @@
 
 #include "base/loop/event_loop.h"
 #include "base/sys/reservation.h"
+#include "contract/caller.h"
 #include "supervisor/cell/session_group.h"
 
 namespace sandboxd {
@@ -15,7 +16,7 @@ namespace sandboxd {
 class OpenSessions {
  public:
   struct Member {
-    uid_t caller = 0;
+    CallerId caller;
     std::function<std::uint64_t()> memory_bytes;
     // Ends it. `dying` is to be kept until the host has its memory back.
     std::function<void(const std::string& why, Reservation dying)> evict;
@@ -26,6 +27,7 @@ class OpenSessions {
       : group_(group), on_measured_(std::move(on_measured)), timer_(loop) {}
 
   Reservation join(Member member);
+  [[nodiscard]] std::size_t size() const { return members_.size(); }
   [[nodiscard]] bool empty() const { return members_.empty(); }
 
   // As it was a moment ago.

@@ -58,7 +58,7 @@ std::unique_ptr<Run> CellLease::start_first(Cell& cell, const Plan& plan) {
         outcome.ending.refusal.value_or(Refusal{outcome.ending.cause, verdict(plan, outcome)}));
   };
   return std::make_unique<Run>(
-      loop_, order_.caller, cell, ProcessOrder{ProcessOrder::Kind::first, &plan},
+      loop_, order_.caller.worker_key(), cell, ProcessOrder{ProcessOrder::Kind::first, &plan},
       Run::Events{.started = on_start,
                   .ready = [this, &cell] { &cell == cell_.get() ? on_ready() : commit_replacement(); },
                   .wants_upload = events_.wants_upload,
@@ -214,7 +214,7 @@ void CellLease::give_up_collecting(const std::shared_ptr<ArtifactReceiver>& rece
   const Cause cause = error.code == EDQUOT ? Cause::store_full : Cause::collection_failed;
   outcome_.ending = if_not_collected_.value_or(Ending::fault(cause, "collect the outputs: " + error.message));
   loop_.offload(
-      order_.caller, [receiver] { receiver->discard(); }, [this] { save(); });
+      order_.caller.worker_key(), [receiver] { receiver->discard(); }, [this] { save(); });
 }
 
 void CellLease::save() {

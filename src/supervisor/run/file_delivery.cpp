@@ -15,7 +15,7 @@ bool compiles_ahead(const Plan& plan) {
 
 }  // namespace
 
-FileDelivery::FileDelivery(EventLoop& loop, uid_t caller, const Plan& plan, CellProcess& process,
+FileDelivery::FileDelivery(EventLoop& loop, EventLoop::Owner caller, const Plan& plan, CellProcess& process,
                            Events events)
     : loop_(loop),
       caller_(caller),

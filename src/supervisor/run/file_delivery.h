@@ -16,7 +16,8 @@ class FileDelivery {
     std::function<void(const Refusal& refusal)> wrong_upload;  // the job must not start
   };
 
-  FileDelivery(EventLoop& loop, uid_t caller, const Plan& plan, CellProcess& process, Events events);
+  FileDelivery(EventLoop& loop, EventLoop::Owner caller, const Plan& plan, CellProcess& process,
+               Events events);
 
   Checked<> write(UploadPiece piece);
   // The process has room again.
@@ -32,7 +33,7 @@ class FileDelivery {
   [[nodiscard]] std::size_t bytes_being_hashed() const { return check_ ? check_->waiting_bytes() : 0; }
 
   EventLoop& loop_;
-  uid_t caller_;
+  EventLoop::Owner caller_;
   const Plan& plan_;
   CellProcess& process_;
   Events events_;

@@ -37,7 +37,7 @@ void for_each_piece(std::string_view text, const std::function<void(std::string_
   }
 }
 
-Run::Run(EventLoop& loop, uid_t caller, Cell& cell, const ProcessOrder& order, Events events,
+Run::Run(EventLoop& loop, EventLoop::Owner caller, Cell& cell, const ProcessOrder& order, Events events,
          bool has_open_input)
     : cell_(cell),
       plan_(*order.plan),
@@ -65,7 +65,7 @@ Run::Run(EventLoop& loop, uid_t caller, Cell& cell, const ProcessOrder& order, E
 
 // Input
 
-void Run::deliver_files(EventLoop& loop, uid_t caller) {
+void Run::deliver_files(EventLoop& loop, EventLoop::Owner caller) {
   const auto refuse_upload = [this](const Refusal& refusal) {
     stop(Ending::refused(Status::cancelled, refusal, "because an upload did not have its sha256"));
   };

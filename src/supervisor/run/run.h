@@ -33,7 +33,7 @@ class Run final : private CellProcess::Listener {
   };
 
   // With `has_open_input`, stdin stays open for write(), though the plan has no upload.
-  Run(EventLoop& loop, uid_t caller, Cell& cell, const ProcessOrder& order, Events events,
+  Run(EventLoop& loop, EventLoop::Owner caller, Cell& cell, const ProcessOrder& order, Events events,
       bool has_open_input = false);
   Run(const Run&) = delete;
   Run& operator=(const Run&) = delete;
@@ -75,7 +75,7 @@ class Run final : private CellProcess::Listener {
   [[nodiscard]] bool has_cell_to_itself() const {
     return plan_.job.is_test() || (plan_.job.role == Job::Role::job && !plan_.job.grading);
   }
-  void deliver_files(EventLoop& loop, uid_t caller);
+  void deliver_files(EventLoop& loop, EventLoop::Owner caller);
   void load_input();
   Checked<> write_input(UploadPiece piece);
   void stream_output(Stream stream, std::string_view text_so_far);

@@ -16,7 +16,7 @@ Checked<> Saver::snapshot(const SnapshotCall& call, Done done) {
   TRY(check_may_save(*plan_.policy, plan_.environment ? plan_.environment->from.get() : nullptr, "/id"));
   const std::uint64_t bytes = cell_.disk_use().bytes + (call.has_memory ? cell_.memory_bytes() : 0);
   // It must leave the room that the session's own end needs.
-  TRY(storage_.snapshots.check_room(storage_.owner.uid, *plan_.policy,
+  TRY(storage_.snapshots.check_room(storage_.owner.id(), *plan_.policy,
                                     {.bytes = plan_.job.save_as.empty() ? 0 : 2 * bytes}));
   room_to_copy_ = TRY(storage_.disks.reserve(bytes));
   Snapshots::Draft draft = Snapshots::draft(storage_.owner, storage_.job, plan_, call.name);

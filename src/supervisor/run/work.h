@@ -24,7 +24,7 @@ struct Storage {
 class Work {
  public:
   struct Order {
-    uid_t caller = 0;
+    CallerId caller;
     const Plan* plan = nullptr;  // it must outlive the work
     std::shared_ptr<CellPool> pool;
     std::function<ArtifactPlace()> artifact_place;  // needed only if the plan has outputs

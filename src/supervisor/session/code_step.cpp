@@ -35,7 +35,8 @@ void CodeStep::parse_tool_call(std::string payload) {
   tool_state_ = ToolState::parsing;
   const bool is_heavy = payload.size() > 64 * kKiB;
   context_.loop.offload_if(
-      is_heavy, call_->caller().uid, [text = std::move(payload)] { return parse_json(text, nullptr, 1); },
+      is_heavy, call_->caller().worker_key(),
+      [text = std::move(payload)] { return parse_json(text, nullptr, 1); },
       lifetime_.guard([this](Result<Json> request) { call_tool(std::move(request)); }));
 }
 

@@ -70,7 +70,7 @@ void FileStep::on_transferred(Result<std::string> payload) {
   }
   const bool is_heavy = payload->size() > 32 * kKiB && !details_.is_raw;
   context_.loop.offload_if(
-      is_heavy, call_->caller().uid,
+      is_heavy, call_->caller().worker_key(),
       [order = details_.order, is_raw = details_.is_raw, bytes = std::move(*payload)]() mutable {
         return answer_to(order, is_raw, std::move(bytes));
       },

@@ -32,7 +32,7 @@ class HostShare {
  private:
   EventLoop& loop_;
   Admission& admission_;
-  uid_t caller_;
+  CallerId caller_;
   std::function<Cell*()> cell_;
   Turn turn_;
   std::optional<CpuGauge> gauge_;

@@ -40,8 +40,8 @@ void RunStep::begin(const char* type, const Json& facts, ProcessOrder order, Run
   plan_.classification = context_.plan.classification;
   order.plan = &plan_;
   events.ended = [this](Outcome outcome) { conclude(std::move(outcome)); };
-  run_ = std::make_unique<Run>(context_.loop, call_->caller().uid, context_.cell(), order, std::move(events),
-                               lane() == Lane::process);
+  run_ = std::make_unique<Run>(context_.loop, call_->caller().worker_key(), context_.cell(), order,
+                               std::move(events), lane() == Lane::process);
 }
 
 void RunStep::cancel(Ending ending) {
@@ -79,7 +79,7 @@ void RunStep::conclude(Outcome outcome) {
     result->text = std::move(text);
   };
   context_.loop.offload_if(
-      is_heavy, call_->caller().uid,
+      is_heavy, call_->caller().worker_key(),
       [id = context_.id, plan = std::move(plan_), outcome = std::move(outcome)] {
         return result_text(id, plan, outcome);
       },

@@ -77,7 +77,7 @@ class Session final : public Work {
   void look_after(Clock::duration pause);
 
   Admission& admission_;
-  uid_t owner_;
+  CallerId owner_;
   State state_ = State::opening;
   StepContext context_;
   HostShare share_;

@@ -30,10 +30,7 @@ Checked<Submission> parse_submission(const Json& json) {
   const Field root(json, "the submission");
   TRY(root["v"].whole(1, 1));
   Submission submission;
-  const Field caller = root["caller"];
-  submission.caller.uid = static_cast<uid_t>(TRY(caller["uid"].whole(0, UINT32_MAX)));
-  if (caller["user"]) submission.caller.user = TRY(caller["user"].text());
-  submission.caller.groups = TRY(caller["groups"].texts());
+  submission.caller = TRY(Caller::parse(root["caller"]));
   submission.accepted = TRY(root["accepted"].moment());
   submission.retention = std::chrono::duration<double>(TRY(root["retain_s"].number(0, 1e9)));
   if (root["key"]) submission.key_id = TRY(root["key"].text());
@@ -45,10 +42,11 @@ Checked<Submission> parse_submission(const Json& json) {
 
 Json record_json(const StoredJob& job) {
   Json record{{"v", job.key_id.empty() ? 1 : 2},
-              {"caller", job.caller},
+              {"caller", job.caller.uid},
               {"expires_unix_ms", job.expires.time_since_epoch().count()},
               {"bytes", job.bytes},
               {"summary", job.summary}};
+  if (!job.caller.name.empty()) record["caller_name"] = job.caller.name;
   if (!job.key_id.empty()) record["key"] = job.key_id;
   if (!job.undelivered.empty()) record["undelivered"] = job.undelivered;
   if (!job.sizes) return record;
@@ -60,7 +58,8 @@ Json record_json(const StoredJob& job) {
 Checked<StoredJob> parse_record(const Json& json) {
   const Field record(json, "the record");
   StoredJob job{.summary = json.value("summary", Json::object())};
-  job.caller = static_cast<uid_t>(TRY(record["caller"].whole(0, UINT32_MAX)));
+  job.caller.uid = static_cast<uid_t>(TRY(record["caller"].whole(0, UINT32_MAX)));
+  if (record["caller_name"]) job.caller.name = TRY(record["caller_name"].text());
   job.expires += std::chrono::milliseconds(TRY(record["expires_unix_ms"].whole(0, 1e15)));
   job.bytes = TRY(record["bytes"].whole(0, 1e15));
   if (TRY(record["v"].whole(1, 2)) == 2) job.key_id = TRY(record["key"].text());

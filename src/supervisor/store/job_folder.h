@@ -31,7 +31,7 @@ using ArtifactSizes = std::map<std::string, std::uint64_t>;  // by the hash of t
 
 // The record of a job that has a result.
 struct StoredJob {
-  uid_t caller = 0;
+  CallerId caller;
   std::chrono::sys_time<std::chrono::milliseconds> expires;
   std::uint64_t bytes = 0;
   Json summary;        // its entry in job.list

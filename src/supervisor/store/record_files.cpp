@@ -35,11 +35,6 @@ Checked<Json> read_record_file(int folder, const std::string& name) {
   return *json;
 }
 
-Checked<Caller> parse_owner(const Field& caller) {
-  return Caller{static_cast<uid_t>(TRY(caller["uid"].whole(0, UINT32_MAX))),
-                caller["user"].text().value_or("")};
-}
-
 Result<std::uint64_t> measure_disk(int folder, const std::string& id) {
   struct stat status {};
   TRY(check(::fstatat(folder, (id + wire::kDiskSuffix).c_str(), &status, 0), "find its disk"));

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/codec/json.h"
-#include "contract/caller.h"
+#include "contract/field.h"
 
 // The small files in which snapshots, volumes and the switches are recorded. All of these block.
 namespace sandboxd {
@@ -12,7 +12,6 @@ Result<> sync_record_file(int folder, const std::string& name);
 // As one is if the host has crashed before it was synced.
 bool is_empty_file(int folder, const std::string& name);
 Checked<Json> read_record_file(int folder, const std::string& name);
-Checked<Caller> parse_owner(const Field& caller);
 // What it takes of the host's disk.
 Result<std::uint64_t> measure_disk(int folder, const std::string& id);
 // Those that are missing do not count as a failure.

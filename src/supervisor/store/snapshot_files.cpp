@@ -12,7 +12,7 @@ namespace sandboxd {
 namespace {
 
 std::string file_of(const SnapshotName& name) {
-  return sha256(std::to_string(name.first) + "/" + name.second) + ".name";
+  return sha256(name.first.text() + "/" + name.second) + ".name";
 }
 
 Json stored_form(const SnapshotRecord& record) {
@@ -40,7 +40,7 @@ Checked<SnapshotRecord> parse_snapshot_record(const Json& json, const SnapshotFi
     if (base == earlier.records.end()) return root["base"].wrong("is missing");
     snapshot.base = base->second.snapshot;
   }
-  record.owner = TRY(parse_owner(root["caller"]));
+  record.owner = TRY(Caller::parse(root["caller"]));
   record.job = TRY(root["job"].text());
   record.created = TRY(root["created"].moment());
   record.retention = std::chrono::duration<double>(TRY(root["retain_s"].number(0, 1e9)));
@@ -57,7 +57,7 @@ Result<> take_live_disk(int folder, const SnapshotRecord& record, const std::str
     TRY(remove_files(folder, id, {wire::kDiskSuffix}));
     TRY(write_record_file(folder, id + ".json", stored_form(record)));
   }
-  if (!name.empty()) TRY(write_snapshot_name(folder, {record.owner.uid, name}, id));
+  if (!name.empty()) TRY(write_snapshot_name(folder, {record.owner.id(), name}, id));
   if (exists(disk, folder)) return {};
   TRY(check(::renameat(folder, live.c_str(), folder, disk.c_str()), "rename", disk));
   TRY(check(::fsync(folder), "sync the folder of", disk));
@@ -77,7 +77,7 @@ Checked<> keep_promise(int folder, const std::string& id, SnapshotFiles& files) 
       files.put_off.push_back(record.snapshot);
       return refuse(Cause::storage_failed, taken.error().message);
     }
-    if (is_whole) files.ids[{record.owner.uid, name}] = id;
+    if (is_whole) files.ids[{record.owner.id(), name}] = id;
     if (!is_whole) log::warning(id + " could not be checked after a crash, so it is kept without its name");
     files.recovered[id] = name;
     files.records.try_emplace(id, std::move(record));
@@ -98,7 +98,7 @@ Checked<> load_snapshot_file(int folder, const std::filesystem::path& file, Snap
   } else if (file.extension() == ".name") {
     const Json json = TRY(read_record_file(folder, file));
     const Field root(json, "it");
-    files.ids[{TRY(parse_owner(root["caller"])).uid, TRY(root["name"].text())}] =
+    files.ids[{TRY(Caller::parse(root["caller"])).id(), TRY(root["name"].text())}] =
         TRY(root["snapshot"].text());
   } else if (file == id + wire::kDiskSuffix ? !has(".json") && !has(".hidden")
                                             : file.extension() == ".draft" || !has(".promise")) {
@@ -155,7 +155,7 @@ Result<> remove_snapshot_promise(int folder, const std::string& id) {
 Result<> write_snapshot(int folder, const SnapshotRecord& record, const std::string& name) {
   const std::string& id = record.snapshot->id;
   TRY(write_record_file(folder, id + ".json", stored_form(record)));
-  if (!name.empty()) TRY(write_snapshot_name(folder, {record.owner.uid, name}, id));
+  if (!name.empty()) TRY(write_snapshot_name(folder, {record.owner.id(), name}, id));
   return remove_snapshot_promise(folder, id);
 }
 
@@ -171,8 +171,9 @@ Result<> remove_snapshot(int folder, const std::string& id) {
 }
 
 Result<> write_snapshot_name(int folder, const SnapshotName& name, const std::string& id) {
+  const Caller owner{.uid = name.first.uid, .name = name.first.name};
   return write_record_file(folder, file_of(name),
-                           {{"caller", {{"uid", name.first}}}, {"name", name.second}, {"snapshot", id}});
+                           {{"caller", owner.to_json()}, {"name", name.second}, {"snapshot", id}});
 }
 
 Result<> forget_snapshot_name(int folder, const SnapshotName& name, const std::string& id) {

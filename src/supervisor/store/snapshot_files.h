@@ -28,7 +28,7 @@ struct SnapshotRecord {
   [[nodiscard]] Json to_json() const;
 };
 
-using SnapshotName = std::pair<uid_t, std::string>;
+using SnapshotName = std::pair<CallerId, std::string>;
 
 struct SnapshotFiles {
   std::map<std::string, SnapshotRecord> records;  // by id

@@ -62,11 +62,12 @@ Snapshots::Snapshots(EventLoop& loop, AuditLog& audit, Fd folder)
 }
 
 // Another caller's looks like one that does not exist.
-Checked<const SnapshotRecord*> Snapshots::find(uid_t caller, const std::string& wanted, bool sees_all) const {
+Checked<const SnapshotRecord*> Snapshots::find(const CallerId& caller, const std::string& wanted,
+                                               bool sees_all) const {
   const auto named = files_.ids.find({caller, wanted});
   const auto found = files_.records.find(named != files_.ids.end() ? named->second : wanted);
   if (found == files_.records.end() || found->second.is_hidden ||
-      (found->second.owner.uid != caller && !sees_all)) {
+      (found->second.owner.id() != caller && !sees_all)) {
     return refuse(
         Cause::no_such_snapshot,
         "there is no snapshot " + in_quotes(wanted) + "; `sbx snapshot list` shows those that are yours",
@@ -75,7 +76,7 @@ Checked<const SnapshotRecord*> Snapshots::find(uid_t caller, const std::string& 
   return &found->second;
 }
 
-Checked<std::shared_ptr<const Snapshot>> Snapshots::use(uid_t caller, const std::string& wanted) {
+Checked<std::shared_ptr<const Snapshot>> Snapshots::use(const CallerId& caller, const std::string& wanted) {
   const SnapshotRecord* record = TRY(find(caller, wanted));
   last_use_[record->snapshot->id] = Clock::now();
   return record->snapshot;
@@ -99,22 +100,23 @@ Json Snapshots::list(const std::function<bool(const SnapshotRecord&)>& is_chosen
   return listed;
 }
 
-std::string Snapshots::latest_of(uid_t caller, const std::string& job) const {
+std::string Snapshots::latest_of(const CallerId& caller, const std::string& job) const {
   const SnapshotRecord* latest = nullptr;
   for (const auto& [id, record] : files_.records) {
-    if (record.owner.uid != caller || record.job != job || record.is_hidden) continue;
+    if (record.owner.id() != caller || record.job != job || record.is_hidden) continue;
     if (latest == nullptr || record.created >= latest->created) latest = &record;
   }
   return latest != nullptr ? latest->snapshot->id : "";
 }
 
-Checked<> Snapshots::check_room(uid_t caller, const ActivePolicy& policy, const SnapshotRecord& more) const {
+Checked<> Snapshots::check_room(const CallerId& caller, const ActivePolicy& policy,
+                                const SnapshotRecord& more) const {
   const std::uint64_t max_mib = policy.rules.snapshots.value_or(Policy::Snapshots{}).max_mib;
   std::uint64_t bytes = more.bytes;
   std::size_t settings_bytes = more.settings_bytes;
   std::size_t count = 0;
   for (const auto& [id, record] : files_.records) {
-    if (record.owner.uid != caller) continue;
+    if (record.owner.id() != caller) continue;
     ++count;
     settings_bytes += record.settings_bytes;
     if (record.snapshot->policy == policy.listing.name) bytes += record.bytes;
@@ -184,8 +186,8 @@ void Snapshots::add(Draft draft, bool is_merged, Done done) {
   record.bytes = bytes.value_or(0);
   record.created = moment_now();
   record.is_hidden = true;
-  const Checked<> room =
-      bytes ? check_room(record.owner.uid, *draft.policy, record) : as_stored(std::unexpected(bytes.error()));
+  const Checked<> room = bytes ? check_room(record.owner.id(), *draft.policy, record)
+                               : as_stored(std::unexpected(bytes.error()));
   if (!room) {
     return enqueue({[folder = folder(), id] { return remove_snapshot(folder, id); },
                     [room, done](const Result<>&) { done(room); }});
@@ -198,7 +200,7 @@ void Snapshots::add(Draft draft, bool is_merged, Done done) {
              if (written) {
                SnapshotRecord& added = files_.records.at(id);
                added.is_hidden = false;
-               if (!name.empty()) files_.ids[{added.owner.uid, name}] = id;
+               if (!name.empty()) files_.ids[{added.owner.id(), name}] = id;
                last_use_[id] = Clock::now();
                record_creation(added, name, false);
              }
@@ -244,7 +246,8 @@ void Snapshots::remove_name(const SnapshotName& name, Done done) {
 void Snapshots::remove(const std::string& id, Done done) {
   SnapshotRecord& record = files_.records.at(id);
   record.is_hidden = true;
-  for (const std::string& name : names_of(id)) remove_name({record.owner.uid, name}, [](const Checked<>&) {});
+  for (const std::string& name : names_of(id))
+    remove_name({record.owner.id(), name}, [](const Checked<>&) {});
   enqueue({[folder = folder(), id] { return hide_snapshot(folder, id); },
            [done = std::move(done)](const Result<>& written) { done(as_stored(written)); }});
 }

@@ -30,17 +30,19 @@ class Snapshots {
   [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
 
   // By id, or by one of the caller's names. Only with `sees_all` may an id be another caller's.
-  Checked<const SnapshotRecord*> find(uid_t caller, const std::string& wanted, bool sees_all = false) const;
+  Checked<const SnapshotRecord*> find(const CallerId& caller, const std::string& wanted,
+                                      bool sees_all = false) const;
   // The same for a job, which counts as a use.
-  Checked<std::shared_ptr<const Snapshot>> use(uid_t caller, const std::string& wanted);
+  Checked<std::shared_ptr<const Snapshot>> use(const CallerId& caller, const std::string& wanted);
   // As snapshot.list gives them.
   [[nodiscard]] Json list(const std::function<bool(const SnapshotRecord&)>& is_chosen) const;
 
   // The id of the newest that the caller has of this job or session, or nothing.
-  [[nodiscard]] std::string latest_of(uid_t caller, const std::string& job) const;
+  [[nodiscard]] std::string latest_of(const CallerId& caller, const std::string& job) const;
 
   // The policy must have snapshots.
-  Checked<> check_room(uid_t caller, const ActivePolicy& policy, const SnapshotRecord& more = {}) const;
+  Checked<> check_room(const CallerId& caller, const ActivePolicy& policy,
+                       const SnapshotRecord& more = {}) const;
   // Of the files of the plan's cell.
   static Draft draft(const Caller& owner, const std::string& job, const Plan& plan, std::string name);
   // Of the layers that it is to take in, if it stands on so many that it should.

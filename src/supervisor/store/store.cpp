@@ -92,15 +92,15 @@ Checked<JobFolder> Store::folder_to_read(const std::string& id) const {
   return folder;
 }
 
-std::uint64_t Store::room_of(uid_t caller) const {
+std::uint64_t Store::room_of(const CallerId& caller) const {
   return capacity_each_ - std::min(capacity_each_, bytes_of_.contains(caller) ? bytes_of_.at(caller) : 0);
 }
 
-bool Store::has_room_for_request(uid_t caller) const {
+bool Store::has_room_for_request(const CallerId& caller) const {
   return room_of(caller) > (request_bytes_of_.contains(caller) ? request_bytes_of_.at(caller) : 0);
 }
 
-Reservation Store::count_request(uid_t caller, std::uint64_t bytes) {
+Reservation Store::count_request(const CallerId& caller, std::uint64_t bytes) {
   const std::uint64_t on_disk = bytes + (12 * kKiB);
   request_bytes_of_[caller] += on_disk;
   return Reservation([this, caller, on_disk] { request_bytes_of_[caller] -= on_disk; });

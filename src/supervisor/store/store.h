@@ -56,10 +56,10 @@ class Store {
   [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
   // What is left of this caller's part for results. Requests do not lessen it, or a long queue would keep
   // its own jobs from running.
-  [[nodiscard]] std::uint64_t room_of(uid_t caller) const;
-  [[nodiscard]] bool has_room_for_request(uid_t caller) const;
+  [[nodiscard]] std::uint64_t room_of(const CallerId& caller) const;
+  [[nodiscard]] bool has_room_for_request(const CallerId& caller) const;
   // Counts a submitted job's request while it waits on the disk.
-  Reservation count_request(uid_t caller, std::uint64_t bytes);
+  Reservation count_request(const CallerId& caller, std::uint64_t bytes);
 
   // Its folder has been committed.
   void add(const std::string& id, StoredJob job);
@@ -84,7 +84,7 @@ class Store {
   std::vector<Unfinished> unfinished_;
   std::set<std::pair<std::chrono::sys_time<std::chrono::milliseconds>, std::string>> by_expiry_;
   std::uint64_t bytes_ = 0, capacity_each_ = 0;
-  std::map<uid_t, std::uint64_t> bytes_of_, request_bytes_of_;
+  std::map<CallerId, std::uint64_t> bytes_of_, request_bytes_of_;
   std::shared_ptr<const Keyring> keys_ = std::make_shared<Keyring>();
   std::shared_ptr<const StoreKey> passing_key_ = std::make_shared<StoreKey>(StoreKey::generate());
 

@@ -12,7 +12,7 @@ Checked<Volumes::Record> read_volume_record(int folder, const std::string& file)
   const Json json = TRY(read_record_file(folder, file));
   const Field root(json, "it");
   Volumes::Record record{TRY(root["policy"].text()), TRY(root["volume"].text())};
-  if (root["caller"]) record.owner = TRY(parse_owner(root["caller"]));
+  if (root["caller"]) record.owner = TRY(Caller::parse(root["caller"]));
   record.size_mib = TRY(root["size_mib"].whole(1, 1e9));
   record.classification = TRY(parse_classification(root["classification"]));
   record.created = TRY(root["created"].moment());

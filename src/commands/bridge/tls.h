@@ -9,17 +9,26 @@
 struct ssl_st;
 struct ssl_ctx_st;
 
-namespace sandboxd::gateway {
+namespace sandboxd {
 
 using TlsContext = std::shared_ptr<ssl_ctx_st>;
 
 // Both files are PEM. The first may hold a chain.
 Result<TlsContext> load_tls(const std::string& certificate_file, const std::string& key_file);
+// For clients, who trust the CAs of this PEM file, or without one those of the system.
+Result<TlsContext> load_trust(const std::string& ca_file);
 
-// The server's side of one connection, with no I/O of its own.
+// One side of one connection, with no I/O of its own.
 class TlsFilter {
  public:
+  // The server's.
   explicit TlsFilter(const TlsContext& context);
+  // The client's. `host` is a name or an address.
+  TlsFilter(const TlsContext& context, const std::string& host);
+
+  [[nodiscard]] bool is_established() const;
+  // Why the server's certificate was refused. Empty if it was not.
+  [[nodiscard]] std::string certificate_problem() const;
 
   // Appends to `plain`. Gives false once the peer has ended or broken the stream.
   bool decrypt(std::string_view received, std::string& plain);
@@ -31,4 +40,4 @@ class TlsFilter {
   std::unique_ptr<ssl_st, void (*)(ssl_st*)> tls_;
 };
 
-}  // namespace sandboxd::gateway
+}  // namespace sandboxd
