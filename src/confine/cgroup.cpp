@@ -1,6 +1,5 @@
 #include "confine/cgroup.h"
 
-#include <fnmatch.h>
 #include <sys/file.h>
 
 #include <algorithm>
@@ -14,7 +13,6 @@ namespace sandboxd {
 namespace {
 
 constexpr std::string_view kPrefix = "sandboxd-";
-constexpr const char* kDaemonLeaf = "daemon";
 
 std::vector<std::string> words_in(const std::string& path) {
   std::string text = read_file(path).value_or("");
@@ -36,14 +34,31 @@ std::string missing_controllers(const CgroupPlaces& places, const std::string& f
   return missing;
 }
 
+// systemd keeps its pid 1 apart, so a cgroup that has one is a container's, which is ours to divide.
+bool is_containers(const std::string& folder) {
+  return std::ranges::count(words_in(folder + "/cgroup.procs"), "1") > 0;
+}
+
+// In a container, its other processes come along to the leaf, and a probe may add one at any moment.
+Result<> leave_and_enable(const std::string& own, const std::string& leaf, const std::string& controllers) {
+  int tries = is_containers(own) ? 1000 : 1;
+  TRY(make_folders(leaf));
+  TRY(write_setting(leaf + "/cgroup.procs", "0"));
+  while (true) {
+    Result<> enabled = write_setting(own + "/cgroup.subtree_control", controllers);
+    if (enabled || enabled.error().code != EBUSY || --tries == 0) return enabled;
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    for (const std::string& pid : words_in(own + "/cgroup.procs")) {
+      std::ignore = write_setting(leaf + "/cgroup.procs", pid);  // it may have ended
+    }
+  }
+}
+
 Result<> enable_controllers(const CgroupPlaces& places, const std::string& branch) {
   const std::string& own = places.unified.folder;
   if (const std::string missing = missing_controllers(places, own); !missing.empty()) {
-    const std::string leaf = branch + "/" + kDaemonLeaf;
-    TRY(make_folders(leaf));
-    TRY(write_setting(leaf + "/cgroup.procs", "0"));
     TRY(during("the daemon needs a cgroup of its own with memory, pids and cpu (under systemd: Delegate=yes)",
-               write_setting(own + "/cgroup.subtree_control", missing)));
+               leave_and_enable(own, branch + "/" + kDaemonLeaf, missing)));
   }
   const std::string missing = missing_controllers(places, branch);
   return missing.empty() ? Result<>{} : write_setting(branch + "/cgroup.subtree_control", missing);
@@ -63,7 +78,7 @@ void remove_branch(const std::string& path, const Fd& folder) {
 
 void remove_abandoned_branches(const std::string& parent) {
   for (const std::string& name : list_folder(parent).value_or(std::vector<std::string>{})) {
-    if (::fnmatch("sandboxd-+([0-9])-+([0-9])", name.c_str(), FNM_EXTMATCH) != 0) continue;
+    if (!is_daemons_branch(name)) continue;
     const std::string path = parent + "/" + name;
     const auto folder = open_folder(path);
     if (folder && ::flock(folder->get(), LOCK_EX | LOCK_NB) == 0) remove_branch(path, *folder);
@@ -95,7 +110,8 @@ Result<> give_file(const std::string& path, const Fd& folder, uid_t owner) {
 
 bool CgroupTree::is_crowded(const CgroupPlaces& places) {
   const std::string& own = places.unified.folder;
-  return !missing_controllers(places, own).empty() && words_in(own + "/cgroup.procs").size() > 1;
+  return !missing_controllers(places, own).empty() && words_in(own + "/cgroup.procs").size() > 1 &&
+         !is_containers(own);
 }
 
 Result<std::unique_ptr<CgroupTree>> CgroupTree::create(const CgroupPlaces& places) {

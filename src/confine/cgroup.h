@@ -15,7 +15,8 @@ namespace sandboxd {
 // one for jobs and one for sessions.
 class CgroupTree {
  public:
-  // v2 gives controllers to the children of a cgroup only if it has no processes. Ours has others than us.
+  // v2 gives controllers to the children of a cgroup only if it has no processes. Ours has others than us,
+  // which are not those of our container.
   static bool is_crowded(const CgroupPlaces& places);
   // Also removes what dead daemons left.
   static Result<std::unique_ptr<CgroupTree>> create(const CgroupPlaces& places);

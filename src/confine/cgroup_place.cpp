@@ -1,8 +1,10 @@
 #include "confine/cgroup_place.h"
 
+#include <fnmatch.h>
 #include <sched.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <optional>
 #include <vector>
 
@@ -59,9 +61,17 @@ std::string text_of(const std::string& path) { return read_file(path).value_or("
 
 }  // namespace
 
+bool is_daemons_branch(const std::string& name) {
+  return ::fnmatch("sandboxd-+([0-9])-+([0-9])", name.c_str(), FNM_EXTMATCH) == 0;
+}
+
 Result<CgroupPlaces> find_cgroup_places(std::string_view membership, std::string_view mounts) {
-  const auto unified = find_place(membership, mounts, "");
+  auto unified = find_place(membership, mounts, "");
   if (!unified) return fail("cgroup v2 is not mounted; boot with systemd.unified_cgroup_hierarchy=1");
+  const std::filesystem::path own = unified->folder;
+  if (own.filename() == kDaemonLeaf && is_daemons_branch(own.parent_path().filename())) {
+    unified->folder = own.parent_path().parent_path();
+  }
   const auto place_of = [&](std::string_view name) {
     return find_place(membership, mounts, name).value_or(*unified);
   };

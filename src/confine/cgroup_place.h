@@ -20,7 +20,12 @@ struct CgroupPlaces {
   CgroupPlace unified, memory, pids, cpu;
 };
 
-// From the texts of /proc/PID/cgroup and /proc/PID/mountinfo.
+// On v2, a daemon moves from its cgroup into this child of one of its branches there.
+constexpr const char* kDaemonLeaf = "daemon";
+bool is_daemons_branch(const std::string& name);
+
+// From the texts of /proc/PID/cgroup and /proc/PID/mountinfo. A process in a daemon's leaf, as is one that
+// `kubectl exec` starts, gets the cgroup that the daemon came from.
 Result<CgroupPlaces> find_cgroup_places(std::string_view membership, std::string_view mounts);
 Result<CgroupPlaces> own_cgroup_places();
 

@@ -1,9 +1,11 @@
 #include "mounter/loop_device.h"
 
 #include <linux/loop.h>
+#include <linux/major.h>
 #include <sys/file.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <sys/xattr.h>
 
 #include <thread>
@@ -19,6 +21,15 @@ constexpr const char* kDeviceAttribute = "trusted.sandboxd.loop";
 
 Result<Fd> open_control() {
   return during("writable cells need loop devices", open_at(AT_FDCWD, "/dev/loop-control", O_RDWR));
+}
+
+// A container's /dev is a copy, which lacks the devices that were made since it started.
+void make_missing_node(const std::string& path) {
+  if (exists(path)) return;
+  const std::string numbers = read_file("/sys/block" + path.substr(path.rfind('/')) + "/dev").value_or("");
+  if (const auto minor = leading_number(numbers.substr(numbers.find(':') + 1))) {
+    ::mknod(path.c_str(), S_IFBLK | 0600, makedev(LOOP_MAJOR, static_cast<unsigned>(*minor)));
+  }
 }
 
 bool is_read_only_view(const Fd& device, const Fd& file) {
@@ -52,6 +63,7 @@ Result<LoopDevice> LoopDevice::attach(const Fd& file, bool is_read_only) {
     Fd control = TRY(open_control());
     const int number = TRY(check(::ioctl(control.get(), LOOP_CTL_GET_FREE), "find a free loop device"));
     LoopDevice loop(number, std::move(control));
+    make_missing_node(loop.path());
     Result<Fd> device = open_at(AT_FDCWD, loop.path(), is_read_only ? O_RDONLY : O_RDWR);
     if (device && ::ioctl(device->get(), LOOP_CONFIGURE, &config) == 0) {
       loop.device_ = std::move(*device);

@@ -29,6 +29,16 @@ TEST(CgroupPlaces, EachControllerHasItsOwnOnAHybridHost) {
   EXPECT_FALSE(places->pids.unified);
 }
 
+TEST(CgroupPlaces, ADaemonsLeafStandsForTheCgroupThatItCameFrom) {
+  const auto folder_of = [](const std::string& path) {
+    return find_cgroup_places("0::" + path, "1 0 0:1 / /cg rw - cgroup2 cgroup2 rw\n").value().memory.folder;
+  };
+  EXPECT_EQ(folder_of("/sandboxd-1-23/daemon"), "/cg");
+  EXPECT_EQ(folder_of("/pods/one/sandboxd-1-23/daemon"), "/cg/pods/one");
+  EXPECT_EQ(folder_of("/pods/one/daemon"), "/cg/pods/one/daemon");
+  EXPECT_EQ(folder_of("/sandboxd-1-23/cell-4"), "/cg/sandboxd-1-23/cell-4");
+}
+
 TEST(CgroupPlaces, AHostWithoutV2IsRefused) {
   EXPECT_FALSE(find_cgroup_places("1:memory:/\n", "4 0 0:4 / /cg/memory rw - cgroup cgroup rw,memory\n"));
 }
