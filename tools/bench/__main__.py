@@ -28,6 +28,7 @@ from . import (
     overhead,
     paced,
     packages,
+    remote,
     scaling,
     sessions,
     snapshots,
@@ -53,6 +54,7 @@ PARTS = (
     "scaling",
     "packages",
     "sessions",
+    "remote",
     "waiting",
     "gateway",
     "fleet",
@@ -177,7 +179,9 @@ def main() -> None:
         snapshots.measure(arguments.image_dir, targets, max(1, arguments.rounds // 25), arguments.turns)
     if "gvisor" in arguments.only:
         gvisor.measure(arguments.image_dir, targets, arguments.rounds // 5, arguments.turns, arguments.humaneval)
-    if arguments.only - {"audit", "environments", "snapshots", "gvisor"}:
+    if "remote" in arguments.only:
+        remote.measure(arguments.image_dir, targets, arguments.rounds)
+    if arguments.only - {"audit", "environments", "snapshots", "gvisor", "remote"}:
         measure_on_one_daemon(arguments, targets)
     targets.print()
 

@@ -22,10 +22,10 @@ def start_gateway(stack: ExitStack, *options: str) -> int:
     """Gives its port."""
     command = [str(BIN / "sbx"), "serve", "--listen", "0", *options]
     process = stack.enter_context(subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env={}))
-    stack.callback(process.terminate)
+    stack.callback(process.kill)  # it would wait for a client's idle WebSocket
     said = ""
     for line in process.stderr or ():
-        if url := re.search(r"http://\S+:(\d+)$", line):
+        if url := re.search(r"https?://\S+:(\d+)$", line):
             return int(url[1])
         said += line
     raise SystemExit(f"sbx serve did not start: {said}")

@@ -5,14 +5,15 @@ import re
 
 import pytest
 import sandboxd
-from conftest import daemon, folder, host, pytest_runtest_makereport, start_daemon  # noqa: F401
+from conftest import folder, host, pytest_runtest_makereport  # noqa: F401
 from harness import REPOSITORY, SBX
+from remote_daemons import certificates, daemon, refusing_url, relay, silent_url, start_daemon  # noqa: F401
 
 
 @pytest.fixture(scope="session", autouse=True)
 def default_socket(daemon):  # noqa: F811
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("SANDBOXD_SOCKET", str(daemon.socket))
+        patch.setenv("SANDBOXD_SOCKET", daemon.address)
         patch.setenv("PATH", f"{SBX.parent}:{os.environ['PATH']}")
         yield
 

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from ._calls import Calls
-from ._connection import RETRY_S, Daemon, Json, result_of
+from ._connection import Json, result_of
 from ._content import Content
+from ._daemon import Daemon
 from ._errors import Busy, InvalidRequest, SandboxdError
+from ._hosts import Hosts
 from ._job import Job, Request
 from ._result import Result
+from ._stream import RETRY_S
 
 Programs = Content | Job | Iterable[Content | Job]
 Inputs = Iterable[Content | Job] | None
@@ -111,11 +115,13 @@ class Window:
 
 
 async def run_in_order(
-    daemon: Daemon, pack: Pack, jobs: Iterator[Json], size: int, return_exceptions: bool
+    hosts: Hosts, pack: Pack, jobs: Iterator[Json], size: int, return_exceptions: bool
 ) -> AsyncGenerator[Result | SandboxdError, None]:
     if size < 1:
         raise InvalidRequest(f"window must be at least 1, not {size}", {"cause": "invalid_field"})
-    async with daemon.connect() as connection:
+    first = list(itertools.islice(jobs, 1))
+    jobs = itertools.chain(first, jobs)
+    async with hosts.place(first[0] if first else {}) as daemon, daemon.connect() as connection:
         window = Window(daemon, Calls(connection), pack)
         while True:
             while len(window.places) < size and (job := next(jobs, None)) is not None:

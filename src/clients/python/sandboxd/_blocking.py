@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import functools
-import os
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, TypeVar, overload
 
+from ._address import FilePath, Sockets
 from ._batch import WINDOW, Inputs, Programs
 from ._client import AsyncClient
 from ._connection import Json
@@ -131,10 +131,17 @@ class Session:
 
 
 class Client:
-    """Holds no connection between calls, so there is nothing to close, and threads and forks can share one."""
+    """`socket` is a path, a gateway's URL, or several. It needs no closing, and threads and forks can share one."""
 
-    def __init__(self, socket: str | os.PathLike[str] | None = None, *, signer: Signer | None = None) -> None:
-        self._core = _BlockingCore(socket, signer=signer)
+    def __init__(
+        self,
+        socket: Sockets | None = None,
+        *,
+        signer: Signer | None = None,
+        token: str | None = None,
+        ca_file: FilePath | None = None,
+    ) -> None:
+        self._core = _BlockingCore(socket, signer=signer, token=token, ca_file=ca_file)
 
     run = _blocking(AsyncClient.run)
     exec = _blocking(AsyncClient.exec)

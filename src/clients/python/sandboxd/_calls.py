@@ -8,8 +8,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
-from ._connection import MIB, Connection, Daemon, Json, result_of
+from ._connection import MIB, Connection, Json, result_of
 from ._content import Source, bytes_of
+from ._daemon import Daemon
 from ._errors import NotFound, error_from
 from ._job import Request
 from ._result import Output

@@ -8,13 +8,15 @@ from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequenc
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, overload
 
+from ._address import FilePath, Sockets, addresses_of
 from ._batch import WINDOW, Inputs, Programs, jobs_of, run_in_order
 from ._calls import OnOutput, perform
-from ._connection import Daemon, Json, result_of
+from ._connection import Json, result_of
 from ._content import Content
 from ._downloads import new_file_beneath, read_artifact
 from ._errors import NotFound, SandboxdError
 from ._grade import grade
+from ._hosts import Hosts
 from ._job import Case, GradeFields, Job, JobFields, Request, SessionFields, Signer, pack_job
 from ._result import Result
 from ._runtime import Asyncio, Runtime
@@ -24,17 +26,20 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
-def socket_path(given: str | os.PathLike[str] | None) -> str:
-    return os.path.abspath(given or os.environ.get("SANDBOXD_SOCKET") or "/run/sandboxd/api.sock")
-
-
 class AsyncClient:
-    """Holds no connection between calls, so there is nothing to close. Cancelling a call cancels its job."""
+    """`socket` is a path, a gateway's URL, or several. It needs no closing. Cancelling a call cancels its job."""
 
     _new_runtime: Callable[[], Runtime] = Asyncio
 
-    def __init__(self, socket: str | os.PathLike[str] | None = None, *, signer: Signer | None = None) -> None:
-        self._daemon = Daemon(socket_path(socket), type(self)._new_runtime())
+    def __init__(
+        self,
+        socket: Sockets | None = None,
+        *,
+        signer: Signer | None = None,
+        token: str | None = None,
+        ca_file: FilePath | None = None,
+    ) -> None:
+        self._hosts = Hosts(addresses_of(socket, token, ca_file), type(self)._new_runtime())
         self._signer = signer
 
     async def run(self, code: Content, *, on_output: OnOutput | None = None, **fields: Unpack[JobFields]) -> Result:
@@ -49,7 +54,7 @@ class AsyncClient:
 
     async def grade(self, code: Content, cases: Iterable[Case], **fields: Unpack[GradeFields]) -> Result:
         """Runs a program on any number of test cases. The result is a verdict on the program; all else raises."""
-        return await grade(self._daemon, self._signer, {"code": code, **fields}, cases)
+        return await grade(self._hosts, self._signer, {"code": code, **fields}, cases)
 
     @overload
     def run_many(
@@ -83,14 +88,16 @@ class AsyncClient:
         **fields: Unpack[JobFields],
     ) -> AsyncGenerator[Result | SandboxdError, None]:
         """Runs many programs, or one on many `inputs`, and yields the results in order, at most `window` ahead."""
-        return run_in_order(self._daemon, self._pack, jobs_of(programs, inputs, fields), window, return_exceptions)
+        return run_in_order(self._hosts, self._pack, jobs_of(programs, inputs, fields), window, return_exceptions)
 
     def session(self, **fields: Unpack[SessionFields]) -> Opening:
         """Opens a cell that lasts."""
 
         async def open_session() -> AsyncSession:
-            opened = await perform(self._daemon, "session.open", await pack_job(self._daemon.runtime, fields))
-            return AsyncSession(self._daemon, opened["id"], opened["contract"])
+            request = await pack_job(self._hosts.runtime, fields)
+            async with self._hosts.place(fields) as daemon:
+                opened = await perform(daemon, "session.open", request)
+            return AsyncSession(daemon, opened["id"], opened["contract"])
 
         return Opening(open_session)
 
@@ -98,16 +105,18 @@ class AsyncClient:
         """Gives a session of the caller's that is still open. As with any other, a `with` block closes it."""
 
         async def find_session() -> AsyncSession:
-            (found,) = (await self.call("session.list", id=id))["sessions"]
-            return AsyncSession(self._daemon, found["id"], found["contract"])
+            daemon = await self._hosts.holder(id=id)
+            (found,) = (await daemon.call("session.list", {"id": id}))["sessions"]
+            return AsyncSession(daemon, found["id"], found["contract"])
 
         return Opening(find_session)
 
     async def submit(self, code: Content | None = None, /, **fields: Unpack[Job]) -> str:
         """Queues a job that outlives this process, and gives its id."""
         job = fields if code is None else {"code": code, **fields}
-        request = await pack_job(self._daemon.runtime, job, self._signer, can_upload=False)
-        return str((await self._daemon.call("job.submit", request.params))["id"])
+        request = await pack_job(self._hosts.runtime, job, self._signer, can_upload=False)
+        async with self._hosts.place(job) as daemon:
+            return str((await daemon.call("job.submit", request.params))["id"])
 
     async def wait(self, id: str) -> Result:
         """Gives a submitted job's result, once there is one."""
@@ -128,7 +137,7 @@ class AsyncClient:
             message = f"{result.id} has no artifact {path!r}; see its `skipped`, and the job's `outputs`"
             raise NotFound(message, {"cause": "no_such_artifact"})
         content = io.BytesIO()
-        await read_artifact(self._daemon, result.id, artifact, content.write)
+        await read_artifact(self._hosts, result.id, artifact, content.write)
         return content.getvalue()
 
     async def save_artifacts(self, result: Result, folder: str | os.PathLike[str]) -> list[Path]:
@@ -136,7 +145,7 @@ class AsyncClient:
         os.makedirs(folder, exist_ok=True)
         for artifact in result.artifacts:
             with new_file_beneath(Path(folder), artifact.path) as file:
-                await read_artifact(self._daemon, result.id, artifact, file.write)
+                await read_artifact(self._hosts, result.id, artifact, file.write)
         return [Path(folder, artifact.path) for artifact in result.artifacts]
 
     async def images(self, policy: str, image: str | None = None) -> list[Json]:
@@ -145,27 +154,28 @@ class AsyncClient:
 
     async def snapshots(self, snapshot: str | None = None) -> list[Json]:
         """The caller's snapshots, or only the one of that id or name."""
-        return list((await self.call("snapshot.list", snapshot=snapshot))["snapshots"])
+        results = await self._hosts.call_all("snapshot.list", {"snapshot": snapshot})
+        return [each for result in results for each in result["snapshots"]]
 
     async def name_snapshot(self, snapshot: str, name: str) -> None:
         """Gives a snapshot a further name, which any other snapshot loses."""
-        await self.call("snapshot.name", snapshot=snapshot, name=name)
+        await self._hosts.call_all("snapshot.name", {"snapshot": snapshot, "name": name})
 
     async def delete_snapshot(self, snapshot: str) -> None:
         """By its id, deletes a snapshot. By a name, drops that name, and the snapshot with its last one."""
-        await self.call("snapshot.delete", snapshot=snapshot)
+        await self._hosts.call_all("snapshot.delete", {"snapshot": snapshot})
 
     async def volumes(self) -> list[Json]:
         """The volumes that jobs have made, of those that the caller may see."""
-        return list((await self.call("volume.list"))["volumes"])
+        return [each for result in await self._hosts.call_all("volume.list", {}) for each in result["volumes"]]
 
     async def delete_volume(self, policy: str, volume: str, *, uid: int | None = None) -> None:
         """Deletes a volume's files. With `uid`, an admin deletes another caller's."""
-        await self.call("volume.delete", policy=policy, volume=volume, uid=uid)
+        await self._hosts.call_all("volume.delete", {"policy": policy, "volume": volume, "uid": uid})
 
     async def events(self, *, after: int = 0, follow: bool = False) -> AsyncGenerator[Json, None]:
         """Yields the audit events whose `seq` is above `after`. With `follow` it then waits for more."""
-        async with self._daemon.connect() as connection:
+        async with (await self._hosts.first()).connect() as connection:
             connection.send("audit.subscribe", {"after": after, "follow": follow})
             while True:
                 message = await connection.receive()
@@ -182,11 +192,11 @@ class AsyncClient:
 
     async def call(self, method: str, /, **params: object) -> Json:
         """Any method of the socket API, with params and result as they are."""
-        return await self._daemon.call(method, params)
+        return await self._hosts.call(method, params)
 
     async def _pack(self, job: Mapping[str, Any]) -> Request:
-        return await pack_job(self._daemon.runtime, job, self._signer)
+        return await pack_job(self._hosts.runtime, job, self._signer)
 
     async def _run(self, job: Json, on_output: OnOutput | None) -> Result:
-        async with self._daemon.runtime.turn():
-            return Result.from_json(await perform(self._daemon, "job.run", await self._pack(job), on_output))
+        async with self._hosts.runtime.turn(), self._hosts.place(job) as daemon:
+            return Result.from_json(await perform(daemon, "job.run", await self._pack(job), on_output))

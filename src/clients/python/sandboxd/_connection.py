@@ -1,25 +1,22 @@
-"""JSON-RPC lines on the daemon's socket. Closing a connection cancels the calls on it."""
+"""JSON-RPC lines to and from a daemon. Closing a connection cancels the calls on it."""
 
 from __future__ import annotations
 
-import contextlib
-import grp
 import json
-import os
 import socket
-from collections import deque
-from collections.abc import AsyncIterator
-from dataclasses import dataclass
 from typing import Any
 
-from ._errors import InvalidRequest, TooLarge, Unavailable, error_from
+from ._errors import InvalidRequest, TooLarge, error_from
 from ._runtime import Runtime
+from ._stream import DaemonStream
 
 Json = dict[str, Any]
 
 MIB = 1 << 20
 MAX_MESSAGE_BYTES = 64 * MIB
-RETRY_S = 0.05
+
+# After these, a connection carries more than the answers to its later requests.
+_LASTING_METHODS = frozenset({"audit.subscribe", "connection.act_as", "process.start", "session.connect"})
 
 
 def encode(value: object) -> bytes:
@@ -36,36 +33,37 @@ def result_of(answer: Json) -> Json:
     return result
 
 
-class SessionSocket(socket.socket):
-    """A Unix socket that stands for a TCP one. Libraries set TCP_NODELAY on what they are given."""
-
-    def setsockopt(self, level: int, *arguments: Any) -> None:  # noqa: ANN401
-        if level != socket.IPPROTO_TCP:
-            super().setsockopt(level, *arguments)
-
-
 class Connection:
-    def __init__(self, connected: socket.socket, runtime: Runtime) -> None:
+    """With a `deadline`, by `time.monotonic`, a wait that passes it raises TimeoutError."""
+
+    def __init__(self, stream: DaemonStream, runtime: Runtime, deadline: float | None = None) -> None:
+        self.stream = stream
         self.runtime = runtime
-        self._socket = connected
-        self._unsent: deque[memoryview] = deque()
+        self._deadline = deadline
+        self._read = stream.read
         self._received = bytearray()
         self._last_id = 0
-        self._stops_at_line_end = False
+        self._answers = 0
+        self._has_state = False
+
+    @property
+    def is_as_new(self) -> bool:
+        """Whether the daemon has nothing more to send on it, and nothing to drop when it closes."""
+        return self._answers == self._last_id and not (self._has_state or self._received or self.stream.is_sending)
 
     def send(self, method: str, params: Json, raw: bytes | None = None) -> int:
         """Gives the request's id. What the socket does not take at once is sent during `receive`."""
         params = {name: value for name, value in params.items() if value is not None}
         if raw is not None:
             params["content"] = {"raw": len(raw)}
-        self._last_id += 1
-        line = encode({"jsonrpc": "2.0", "id": self._last_id, "method": method, "params": params})
+        line = encode({"jsonrpc": "2.0", "id": self._last_id + 1, "method": method, "params": params})
         if len(line) > MAX_MESSAGE_BYTES:
             message = f"{method} is longer than the 64 MiB that a message can be"
             message += "; send large input as a file, and large test sets with grade()"
             raise TooLarge(message, {"cause": "message_too_large"})
-        self._unsent += (memoryview(part) for part in (line + b"\n", raw) if part)
-        self._flush()
+        self._last_id += 1
+        self._has_state |= method in _LASTING_METHODS or "draft" in params
+        self.stream.write(line + b"\n", raw or b"")
         return self._last_id
 
     async def receive(self) -> Json:
@@ -81,6 +79,7 @@ class Connection:
                 while len(self._received) < size:
                     await self._exchange()
                 message["result"]["content"] = self._take(size)
+        self._answers += "id" in message
         return message
 
     async def call(self, method: str, params: Json, raw: bytes | None = None) -> Json:
@@ -91,100 +90,22 @@ class Connection:
 
     async def hand_over(self, method: str, params: Json) -> socket.socket:
         """For a call after whose answer the connection carries another protocol, of which nothing may be read here."""
-        self._stops_at_line_end = True
+        self._read = self.stream.read_to_line_end
         await self.call(method, params)
-        own = SessionSocket(fileno=self._socket.detach())
-        own.settimeout(socket.getdefaulttimeout())
-        return own
+        return self.stream.hand_over()
 
     def close(self) -> None:
-        self._socket.close()
-
-    def abort(self) -> None:
-        """A fork that another thread made meanwhile holds the socket too, and would keep the calls going."""
-        with contextlib.suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)
+        self.stream.close()
 
     def _take(self, size: int) -> bytes:
         taken = bytes(memoryview(self._received)[:size])
         del self._received[:size]
         return taken
 
-    def _flush(self) -> None:
-        try:
-            while self._unsent:
-                self._unsent[0] = self._unsent[0][self._socket.send(self._unsent[0], socket.MSG_NOSIGNAL) :]
-                if not self._unsent[0]:
-                    self._unsent.popleft()
-        except BlockingIOError:
-            pass
-        except ConnectionError:  # the daemon may have sent an error before it closed
-            self._unsent.clear()
-
     async def _exchange(self) -> None:
-        await self.runtime.ready(self._socket, bool(self._unsent))
-        self._flush()
-        try:
-            size = MIB // 4
-            if self._stops_at_line_end:
-                ahead = self._socket.recv(size, socket.MSG_PEEK)
-                size = ahead.find(b"\n") + 1 or len(ahead)
-            piece = self._socket.recv(size)
-        except BlockingIOError:
-            return
-        except ConnectionError:
-            piece = b""
-        if not piece:
-            message = "sandboxd closed the connection; its log says why: journalctl -u sandboxd"
-            raise Unavailable(message, {"cause": "daemon_unreachable"})
-        self._received += piece
-
-
-@dataclass(frozen=True)
-class Daemon:
-    """Every call makes its own connection, so threads, tasks and forks share nothing."""
-
-    path: str
-    runtime: Runtime
-
-    async def open(self) -> Connection:
-        own = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
-        try:
-            while not self._try_to_connect(own):
-                await self.runtime.sleep(RETRY_S)
-        except BaseException:
-            own.close()
-            raise
-        return Connection(own, self.runtime)
-
-    @contextlib.asynccontextmanager
-    async def connect(self) -> AsyncIterator[Connection]:
-        with contextlib.closing(await self.open()) as connection:
-            try:
-                yield connection
-            except BaseException:
-                connection.abort()
-                raise
-
-    async def call(self, method: str, params: Json) -> Json:
-        async with self.connect() as connection:
-            return await connection.call(method, params)
-
-    def _try_to_connect(self, own: socket.socket) -> bool:
-        try:
-            own.connect(self.path)
-        except BlockingIOError:  # the daemon's backlog is full
-            return False
-        except OSError as error:
-            problem = f"cannot connect to sandboxd at {self.path}: {error.strerror or error}"
-            raise Unavailable(f"{problem}; {self._cure_for(error)}", {"cause": "daemon_unreachable"}) from None
-        return True
-
-    def _cure_for(self, error: OSError) -> str:
-        if not isinstance(error, PermissionError):
-            return "start it with `sudo systemctl start sandboxd`, or set SANDBOXD_SOCKET to where it listens"
-        group = "sandboxd"
-        with contextlib.suppress(OSError, KeyError):
-            if gid := os.stat(self.path).st_gid:
-                group = grp.getgrgid(gid).gr_name
-        return f"join the group {group} with `sudo usermod -aG {group} $USER`, and log in again"
+        if not self.stream.can_read_now:
+            await self.runtime.ready(self.stream.socket, self.stream.is_sending, self._deadline)
+        self.stream.flush()
+        if (piece := self._read()) == b"":
+            raise self.stream.hung_up()
+        self._received += piece or b""

@@ -12,8 +12,10 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-from ._connection import MIB, Daemon, Json
+from ._connection import MIB, Json
+from ._daemon import Daemon
 from ._errors import FileError, InvalidRequest, TooLarge, Unavailable
+from ._hosts import Hosts
 from ._result import Artifact
 
 Sink = Callable[[bytes], object]
@@ -39,9 +41,9 @@ async def read_pieces(daemon: Daemon, method: str, file: Json, sink: Sink, max_b
                 return
 
 
-async def read_artifact(daemon: Daemon, job: str, artifact: Artifact, sink: Sink) -> None:
+async def read_artifact(hosts: Hosts, job: str, artifact: Artifact, sink: Sink) -> None:
     if artifact.content is not None:
-        await daemon.runtime.offload(partial(sink, artifact.content))
+        await hosts.runtime.offload(partial(sink, artifact.content))
         return
     digest = hashlib.sha256()
 
@@ -49,7 +51,7 @@ async def read_artifact(daemon: Daemon, job: str, artifact: Artifact, sink: Sink
         digest.update(piece)
         sink(piece)
 
-    await read_pieces(daemon, "artifact.read", {"id": job, "path": artifact.path}, take, None)
+    await read_pieces(await hosts.holder(id=job), "artifact.read", {"id": job, "path": artifact.path}, take, None)
     if digest.hexdigest() != artifact.sha256:
         message = f"the daemon's copy of {artifact.path!r} is damaged; run the job again"
         raise Unavailable(message, {"cause": "storage_failed"})

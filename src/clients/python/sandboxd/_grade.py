@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from ._calls import perform
-from ._connection import MAX_MESSAGE_BYTES, Daemon, Json, encode
+from ._connection import MAX_MESSAGE_BYTES, Json, encode
 from ._errors import SandboxdError
+from ._hosts import Hosts
 from ._job import Case, Signer, pack_cases, pack_job, too_large_for_a_job
 from ._result import NoVerdict, Result
 
@@ -17,9 +18,9 @@ LEAST_TOTAL_S = 0.001
 NO_VERDICTS = ("sandbox_error", "cancelled")
 
 
-async def grade(daemon: Daemon, signer: Signer | None, job: Json, cases: Iterable[Case]) -> Result:
-    runtime = daemon.runtime
-    async with runtime.turn():
+async def grade(hosts: Hosts, signer: Signer | None, job: Json, cases: Iterable[Case]) -> Result:
+    runtime = hosts.runtime
+    async with runtime.turn(), hosts.place(job) as daemon:
         room = MAX_MESSAGE_BYTES - SPARE_BYTES - len(encode((await pack_job(runtime, job, signer)).params))
         if signer:  # an envelope holds the job in base64
             room = room * 3 // 4

@@ -6,8 +6,10 @@ from collections import deque
 from functools import partial
 
 from ._calls import OutputDecoder
-from ._connection import MIB, Connection, Daemon, Json, result_of
+from ._connection import MIB, Connection, Json, result_of
 from ._content import Content, bytes_of, source_of
+from ._daemon import Daemon
+from ._errors import Unavailable
 from ._result import Output, Result
 
 
@@ -38,7 +40,7 @@ class AsyncProcess:
     async def read(self) -> Output | None:
         """Gives the next piece of its output, or None at the end."""
         while self._connection and not self._unread:
-            match await self._connection.receive():
+            match await self._receive(self._connection):
                 case {"method": "process.output", "params": output}:
                     self._unread.append(self._decoder.decode(output["stream"], bytes_of(output["content"])))
                 case {"id": _} as answer:
@@ -80,6 +82,13 @@ class AsyncProcess:
         if self._connection:
             self._connection.close()
             self._connection = None
+
+    async def _receive(self, connection: Connection) -> Json:
+        try:
+            return await connection.receive()
+        except Unavailable:
+            self.detach()  # so that `wait` connects again
+            raise
 
     def __del__(self) -> None:
         self.detach()

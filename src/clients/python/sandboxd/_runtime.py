@@ -8,6 +8,7 @@ import select
 import socket
 import time
 from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
 from typing import Protocol, TypeVar
 
 T = TypeVar("T")
@@ -17,8 +18,11 @@ JOBS_AT_ONCE = 256
 
 
 class Runtime(Protocol):
-    async def ready(self, connection: socket.socket, to_write: bool) -> None:
-        """Returns once the socket can be read, or written if that is wanted."""
+    async def ready(self, connection: socket.socket, to_write: bool, deadline: float | None = None) -> None:
+        """Returns once the socket can be read, or written if that is wanted. Raises TimeoutError at `deadline`."""
+
+    async def outcome_of(self, future: Future[T]) -> T:
+        """Of work in another thread, which goes on if this wait is cancelled."""
 
     async def sleep(self, seconds: float) -> None: ...
 
@@ -33,10 +37,14 @@ class Runtime(Protocol):
 
 
 class Blocking:
-    async def ready(self, connection: socket.socket, to_write: bool) -> None:
+    async def ready(self, connection: socket.socket, to_write: bool, deadline: float | None = None) -> None:
         poll = select.poll()
         poll.register(connection, select.POLLIN | (select.POLLOUT if to_write else 0))
-        poll.poll()
+        if not poll.poll(None if deadline is None else 1000 * _seconds_until(deadline)):
+            raise TimeoutError("timed out")
+
+    async def outcome_of(self, future: Future[T]) -> T:
+        return future.result()
 
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
@@ -58,19 +66,28 @@ class Asyncio:
     def __init__(self) -> None:
         self._turns: tuple[asyncio.AbstractEventLoop, asyncio.Semaphore] | None = None
 
-    async def ready(self, connection: socket.socket, to_write: bool) -> None:
+    async def ready(self, connection: socket.socket, to_write: bool, deadline: float | None = None) -> None:
         loop = asyncio.get_running_loop()
         woken = asyncio.Event()
         fd = connection.fileno()
         loop.add_reader(fd, woken.set)
         if to_write:
             loop.add_writer(fd, woken.set)
+        timer = None if deadline is None else loop.call_later(_seconds_until(deadline), woken.set)
         try:
             await woken.wait()
         finally:
+            if timer:
+                timer.cancel()
             loop.remove_reader(fd)
             if to_write:
                 loop.remove_writer(fd)
+        if deadline is not None and not _seconds_until(deadline):
+            # It does not wait. A busy loop can let the deadline pass while the socket is ready.
+            await Blocking().ready(connection, to_write, deadline)
+
+    async def outcome_of(self, future: Future[T]) -> T:
+        return await asyncio.wrap_future(future)
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
@@ -86,6 +103,10 @@ class Asyncio:
         if turns is None or turns[0] is not loop:
             turns = self._turns = loop, asyncio.Semaphore(JOBS_AT_ONCE)
         return turns[1]
+
+
+def _seconds_until(deadline: float) -> float:
+    return max(0, deadline - time.monotonic())
 
 
 def complete(work: Awaitable[T]) -> T:

@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from ._calls import OnOutput, Tools, perform
-from ._connection import MIB, Connection, Daemon, Json, result_of
+from ._connection import MIB, Connection, Json, result_of
 from ._content import Content, Source, entries_of
+from ._daemon import Daemon
 from ._downloads import is_stream, new_file_beneath, read_pieces
 from ._errors import InvalidRequest, NotFound, SandboxdError
 from ._job import User, pack_job

@@ -1,9 +1,13 @@
 import { Buffer } from "node:buffer";
-import { createConnection, type Socket } from "node:net";
+import { clearTimeout, setTimeout } from "node:timers";
 
-import { SandboxError, type ErrorData } from "./error.js";
+import type { Address } from "./address.js";
+import { dial, failureToConnect, hungUp, type Stream } from "./dial.js";
+import { disconnected, SandboxError, type ErrorData } from "./error.js";
 
 const MAX_MESSAGE_BYTES = 64 << 20;
+const MAX_SPARES = 64;
+const MAX_SPARE_AGE_MS = 30_000;
 
 export interface Message {
   id?: number | null;
@@ -18,28 +22,42 @@ interface Waiter {
   reject(error: unknown): void;
 }
 
-export function disconnected(message: string): SandboxError {
-  return new SandboxError(message, { reason: "unavailable", cause: "daemon_unreachable" });
-}
+type OnNotification = (method: string, params: unknown) => void;
 
-export function unreachable(path: string, error: NodeJS.ErrnoException): SandboxError {
-  const cure =
-    error.code === "EACCES"
-      ? "join the group sandboxd (sudo adduser $USER sandboxd, then log in again), or use sudo"
-      : "start it (sudo systemctl start sandboxd), or set SANDBOXD_SOCKET";
-  return disconnected(`cannot connect to sandboxd at ${path} (${error.code ?? error.message}); ${cure}`);
-}
-
-/** JSON-RPC on the daemon's socket. It connects when needed, and keeps Node running only while a call waits. */
+/** JSON-RPC with one daemon. It connects when needed, and keeps Node running only while a call waits. */
 export class Connection {
-  #socket: Socket | undefined;
+  #socket: Stream | undefined;
   #lastId = 0;
   readonly #waiters = new Map<number, Waiter>();
+  #onNotification: OnNotification | undefined;
+  /** Each with the timer that hangs it up. */
+  readonly #spares = new Map<Connection, NodeJS.Timeout>();
 
-  constructor(
-    readonly path: string,
-    private readonly onNotification?: (method: string, params: unknown) => void,
-  ) {}
+  constructor(readonly address: Address) {}
+
+  get name(): string {
+    return typeof this.address === "string" ? this.address : this.address.url;
+  }
+
+  /** Another connection to the same daemon, for one user alone until `takeBack`. */
+  lend(onNotification?: OnNotification): Connection {
+    const [lent = new Connection(this.address)] = this.#spares.keys();
+    clearTimeout(this.#spares.get(lent));
+    this.#spares.delete(lent);
+    lent.#onNotification = onNotification;
+    return lent;
+  }
+
+  /** An idle WebSocket is kept for a while, since a handshake takes longer than most calls. */
+  takeBack(lent: Connection): void {
+    const drop = (): void => {
+      this.#spares.delete(lent);
+      lent.hangUp();
+    };
+    lent.#onNotification = undefined;
+    if (typeof this.address === "string" || lent.#waiters.size > 0 || this.#spares.size >= MAX_SPARES) drop();
+    else this.#spares.set(lent, setTimeout(drop, MAX_SPARE_AGE_MS).unref());
+  }
 
   call<T>(method: string, params: object): Promise<T> {
     return new Promise((resolve, reject) => {
@@ -63,8 +81,8 @@ export class Connection {
     this.#waiters.clear();
   }
 
-  #connect(): Socket {
-    const socket = createConnection({ path: this.path }).setEncoding("utf8");
+  #connect(): Stream {
+    const socket = dial(this.address, false).setEncoding("utf8");
     const fail = (error: unknown): void => {
       if (this.#socket === socket) this.hangUp(error);
     };
@@ -81,17 +99,19 @@ export class Connection {
       }
     });
     socket.on("error", (error: NodeJS.ErrnoException) => {
-      if (error.syscall === "connect") fail(unreachable(this.path, error));
+      const failure = failureToConnect(this.address, error);
+      if (failure) fail(failure);
     });
-    socket.on("close", () => {
-      fail(disconnected("the daemon closed the connection"));
-    });
+    const onEnd = (): void => {
+      fail(hungUp(this.address));
+    };
+    socket.on("end", onEnd).on("close", onEnd);
     return socket;
   }
 
   #take({ id, method, params, result, error }: Message): void {
     if (method !== undefined) {
-      this.onNotification?.(method, params);
+      this.#onNotification?.(method, params);
       return;
     }
     const refusal = error && new SandboxError(error.message, error.data);

@@ -42,3 +42,7 @@ export class SandboxError extends Error {
     this.path = data.path;
   }
 }
+
+export function disconnected(message: string): SandboxError {
+  return new SandboxError(message, { reason: "unavailable", cause: "daemon_unreachable" });
+}

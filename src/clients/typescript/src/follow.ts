@@ -1,6 +1,6 @@
 import { StringDecoder } from "node:string_decoder";
 
-import { Connection } from "./connection.js";
+import type { Connection } from "./connection.js";
 import { decode, type WireContent } from "./content.js";
 
 export interface CallOptions {
@@ -40,13 +40,14 @@ export async function follow<T>(
   const show = (name: Output["stream"], text: string): void => {
     if (text) (name === "stdout" ? onStdout : onStderr)?.(text);
   };
-  const own: Connection = new Connection(shared.path, (notification, details) => {
+  let isOver = false;
+  const own: Connection = shared.lend((notification, details) => {
     if (notification === "job.output") {
       const output = details as Output;
       show(output.stream, decoders[output.stream].write(decode(output.content)));
     } else if (notification === "session.call") {
       onToolCall?.(details as ToolCall, own).catch((error: unknown) => {
-        own.hangUp(error);
+        if (!isOver) own.hangUp(error); // since by then it may carry another call
       });
     }
   });
@@ -61,6 +62,7 @@ export async function follow<T>(
     return result;
   } finally {
     signal?.removeEventListener("abort", abort);
-    own.hangUp();
+    isOver = true;
+    shared.takeBack(own);
   }
 }

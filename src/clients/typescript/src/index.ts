@@ -1,3 +1,4 @@
+export type { ClientOptions } from "./address.js";
 export { Client } from "./client.js";
 export { SandboxError, type ErrorData, type Reason } from "./error.js";
 export type { CallOptions } from "./follow.js";

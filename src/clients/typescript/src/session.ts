@@ -118,7 +118,7 @@ export class Session {
 
   /** A byte stream to a server on the session's loopback. `end()` closes only the sending side. */
   connect(port: number): Promise<Duplex> {
-    return openTunnel(this.#connection.path, this.id, port);
+    return openTunnel(this.#connection.address, this.id, port);
   }
 
   /** Saves the files as they are now, and gives the snapshot's id. The session goes on. */

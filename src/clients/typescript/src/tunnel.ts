@@ -1,11 +1,13 @@
 import { Buffer } from "node:buffer";
-import { createConnection, type Socket } from "node:net";
+import type { Duplex } from "node:stream";
 
-import { disconnected, unreachable, type Message } from "./connection.js";
+import type { Address } from "./address.js";
+import type { Message } from "./connection.js";
+import { dial, failureToConnect, hungUp } from "./dial.js";
 import { SandboxError } from "./error.js";
 
 /** Takes the first line, and leaves in the socket what follows it. */
-function readLine(socket: Socket, path: string): Promise<string> {
+function readLine(socket: Duplex, address: Address): Promise<string> {
   return new Promise((resolve, reject) => {
     let received = Buffer.alloc(0);
     const onReadable = (): void => {
@@ -19,18 +21,18 @@ function readLine(socket: Socket, path: string): Promise<string> {
       resolve(received.toString("utf8", 0, end));
     };
     const onEnd = (error?: NodeJS.ErrnoException): void => {
-      reject(error?.syscall === "connect" ? unreachable(path, error) : disconnected("the daemon closed the connection"));
+      reject((error && failureToConnect(address, error)) ?? hungUp(address));
     };
     socket.on("readable", onReadable).on("end", onEnd).on("error", onEnd);
   });
 }
 
 /** `session.connect` takes a connection of its own, which is the byte stream once the answer has come. */
-export async function openTunnel(path: string, id: string, port: number): Promise<Socket> {
-  const socket = createConnection({ path, allowHalfOpen: true });
+export async function openTunnel(address: Address, id: string, port: number): Promise<Duplex> {
+  const socket = dial(address, true);
   try {
     socket.write(JSON.stringify({ jsonrpc: "2.0", id: 1, method: "session.connect", params: { id, port } }) + "\n");
-    const { error } = JSON.parse(await readLine(socket, path)) as Message;
+    const { error } = JSON.parse(await readLine(socket, address)) as Message;
     if (error) throw new SandboxError(error.message, error.data);
     return socket;
   } catch (error) {

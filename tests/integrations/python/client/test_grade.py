@@ -127,7 +127,7 @@ def test_a_deadline_gives_no_verdict_even_after_a_wrong_case(client):
 
 def test_a_cancelled_job_and_a_daemon_that_stops_give_no_verdict(start_daemon):
     own = start_daemon()
-    client = sandboxd.Client(own.socket)
+    client = sandboxd.Client(own.address)
 
     def running():
         return eventually(lambda: [job["id"] for job in client.call("job.list")["jobs"] if job["state"] == "running"])
@@ -203,7 +203,7 @@ def test_several_jobs_share_their_total_time(client, two_in_a_job):
 def test_each_of_several_signed_jobs_fits_and_has_its_own_nonce(start_daemon, folder, small_messages):
     assert sbx("keygen", folder / "ci").returncode == 0
     own = start_daemon(None, {"trusted_keys": {"ci": {"file": f"{folder}/ci.pub", "policies": ["default"]}}})
-    client = sandboxd.Client(own.socket, signer=Signer(folder / "ci.key"))
+    client = sandboxd.Client(own.address, signer=Signer(folder / "ci.key"))
     cases = [{"stdin": "x" * 30_000, "expect": "30000"}] * 3
     assert client.grade(COUNT, cases, nonce="once").passed == 3
     with pytest.raises(sandboxd.Unauthorized):

@@ -32,7 +32,7 @@ def git_url_of(repository):
 
 
 @pytest.mark.parametrize("source_of", [wheel_from, git_url_of])
-def test_it_installs_and_runs_the_first_snippet(source_of, client, tmp_path):
+def test_it_installs_and_runs_the_first_snippet(source_of, client, daemon, tmp_path):
     repository, site = tmp_path / "repository", tmp_path / "site"
     shutil.copytree(REPOSITORY / FOLDER, repository / FOLDER)
     pip("install", "--target", site, source_of(repository))
@@ -40,6 +40,9 @@ def test_it_installs_and_runs_the_first_snippet(source_of, client, tmp_path):
     assert sorted(os.listdir(site)) == ["sandboxd", f"sandboxd-{client.info()['version']}.dist-info"]
     assert (site / "sandboxd/py.typed").exists()
     (code,) = snippets("integrations.md", "Python")
-    environment = {"PYTHONPATH": str(site), "SANDBOXD_SOCKET": os.environ["SANDBOXD_SOCKET"]}
+    environment = {"PYTHONPATH": str(site), "SANDBOXD_SOCKET": str(daemon.socket)}
     printed = subprocess.check_output([sys.executable, "-Sc", code], cwd="/", env=environment, text=True)
     assert printed.strip() == "42"
+    environment["SANDBOXD_SOCKET"] = "wss://127.0.0.1:1"
+    ended = subprocess.run([sys.executable, "-Sc", code], cwd="/", env=environment, capture_output=True, check=False)
+    assert b"install sandboxd[remote]" in ended.stderr

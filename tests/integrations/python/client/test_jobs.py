@@ -87,7 +87,7 @@ def test_a_missing_group_is_named_with_the_cure(start_daemon):
 
 def test_a_client_outlives_a_daemon_that_dies_under_its_call(start_daemon):
     own = start_daemon()
-    client = sandboxd.Client(own.socket)
+    client = sandboxd.Client(own.address)
     with pytest.raises(sandboxd.Unavailable, match="closed the connection"):
         client.run(SLEEP["code"], on_output=lambda _: own.process.kill())
     own.process.wait()
@@ -195,7 +195,8 @@ def test_audit_events_are_replayed_and_then_followed(client, daemon):
     after = client.info()["audit_seq"]
     first = client.run("pass").id
     assert [event for event in client.events(after=after) if event.get("job") == first] == daemon.events(first)
-    assert next(client.events())["type"] == "daemon.started"
+    # Only an admin sees the daemon's own events.
+    assert (next(client.events())["type"] == "daemon.started") == client.info()["admin"]
 
     async def follow():
         client, second = sandboxd.AsyncClient(), None

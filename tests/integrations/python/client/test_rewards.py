@@ -246,7 +246,7 @@ def test_a_refusal_raises():
 
 def test_a_daemon_that_stops_or_has_stopped_raises(start_daemon):
     own = start_daemon({"grading": SHIPPED["grading"]})
-    rewards = every_way(socket=own.socket, limits={"wall_s": 60})
+    rewards = every_way(socket=own.address, limits={"wall_s": 60})
     with ThreadPoolExecutor() as threads:
         under_way = [threads.submit(reward) for reward in rewards]
         eventually(lambda: own.client.call("daemon.stats")["running"] == len(rewards))

@@ -47,7 +47,7 @@ def test_jobs_run_side_by_side_and_closing_the_iterator_cancels_them(client):
 
 def test_a_full_queue_slows_the_batch_and_loses_nothing(start_daemon):
     own = start_daemon({"default": {**SHIPPED["default"], "per_caller": {"running": 1, "queued": 2}}})
-    client = sandboxd.Client(own.socket)
+    client = sandboxd.Client(own.address)
     for _ in range(3):
         client.submit("import time; time.sleep(0.2)")
     assert outputs(client.run_many("print(input())", map(str, range(30)))) == [str(n) for n in range(30)]

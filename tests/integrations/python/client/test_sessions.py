@@ -46,7 +46,7 @@ def test_an_error_or_a_cancellation_closes_the_session(client):
 
 
 def test_a_session_that_expired_still_gives_its_outputs(start_daemon):
-    client = sandboxd.Client(start_daemon({"default": {**SHIPPED["default"], "session": {"idle_s": 1}}}).socket)
+    client = sandboxd.Client(start_daemon({"default": {**SHIPPED["default"], "session": {"idle_s": 1}}}).address)
     with client.session(files={"kept": "a"}, outputs=["kept"]) as session:
         eventually(lambda: not open_sessions(client))
         with pytest.raises(sandboxd.NotFound):

@@ -20,7 +20,7 @@ def trusting(start_daemon, folder, monkeypatch):
 
 
 def test_a_signer_signs_every_kind_of_job_with_its_large_input(trusting):
-    client = sandboxd.Client(trusting.socket, signer=Signer("ci.key"))
+    client = sandboxd.Client(trusting.address, signer=Signer("ci.key"))
     large = b"x" * (3 << 20)
     result = client.exec(["wc", "-c", "-", "é"], stdin=large, files={"é": large}, policy="signed")
     assert result.stdout.split()[:4] == [str(len(large)), "-", str(len(large)), "é"]
@@ -29,8 +29,8 @@ def test_a_signer_signs_every_kind_of_job_with_its_large_input(trusting):
 
 
 def test_a_job_that_is_unsigned_untrusted_altered_replayed_or_late_is_refused(trusting):
-    plain, signer = sandboxd.Client(trusting.socket), Signer("ci.key")
-    for client in (plain, sandboxd.Client(trusting.socket, signer=Signer("other.key"))):
+    plain, signer = sandboxd.Client(trusting.address), Signer("ci.key")
+    for client in (plain, sandboxd.Client(trusting.address, signer=Signer("other.key"))):
         with pytest.raises(sandboxd.Unauthorized):
             client.run("pass", policy="signed")
 
@@ -44,7 +44,7 @@ def test_a_job_that_is_unsigned_untrusted_altered_replayed_or_late_is_refused(tr
     assert (replay.value.field, replay.value.data["job"]) == ("/nonce", first)
 
     with pytest.raises(sandboxd.Expired):
-        sandboxd.Client(trusting.socket, signer=signer).run("pass", deadline=datetime.now() - timedelta(minutes=1))
+        sandboxd.Client(trusting.address, signer=signer).run("pass", deadline=datetime.now() - timedelta(minutes=1))
 
 
 def test_a_key_loads_as_windows_saves_it_and_a_wrong_one_is_named(folder):
@@ -56,7 +56,7 @@ def test_a_key_loads_as_windows_saves_it_and_a_wrong_one_is_named(folder):
 
 
 def test_the_examples_of_the_reference_run_one_after_another(trusting, monkeypatch):
-    monkeypatch.setenv("SANDBOXD_SOCKET", str(trusting.socket))
+    monkeypatch.setenv("SANDBOXD_SOCKET", trusting.address)
     names = {}
     for code in snippets("python.md"):
         exec(code, names)

@@ -44,7 +44,7 @@ def test_branches_go_their_own_ways_outlive_their_parent_and_leave_no_snapshot(c
 
 @pytest.mark.tiers
 def test_under_gvisor_variables_come_back_and_go_into_branches(start_daemon):
-    client = sandboxd.Client(start_daemon({"default": {**WRITABLE, "isolation": "gvisor"}}).socket)
+    client = sandboxd.Client(start_daemon({"default": {**WRITABLE, "isolation": "gvisor"}}).address)
 
     def x_in(session):
         return session.run("print(globals().get('x'))").stdout.strip()
@@ -60,7 +60,7 @@ def test_under_gvisor_variables_come_back_and_go_into_branches(start_daemon):
 
 
 def test_a_fork_that_is_refused_in_part_leaves_nothing(start_daemon):
-    client = sandboxd.Client(start_daemon({"default": {**WRITABLE, "per_caller": {"sessions": 3}}}).socket)
+    client = sandboxd.Client(start_daemon({"default": {**WRITABLE, "per_caller": {"sessions": 3}}}).address)
     with client.session() as session:
         with pytest.raises(sandboxd.Busy):
             session.fork(3)
@@ -84,7 +84,7 @@ def test_a_session_that_is_left_open_is_attached_to_and_closed_by_a_block(client
 
 
 def test_a_volume_keeps_its_files_until_it_is_deleted(start_daemon):
-    client = sandboxd.Client(start_daemon({"default": {**WRITABLE, "volumes": {"cache": {"size_mib": 16}}}}).socket)
+    client = sandboxd.Client(start_daemon({"default": {**WRITABLE, "volumes": {"cache": {"size_mib": 16}}}}).address)
     client.exec(["touch", "/volumes/cache/kept"], volumes=["cache"]).check()
     assert "kept" in client.exec(["ls", "/volumes/cache"], volumes=("cache",)).stdout
     assert [(each["policy"], each["volume"]) for each in client.volumes()] == [("default", "cache")]

@@ -61,7 +61,7 @@ def test_the_model_is_told_of_limits_and_bad_commands(tmp_path, monkeypatch):
 def test_cleaning_up_after_the_daemon_has_stopped_is_no_error(start_daemon, monkeypatch):
     own = start_daemon()
     with monkeypatch.context() as patch:
-        patch.setenv("SANDBOXD_SOCKET", str(own.socket))
+        patch.setenv("SANDBOXD_SOCKET", own.address)
         environment = SandboxdEnvironment(policy="default")
     own.process.terminate()
     own.process.wait()

@@ -15,9 +15,12 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .._connection import MIB, RETRY_S, Daemon
+from .._address import variables_for
+from .._connection import MIB
+from .._daemon import Daemon
 from .._errors import NotFound
 from .._runtime import Runtime
+from .._stream import RETRY_S
 
 _LOG_BYTES = 4000
 
@@ -74,7 +77,7 @@ async def _turn_at(dockerfile: Path, runtime: Runtime) -> AsyncIterator[None]:
 async def _run(command: list[str], daemon: Daemon, log: int) -> tuple[int, bytes]:
     """Its stdout is a socket, which both runtimes can wait for. Cancelling the wait ends the build."""
     ours, theirs = socket.socketpair()
-    environment = {**os.environ, "SANDBOXD_SOCKET": daemon.path}
+    environment = variables_for(daemon.address)
     with ours:
         with theirs:
             process = subprocess.Popen(

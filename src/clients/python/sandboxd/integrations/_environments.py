@@ -95,7 +95,8 @@ async def build(client: AsyncClient, what: Build, options: Options) -> str:
     flags = [f"--policy={options.policy}", *(f"--network={destination}" for destination in network)]
     flags += (f"--base={name}={local}" for name, local in options.images.items())
     flags += (f"--limit={name}={value}" for name, value in options.build_limits.items())
-    return await build_snapshot(client._daemon, what, flags)
+    async with client._hosts.place({"policy": options.policy}) as daemon:
+        return await build_snapshot(daemon, what, flags)
 
 
 def roomy_limits(policy: Json, output_kib: int = 0) -> dict[str, float]:
@@ -118,7 +119,8 @@ async def _source_of(client: AsyncClient, source: str | Build | None, options: O
     if source is None:
         return {}, {}
     if isinstance(source, Build):
-        (snapshot,) = await client.snapshots(await build(client, source, options))
+        built = await build(client, source, options)
+        (snapshot,) = (await client.call("snapshot.list", snapshot=built))["snapshots"]  # which waits for no other host
         return {"from_": snapshot["id"]}, snapshot["settings"]
     local = {_full_reference(name): image for name, image in options.images.items()}
     name = local.get(_full_reference(source)) or local.get(_full_reference(source.partition("@")[0]), source)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import signal
 
 from .. import AsyncSession, Result, Session
-from .._connection import Daemon, Json
+from .._connection import Json
+from .._daemon import Daemon
 from .._result import shorten, text_of
 from .._runtime import Asyncio, Blocking, complete
 
@@ -17,9 +18,9 @@ class SessionHandles:
 
     def __init__(self, session: Session | AsyncSession) -> None:
         core = session._core if isinstance(session, Session) else session
-        self._daemon = Daemon(core._daemon.path, Blocking())
+        self._daemon = Daemon(core._daemon.address, Blocking())
         self.blocking = Session(AsyncSession(self._daemon, core.id, core.contract))
-        self.asyncio = AsyncSession(Daemon(self._daemon.path, Asyncio()), core.id, core.contract)
+        self.asyncio = AsyncSession(Daemon(self._daemon.address, Asyncio()), core.id, core.contract)
 
     def policy(self) -> Json:
         return policy_in(complete(self._daemon.call("daemon.info", {})), self.blocking.contract["policy"])

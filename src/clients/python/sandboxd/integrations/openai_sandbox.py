@@ -38,6 +38,7 @@ from agents.sandbox.util import tar_utils
 from pydantic import Field
 
 from .. import AsyncClient, AsyncSession, FileError, SandboxdError
+from .._address import FilePath, Sockets
 from .._connection import MIB, Json
 from .._session import PIECE_BYTES
 from ._archives import pack, unpack
@@ -88,11 +89,13 @@ class SandboxdSession(BaseSandboxSession):
 
     async def _attach(self) -> bool:
         """Finds the state's session, if it is still open."""
-        listed = (await self._client.call("session.list"))["sessions"] if self.state.sandboxd_id else []
-        found = next((each for each in listed if each["id"] == self.state.sandboxd_id), None)
-        if found and self._session is None:
-            self._session = AsyncSession(self._client._daemon, found["id"], self.state.contract)
-        return found is not None
+        if not (id := self.state.sandboxd_id):
+            return False
+        daemon = self._session._daemon if self._session else await self._client._hosts.holder(id=id)
+        is_open = any(each["id"] == id for each in (await daemon.call("session.list", {}))["sessions"])
+        if is_open and self._session is None:
+            self._session = AsyncSession(daemon, id, self.state.contract)
+        return is_open
 
     async def running(self) -> bool:
         return await self._attach()
@@ -220,7 +223,9 @@ class SandboxdSession(BaseSandboxSession):
         content = bytearray()
         with _as_read_error(path):
             while length := min(max_bytes - len(content), PIECE_BYTES):
-                piece = await self._client.call("session.read", **file, offset=len(content), length=length)
+                piece = await self.session._daemon.call(
+                    "session.read", {**file, "offset": len(content), "length": length}
+                )
                 content += piece["content"]
                 if piece["eof"]:
                     break
@@ -258,12 +263,14 @@ class SandboxdClient(BaseSandboxClient[SandboxdOptions | None]):
 
     def __init__(
         self,
-        socket: str | Path | None = None,
+        socket: Sockets | None = None,
         *,
+        token: str | None = None,
+        ca_file: FilePath | None = None,
         instrumentation: Instrumentation | None = None,
         dependencies: Dependencies | None = None,
     ) -> None:
-        self._client = AsyncClient(socket)
+        self._client = AsyncClient(socket, token=token, ca_file=ca_file)
         self._instrumentation = instrumentation
         self._dependencies = dependencies
 

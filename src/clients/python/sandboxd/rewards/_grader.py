@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-import os
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypedDict
 
+from .._address import Address, FilePath, Sockets
 from .._blocking import Client
-from .._client import AsyncClient, socket_path
+from .._client import AsyncClient
 from .._job import Case, Grading, Limits
 from .._result import Result
 from .._runtime import complete
@@ -21,7 +21,7 @@ MEMORY_MIB = 1024
 THREADS = 64
 
 # Calls that share a client share its bound on connections.
-_async_client = functools.cache(AsyncClient)
+_async_clients: dict[tuple[Address, ...], AsyncClient] = {}
 
 
 class Options(TypedDict, total=False):
@@ -31,7 +31,9 @@ class Options(TypedDict, total=False):
     policy: str
     limits: Limits | None
     grading: Grading | None
-    socket: str | os.PathLike[str] | None
+    socket: Sockets | None
+    token: str | None
+    ca_file: FilePath | None
 
 
 class Grader:
@@ -47,7 +49,9 @@ class Grader:
         policy: str = "grading",
         limits: Limits | None = None,
         grading: Grading | None = None,
-        socket: str | os.PathLike[str] | None = None,
+        socket: Sockets | None = None,
+        token: str | None = None,
+        ca_file: FilePath | None = None,
     ) -> None:
         self._fraction = fraction
         self._policy = policy
@@ -55,14 +59,17 @@ class Grader:
         self._limits.setdefault("stack_mib", self._limits["memory_mib"])
         self._grading: Grading = {"stop_at_failure": not fraction, **(grading or {})}
         self._socket = socket
+        self._token = token
+        self._ca_file = ca_file
 
     def score(self, completion: str, tests: object) -> float:
         """`tests` has `inputs`, `outputs` and perhaps `fn_name`, as a dict or as JSON text."""
         return self._score_blocking(completion, read_tests(tests))
 
     async def score_async(self, completion: str, tests: object) -> float:
-        client = _async_client(socket_path(self._socket))
-        return await self._score(client, completion, await client._daemon.runtime.offload(lambda: read_tests(tests)))
+        client = AsyncClient(self._socket, token=self._token, ca_file=self._ca_file)
+        client = _async_clients.setdefault(client._hosts.addresses, client)
+        return await self._score(client, completion, await client._hosts.runtime.offload(lambda: read_tests(tests)))
 
     def score_many(self, completions: Iterable[str], tests: Iterable[object]) -> list[float]:
         """Scores each completion against its own tests, side by side."""
@@ -76,7 +83,8 @@ class Grader:
             threads.shutdown(wait=False, cancel_futures=True)
 
     def _score_blocking(self, completion: str, tests: Tests) -> float:
-        return complete(self._score(Client(self._socket)._core, completion, tests))
+        client = Client(self._socket, token=self._token, ca_file=self._ca_file)
+        return complete(self._score(client._core, completion, tests))
 
     async def _score(self, client: AsyncClient, completion: str, tests: Tests) -> float:
         if (code := code_in(completion)) is None:
