@@ -10,6 +10,7 @@ set(service ${CMAKE_CURRENT_LIST_DIR}/service)
 install(FILES ${service}/sandboxd.service ${service}/sandboxd.socket DESTINATION lib/systemd/system)
 install(FILES ${service}/sysusers.conf DESTINATION lib/sysusers.d RENAME sandboxd.conf)
 install(FILES ${service}/apparmor ${SANDBOXD_SHARE}/probes.json ${SANDBOXD_SHARE}/examine_image.py
+              ${SANDBOXD_SHARE}/cuda_check.py
               ${SANDBOXD_SHARE}/bootstrap_system.sh ${SANDBOXD_SHARE}/prepare_microvm.sh
         DESTINATION share/sandboxd)
 install(FILES ${service}/completion.bash DESTINATION share/bash-completion/completions RENAME sbx)

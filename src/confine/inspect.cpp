@@ -62,16 +62,17 @@ Result<std::string> inspect_job(pid_t job, const ExpectedJob& expected) {
 
 Result<> inspect_template(pid_t interpreter) {
   const Fd process = TRY(open_process(interpreter));
-  if (!expect(TRY(read_file("status", process.get())), "Threads:", "1")) return fail("it started a thread");
-  for (const std::string& mapping : split(TRY(read_file("maps", process.get())), '\n')) {
-    const std::string_view access = std::string_view(mapping).substr(mapping.find(' ') + 1, 4);
-    if (access[1] == 'w' && access[3] == 's') return fail("it made a writable shared mapping");
-  }
+  // First, since a GPU's name says more than the thread that CUDA starts too.
   const Fd fds = TRY(open_folder("fd", process.get()));
   for (const std::string& fd : TRY(list_folder(fds.get()))) {
     if (leading_number(fd) > wire::kForksFd && leading_number(fd) != wire::kChildSignalsFd) {
       return fail("it left " + TRY(read_link(fd, fds.get())) + " open");
     }
+  }
+  if (!expect(TRY(read_file("status", process.get())), "Threads:", "1")) return fail("it started a thread");
+  for (const std::string& mapping : split(TRY(read_file("maps", process.get())), '\n')) {
+    const std::string_view access = std::string_view(mapping).substr(mapping.find(' ') + 1, 4);
+    if (access[1] == 'w' && access[3] == 's') return fail("it made a writable shared mapping");
   }
   return {};
 }

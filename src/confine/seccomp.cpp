@@ -164,14 +164,25 @@ void allow_copies_from_files(Filter& filter) {
   }
 }
 
+constexpr std::uint32_t kIoctlFamilyBits = 0xff00;
+
 void allow_ioctls(Filter& filter) {
-  constexpr std::uint32_t kFamilyBits = 0xff00;
   constexpr std::uint32_t kTerminals = 0x5400;
   constexpr std::uint32_t kSockets = 0x8900;
-  filter.allow("ioctl", {masked(1, kFamilyBits, kSockets)});
-  for (const scmp_arg_cmp& request : all_but(masked(1, kFamilyBits, kTerminals), 8, kRefusedIoctls)) {
+  filter.allow("ioctl", {masked(1, kIoctlFamilyBits, kSockets)});
+  for (const scmp_arg_cmp& request : all_but(masked(1, kIoctlFamilyBits, kTerminals), 8, kRefusedIoctls)) {
     filter.allow("ioctl", {request});
   }
+}
+
+// By their families, since each version of a driver has other requests. No filesystem's family is among them.
+void allow_gpu_ioctls(Filter& filter) {
+  constexpr std::uint32_t kNvidia = 0x4600, kUnifiedMemory = 0x0000, kDrm = 0x6400, kAmdCompute = 0x4b00;
+  constexpr std::uint32_t kUnifiedMemoryVersion = 2047;
+  for (const std::uint32_t family : {kNvidia, kUnifiedMemory, kDrm, kAmdCompute}) {
+    filter.allow("ioctl", {masked(1, kIoctlFamilyBits, family)});
+  }
+  filter.allow("ioctl", {is(1, kUnifiedMemoryVersion)});
 }
 
 // A guest has no listener to answer these as programs expect. They reach only its own kernel.
@@ -256,6 +267,7 @@ Result<std::string> compile_filter(SyscallGrants grants) {
   allow_file_controls(filter);
   allow_copies_from_files(filter);
   if (!grants.is_in_guest) allow_ioctls(filter);
+  if (grants.gpus) allow_gpu_ioctls(filter);
   allow_resource_limits(filter);
   allow_mappings(filter, grants.native_code);
   const std::string head = grants.is_in_guest ? TRY(deny_knowing_newer_calls()) : "";

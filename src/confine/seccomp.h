@@ -15,6 +15,7 @@ struct SyscallGrants {
   bool native_code = true;
   bool debuggers = false;
   bool is_in_guest = false;  // which has no listener, so the filter itself answers what it refuses
+  bool gpus = false;
 
   auto operator<=>(const SyscallGrants&) const = default;
 };

@@ -1,7 +1,7 @@
 sandboxd_library(contract
   SOURCES bundle.cpp caller.cpp catalog.cpp cause.cpp comparison.cpp comparison_json_reader.cpp comparison_numbers.cpp
-          config.cpp controls.cpp description.cpp destination.cpp envelope.cpp environment.cpp field.cpp grading.cpp
-          image_settings.cpp job.cpp job_files.cpp json_comparison.cpp keyring.cpp limits.cpp network.cpp
+          config.cpp controls.cpp description.cpp destination.cpp envelope.cpp environment.cpp field.cpp gpus.cpp
+          grading.cpp image_settings.cpp job.cpp job_files.cpp json_comparison.cpp keyring.cpp limits.cpp network.cpp
           network_hint.cpp outcome.cpp output_buffer.cpp packages.cpp plan.cpp policy.cpp refusal.cpp session_call.cpp
           verdict.cpp
   USES codec signing wire)

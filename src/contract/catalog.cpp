@@ -17,14 +17,17 @@ Json ImageListing::to_json() const {
 std::string Catalog::encode(const Files& files, Budget host, const std::vector<PolicyListing>& listings) {
   Json policies = Json::array();
   for (const auto& [name, text, problem, revision, image_digest, python, image_bytes, image_wheels,
-                    problem_cause, images] : listings) {
+                    problem_cause, images, gpus, gpu_problem] : listings) {
     Json rows = Json::array();
     for (const ImageListing& image : images) {
       rows.push_back(Json::array({image.digest, image.reference, image.python, image.names,
                                   image.settings.to_json(), image.is_only_for_snapshots}));
     }
+    Json gpu_rows = Json::array();
+    for (const Gpu& gpu : gpus)
+      gpu_rows.push_back(Json::array({gpu.name, gpu.nodes, gpu.is_mig, gpu.variables}));
     policies.push_back(Json::array({name, text, problem, revision, image_digest, python, image_bytes,
-                                    image_wheels, problem_cause, rows}));
+                                    image_wheels, problem_cause, rows, gpu_rows, gpu_problem}));
   }
   return to_text({{"config", files.config},
                   {"keys", files.keys},
@@ -54,6 +57,8 @@ Checked<Catalog> Catalog::decode(std::string_view text) {
       listing.images.push_back(
           {image.at(0), image.at(1), image.at(2), image.at(3), std::move(settings), image.at(5)});
     }
+    for (const Json& gpu : row.at(10)) listing.gpus.push_back({gpu.at(0), gpu.at(1), gpu.at(2), gpu.at(3)});
+    listing.gpu_problem = row.at(11);
     if (!listing.problem.empty()) {
       catalog.problems[listing.name] = {listing.problem_cause, listing.problem, "/policy"};
       continue;

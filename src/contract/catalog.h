@@ -30,6 +30,8 @@ struct PolicyListing {
   std::vector<std::string> image_wheels;  // each NAME==VERSION
   Cause problem_cause = Cause::policy_broken;
   std::vector<ImageListing> images;  // of a writable policy, with its own first
+  std::vector<Gpu> gpus;             // those that it allows
+  std::string gpu_problem;           // why it has none, or lacks one
 };
 
 // One revision of a policy that takes jobs. A job keeps the one that accepted it.

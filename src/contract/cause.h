@@ -81,6 +81,7 @@ enum class Reason : std::uint8_t {
   X(admission_paused, unavailable)       \
   X(image_blocked, unavailable)          \
   X(image_not_built, unavailable)        \
+  X(no_gpu, unavailable)                 \
   X(runtime_missing, unavailable)        \
   X(policy_broken, unavailable)          \
   X(host_too_small, unavailable)         \

@@ -61,7 +61,7 @@ Checked<Config> parse_config(std::string_view text, Budget host) {
   TRY(root["version"].is_version_1());
   TRY(root.has_only({"version", "admins", "budget", "store_mib", "drain_s", "package_cache_mib", "egress",
                      "approvers", "approval_s", "trusted_keys", "store_keys", "audit", "min_isolation",
-                     "microvm", "gateways"}));
+                     "microvm", "gateways", "cdi_dirs"}));
   Config config;
   config.admins = TRY(CallerList::parse(root["admins"]));
   config.approvers = TRY(CallerList::parse(root["approvers"]));
@@ -70,6 +70,9 @@ Checked<Config> parse_config(std::string_view text, Budget host) {
   TRY(parse_key_files(root, config));
   config.audit = TRY(parse_audit_rules(root["audit"]));
   TRY(parse_tiers(root, config));
+  if (root["cdi_dirs"]) config.cdi_folders.clear();
+  for (const Field& folder : TRY(root["cdi_dirs"].items()))
+    config.cdi_folders.push_back(TRY(folder.absolute_path()));
   const Field budget = root["budget"];
   TRY(budget.has_only({"cpus", "memory_mib", "disk_mib", "strict"}));
   config.budget.is_strict = TRY(budget["strict"].flag(false));

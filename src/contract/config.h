@@ -46,6 +46,7 @@ struct Config {
   std::vector<std::string> store_key_files;
   AuditRules audit;
   MinIsolation min_isolation;
+  std::vector<std::string> cdi_folders{"/etc/cdi", "/var/run/cdi"};
   bool emulates_microvms = false;
 };
 

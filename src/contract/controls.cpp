@@ -70,6 +70,10 @@ Checked<> grant_classification(Plan& plan) {
                       "in the clear",
                   field);
   }
+  if (plan.is_regulated() && plan.job.gpus > 0 && rules.gpus && rules.gpus->share > 1) {
+    return refuse(Cause::classification, subject + "regulated, so it cannot have a GPU that is shared",
+                  "/gpus");
+  }
   if (plan.is_regulated() && plan.has_gate()) {
     return refuse(Cause::classification, subject + "regulated, so it cannot go with a network or secrets",
                   plan.job.network.empty() ? "/secrets" : "/network");
@@ -88,7 +92,8 @@ void list_approvals(Plan& plan) {
                                        {"secrets", !job.secrets.empty()},
                                        {"packages", !job.packages.empty()},
                                        {"datasets", !job.datasets.empty()},
-                                       {"volumes", !job.volumes.empty()}}) {
+                                       {"volumes", !job.volumes.empty()},
+                                       {"gpus", job.gpus > 0}}) {
     if (is_asked && is_listed(name)) plan.to_approve.emplace_back(name);
   }
   plan.holds_outputs = is_listed("outputs");

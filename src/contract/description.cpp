@@ -34,6 +34,20 @@ Json volumes_json(const Policy& rules) {
   return json;
 }
 
+Json gpus_json(const ActivePolicy& policy) {
+  const std::optional<GpuRules>& rules = policy.rules.gpus;
+  if (!rules) return {};
+  Json devices = Json::array();
+  for (const Gpu& gpu : policy.listing.gpus) devices.push_back(gpu.name);
+  const std::string& problem = policy.listing.gpu_problem;
+  return {{"allow", rules->allow},
+          {"max", rules->max},
+          {"share", rules->share},
+          {"idle_s", json_number(rules->idle_time.value_or(policy.rules.session_idle_time).count())},
+          {"devices", devices},
+          {"problem", problem.empty() ? Json() : Json(problem)}};
+}
+
 // Who the job is, and where its files are.
 void explain_files(Json& json, const Plan& plan) {
   const Environment* environment = plan.environment.get();
@@ -156,6 +170,7 @@ Json describe(const ActivePolicy& policy) {
           {"debuggers", rules.allows_debuggers},
           {"snapshots", snapshots_json(rules.snapshots)},
           {"volumes", volumes_json(rules)},
+          {"gpus", gpus_json(policy)},
           {"image_packages", policy.listing.image_wheels},
           {"preload", rules.preload},
           {"callers", rules.callers ? rules.callers->to_json() : Json()},

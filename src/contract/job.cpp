@@ -247,7 +247,7 @@ Checked<Job> parse_job(const Json& json, Job::Role role) {
                      "env",           "policy",  "limits",         "datasets", "packages", "network",
                      "secrets",       "labels",  "classification", "deadline", "nonce",    "cases",
                      "grading",       "image",   "from",           "user",     "cwd",      "save_as",
-                     "save_settings", "volumes", "from_memory"}));
+                     "save_settings", "volumes", "from_memory",    "gpus"}));
   Job job{.role = role};
   job.files = TRY(parse_files(root["files"]));
   TRY(parse_program(root, job));
@@ -261,6 +261,7 @@ Checked<Job> parse_job(const Json& json, Job::Role role) {
   job.limits = TRY(Limits::parse(root["limits"]));
   job.datasets = TRY(parse_datasets(root["datasets"]));
   job.volumes = TRY(parse_volumes(root["volumes"]));
+  job.gpus = TRY(root["gpus"].whole(0, 1e6, 0));
   job.packages = TRY(Requirement::parse_all(root["packages"]));
   job.network = TRY(parse_destinations(root["network"]));
   job.secrets = TRY(root["secrets"].texts(kMaxLabels, kMaxLabel));

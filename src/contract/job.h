@@ -32,6 +32,7 @@ struct Job {
   std::string policy;
   Limits limits;
   std::vector<std::string> datasets, volumes, secrets;
+  std::size_t gpus = 0;
   std::vector<Requirement> packages;
   Destinations network;
   std::map<std::string, std::string> labels;

@@ -17,9 +17,11 @@ namespace {
 constexpr std::size_t kMaxResultBytes = kMaxMessageBytes - (64 * kKiB);
 
 Json usage_json(const Usage& usage) {
-  return {{"queue_ms", in_ms(usage.queue)}, {"start_ms", in_ms(usage.start)},
-          {"wall_ms", in_ms(usage.wall)},   {"stalled_ms", in_ms(usage.stalled)},
-          {"cpu_ms", in_ms(usage.cpu)},     {"peak_memory_bytes", usage.peak_memory_bytes}};
+  Json json{{"queue_ms", in_ms(usage.queue)}, {"start_ms", in_ms(usage.start)},
+            {"wall_ms", in_ms(usage.wall)},   {"stalled_ms", in_ms(usage.stalled)},
+            {"cpu_ms", in_ms(usage.cpu)},     {"peak_memory_bytes", usage.peak_memory_bytes}};
+  if (usage.gpu.count() > 0) json["gpu_s"] = std::chrono::duration<double>(usage.gpu).count();
+  return json;
 }
 
 void add_ending(Json& json, const Outcome& outcome) {

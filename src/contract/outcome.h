@@ -42,6 +42,7 @@ struct Usage {
   std::chrono::nanoseconds queue{}, start{}, wall{}, cpu{};
   std::chrono::nanoseconds stalled{};  // the part of `wall` for which others kept it from a CPU
   std::uint64_t peak_memory_bytes = 0;
+  std::chrono::nanoseconds gpu{};  // for how long it held each GPU, added up
 };
 
 struct Denial {

@@ -109,6 +109,24 @@ Checked<> grant_volumes(const std::vector<std::string>& asked, const ActivePolic
   return {};
 }
 
+Checked<> grant_gpus(std::size_t count, const ActivePolicy& policy) {
+  if (count == 0) return {};
+  const std::optional<GpuRules>& rules = policy.rules.gpus;
+  if (!rules) return refuse(Cause::not_in_policy, named(policy) + " grants no GPUs", "/gpus");
+  if (count > rules->max) {
+    return refuse(Cause::over_ceiling,
+                  "/gpus is " + std::to_string(count) + ", but " + named(policy) + " allows at most " +
+                      std::to_string(rules->max),
+                  "/gpus");
+  }
+  const PolicyListing& listing = policy.listing;
+  if (count <= listing.gpus.size()) return {};
+  return refuse(Cause::no_gpu,
+                named(policy) + " has " + std::to_string(listing.gpus.size()) + " GPUs on this host" +
+                    (listing.gpu_problem.empty() ? "" : ": " + listing.gpu_problem),
+                "/gpus");
+}
+
 Checked<> grant_packages(const std::vector<Requirement>& asked, const ActivePolicy& policy) {
   for (const Requirement& requirement : asked) {
     if (policy.installer && matches_any(policy.rules.packages.allow, requirement.name)) continue;
@@ -201,6 +219,17 @@ void add_environment(Json& contract, const Plan& plan) {
   if (!plan.job.save_as.empty()) contract["save_as"] = plan.job.save_as;
 }
 
+// Which they are is settled when the job leaves the queue.
+Json gpus_contract(const Plan& plan, const GpuRules& rules) {
+  Json gpus = Json::array();
+  for (const std::size_t index : plan.gpus) {
+    const Gpu& gpu = plan.policy->listing.gpus.at(index);
+    gpus.push_back({{"name", gpu.name}, {"sharing", rules.sharing_of(gpu)}});
+  }
+  while (gpus.size() < plan.job.gpus) gpus.push_back({{"name", nullptr}, {"sharing", nullptr}});
+  return gpus;
+}
+
 Json grading_contract(const Plan& plan) {
   const Grading& grading = *plan.job.grading;
   const auto or_null = [](const std::string& digest) { return digest.empty() ? Json() : Json(digest); };
@@ -278,6 +307,7 @@ Checked<Plan> resolve_under(Job job, std::shared_ptr<const ActivePolicy> policy,
   }
   TRY(grant_datasets(job.datasets, *plan.policy));
   TRY(grant_volumes(job.volumes, *plan.policy));
+  TRY(grant_gpus(job.gpus, *plan.policy));
   TRY(grant_packages(job.packages, *plan.policy));
   TRY(grant_network(job.network, *plan.policy));
   TRY(grant_secrets(job, *plan.policy));
@@ -362,6 +392,30 @@ std::uint64_t Plan::memory_mib() const {
   return with_runtime(limits) + (has_checker() ? with_runtime(policy->rules.limits) : 0);
 }
 
+Variables Plan::gpu_variables() const {
+  if (gpus.empty()) return {};
+  Variables own = job.variables;
+  // A read-only cell has the driver's folders from its template, unless the job replaces them.
+  if (environment) {
+    own.insert(environment->variables.begin(), environment->variables.end());
+    own.try_emplace("LD_LIBRARY_PATH");
+  }
+  Variables added = with_driver_folders(own);
+  std::erase_if(added, [&](const auto& variable) { return own.at(variable.first) == variable.second; });
+  for (const std::size_t index : gpus) {
+    for (const auto& variable : policy->listing.gpus.at(index).variables) {
+      if (!job.variables.contains(variable.first)) added.insert(variable);
+    }
+  }
+  return added;
+}
+
+double Plan::idle_s() const {
+  const Policy& rules = policy->rules;
+  const bool has_own = job.gpus > 0 && rules.gpus;
+  return (has_own ? rules.gpus->idle_time : std::nullopt).value_or(rules.session_idle_time).count();
+}
+
 Json Plan::contract(bool fresh) const {
   Json json{{"policy", policy->listing.name},
             {"policy_sha256", policy->sha256},
@@ -376,6 +430,8 @@ Json Plan::contract(bool fresh) const {
   if (policy->is_emulated) json["emulated"] = true;
   if (environment) add_environment(json, *this);
   if (!job.volumes.empty()) json["volumes"] = job.volumes;
+  if (const auto& rules = policy->rules.gpus; rules && job.gpus > 0)
+    json["gpus"] = gpus_contract(*this, *rules);
   if (policy->rules.allows_debuggers) json["debuggers"] = true;
   if (!signer.empty()) json["signer"] = {{"name", signer}, {"key", signer_key}};
   if (job.deadline) json["deadline"] = timestamp(*job.deadline);
@@ -388,7 +444,7 @@ Json Plan::contract(bool fresh) const {
   }
   if (job.is_session()) {
     json["code_sha256"] = nullptr;
-    json["session"] = {{"idle_s", json_number(policy->rules.session_idle_time.count())},
+    json["session"] = {{"idle_s", json_number(idle_s())},
                        {"lifetime_s", json_number(policy->rules.session_lifetime.count())}};
   }
   return json;

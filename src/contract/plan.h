@@ -29,6 +29,7 @@ struct Plan {
   const TestCase* test = nullptr;                  // whose stdin a test_program has
   std::shared_ptr<const Environment> environment;  // on a writable filesystem
   std::vector<std::string> volume_ids;             // for each of the job's volumes
+  std::vector<std::size_t> gpus;  // their places in the policy's listing, once it has left the queue
 
   [[nodiscard]] bool is_regulated() const { return classification == Classification::regulated; }
   [[nodiscard]] bool starts_fresh() const {
@@ -56,6 +57,10 @@ struct Plan {
   [[nodiscard]] double total_s() const;
   // With that of its checker's cell, and of their runtimes.
   [[nodiscard]] std::uint64_t memory_mib() const;
+  // What its GPUs add to its variables, or change in them.
+  [[nodiscard]] Variables gpu_variables() const;
+  // How long a session may go without a request.
+  [[nodiscard]] double idle_s() const;
   // The `contract` of a result.
   [[nodiscard]] Json contract(bool fresh) const;
 };

@@ -191,13 +191,24 @@ Checked<> parse_volumes(const Field& field, Policy& policy) {
   return {};
 }
 
+// CUDA writes to /proc, makes code at run time, and binds a Unix socket.
+Checked<GpuRules> parse_gpus(const Field& field, const Policy& policy) {
+  if (policy.isolation != Isolation::namespaces) {
+    return field.wrong("cannot be granted under " + name_of(policy.isolation));
+  }
+  if (!policy.allow.native_code || !policy.allow.sockets) {
+    return field.wrong("need allow.native_code and allow.sockets, without which CUDA does not start");
+  }
+  return GpuRules::parse(field);
+}
+
 Checked<> parse_controls(const Field& root, Policy& policy) {
   policy.max_classification = TRY(parse_classification(root["max_classification"]));
   policy.requires_signature = TRY(root["require_signature"].flag(false));
   for (const Field& item : TRY(root["approve"].items())) {
     TRY(item.text());
-    policy.approve.push_back(
-        TRY(item.one_of({"run", "network", "secrets", "packages", "datasets", "volumes", "outputs"}, {})));
+    policy.approve.push_back(TRY(item.one_of(
+        {"run", "network", "secrets", "packages", "datasets", "volumes", "gpus", "outputs"}, {})));
   }
   return {};
 }
@@ -267,7 +278,8 @@ Checked<Policy> parse_policy(std::string_view text, const Budget& budget) {
                      "debuggers",
                      "snapshots",
                      "volumes",
-                     "isolation"}));
+                     "isolation",
+                     "gpus"}));
   Policy policy;
   if (root["owner"]) policy.owner = TRY(root["owner"].text());
   const auto image = ImageReference::parse(TRY(root["image"].text()));
@@ -287,6 +299,7 @@ Checked<Policy> parse_policy(std::string_view text, const Budget& budget) {
   TRY(parse_volumes(root["volumes"], policy));
   policy.isolation = TRY(parse_isolation(root["isolation"]));
   if (policy.isolation != Isolation::namespaces) TRY(fit_to_guest(root, policy));
+  if (root["gpus"]) policy.gpus = TRY(parse_gpus(root["gpus"], policy));
   policy.packages = TRY(PackageRules::parse(root["packages"]));
   policy.network = TRY(NetworkRules::parse(root["network"]));
   policy.secrets = TRY(parse_secrets(root["secrets"]));

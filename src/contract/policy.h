@@ -8,6 +8,7 @@
 
 #include "contract/caller.h"
 #include "contract/config.h"
+#include "contract/gpus.h"
 #include "contract/isolation.h"
 #include "contract/job.h"
 
@@ -60,6 +61,7 @@ struct Policy {
   std::vector<std::string> allowed_variables;  // globs
   std::map<std::string, Dataset> datasets;
   std::map<std::string, Volume> volumes;
+  std::optional<GpuRules> gpus;
   PackageRules packages;
   NetworkRules network;
   std::map<std::string, SecretRules> secrets;

@@ -1,6 +1,7 @@
 #include "launcher/cell.h"
 
 #include <algorithm>
+#include <bit>
 #include <csignal>
 
 #include "base/sys/files.h"
@@ -28,6 +29,7 @@ Result<> LaunchedCell::begin(const Revision& revision, const wire::Request& requ
   const std::string disks = text.substr(0, text.find('\0'));
   const std::string datasets = text.substr(disks.size());
   TRY(revision.check_limits(request.limits, request.disk_mib));
+  if (std::cmp_greater(std::popcount(request.gpus), revision.limits.max_gpus)) return fail("too many GPUs");
   slot_ = TRY(realm->take_slot());
   if (revision.has_uid_ranges()) uids_ = TRY(UidRange::take_for_cell());
   if (!revision.is_writable() && disks.empty()) return order(request, datasets, {});
@@ -71,7 +73,8 @@ Result<> LaunchedCell::order(const wire::Request& request, const std::string& da
                               fds.size(),
                               stopwatch,
                               {},
-                              uids_.first};
+                              uids_.first,
+                              request.gpus};
   fds.insert(fds.begin(), std::move(reports.theirs));
   if (revision.is_writable()) {
     fds.push_back(std::move(disks[volumes.size()]));

@@ -28,6 +28,8 @@ Result<MakerPlan> plan_maker(const Revision& revision, const Options& options, c
   plan.root.files = TRY(read_runtime_files(options.part("runner")));
   plan.root.files["filter.bpf"] = revision.filter;
   plan.root.files["warm_up.py"] = revision.warm_up;
+  for (const std::string& part : revision.gpu_parts) plan.root.gpu_parts.push_back(TRY(GpuPart::open(part)));
+  if (!revision.gpu_parts.empty()) plan.root.files["gpu/places.txt"] = revision.gpu_places;
   if (revision.limits.runtime == wire::Runtime::none) return plan;
   plan.root.files.merge(TRY(read_runtime_files(options.part("guest"))));
   plan.root.guest_runtime =

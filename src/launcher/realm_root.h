@@ -12,7 +12,16 @@ using RuntimeFiles = std::map<std::string, std::string>;
 
 Result<RuntimeFiles> read_runtime_files(const std::string& folder);
 
+// A file of a GPU's driver, or else a device node.
+struct GpuPart {
+  Fd mount;
+  dev_t device = 0;
+
+  static Result<GpuPart> open(const std::string& source);
+};
+
 struct RealmRoot {
+  std::vector<GpuPart> gpu_parts;
   Fd image_mount;
   RuntimeFiles files;
   Fd guest_runtime;  // a mount

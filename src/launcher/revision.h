@@ -20,12 +20,12 @@ struct DatasetPart {
 struct Revision {
   wire::RevisionLimits limits;
   Fd image;  // its folder, which keeps the files on disk even if the image is removed
-  std::string filter, warm_up, runtime_path;
-  std::string policy_text;                               // for the proxy; the launcher does not read it
-  std::vector<std::string> arguments, environment;       // of the cell maker
-  std::map<std::string, std::string> datasets, secrets;  // the host's path for each name
-  std::map<std::string, std::string> images;             // for each digest that a writable cell may have
-  std::map<std::string, std::string> volumes;            // the MiB of each
+  std::string filter, warm_up, gpu_places, runtime_path;
+  std::string policy_text;                                     // for the proxy; the launcher does not read it
+  std::vector<std::string> gpu_parts, arguments, environment;  // the last two are the cell maker's
+  std::map<std::string, std::string> datasets, secrets;        // the host's path for each name
+  std::map<std::string, std::string> images;   // for each digest that a writable cell may have
+  std::map<std::string, std::string> volumes;  // the MiB of each
 
   static Result<Revision> from_report(const wire::RevisionLimits& limits, const Packet& report);
 

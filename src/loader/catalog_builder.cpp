@@ -151,6 +151,12 @@ CatalogBuilder::MarkedImages CatalogBuilder::images_of(const Policy& rules, cons
   return images;
 }
 
+Checked<GpuSet> CatalogBuilder::gpus_of(const Policy& rules) {
+  if (!rules.gpus) return GpuSet{};
+  if (!cdi_files_) cdi_files_ = CdiFiles::read(TRY(parse_config(files_.config, host_)).cdi_folders);
+  return GpuSet::find(*rules.gpus, *cdi_files_);
+}
+
 Checked<PolicyListing> CatalogBuilder::activate(const std::string& name, const std::string& text) {
   const Policy rules = TRY(parse_policy(text));
   const auto image = ImageStore(paths_.image_folder, open_by_launcher).find(rules.image);
@@ -163,7 +169,8 @@ Checked<PolicyListing> CatalogBuilder::activate(const std::string& name, const s
       rules.isolation == Isolation::microvm && TRY(parse_config(files_.config, host_)).emulates_microvms;
   const GuestRuntime runtime =
       TRY(GuestRuntime::find(rules.isolation, emulates, paths_.image_folder, *image));
-  InForce now{0, text, manifest.digest, manifest.created + runtime.stamp};
+  const GpuSet gpus = TRY(gpus_of(rules));
+  InForce now{0, text, manifest.digest, manifest.created + runtime.stamp + gpus.stamp};
   const auto known = in_force_.find(name);
   const bool is_unchanged = known != in_force_.end() && known->second.text == text &&
                             known->second.image_digest == now.image_digest &&
@@ -179,7 +186,9 @@ Checked<PolicyListing> CatalogBuilder::activate(const std::string& name, const s
   }
   const auto check_and_report = [&]() -> Result<> {
     TRY(check_trusted(TRY(open_by_launcher(image->folder)).get(), image->folder));
-    return report_revision(now.revision, text, rules, *image, image_folders, runtime);
+    TRY(report_revision(now.revision, text, rules, *image, image_folders, runtime, {}));
+    if (gpus.gpus.empty()) return {};
+    return report_revision(now.revision | wire::kWithGpus, text, rules, *image, image_folders, runtime, gpus);
   };
   if (const auto reported = check_and_report(); !reported) {
     return refuse(Cause::policy_broken, reported.error().message);
@@ -188,6 +197,8 @@ Checked<PolicyListing> CatalogBuilder::activate(const std::string& name, const s
 
   PolicyListing listing{name, text, "", now.revision, manifest.digest, manifest.python, manifest.size_bytes};
   listing.images = std::move(images);
+  listing.gpus = gpus.gpus;
+  listing.gpu_problem = gpus.problem;
   for (const Package& package : manifest.packages) {
     if (package.kind == "wheel") listing.image_wheels.push_back(package.name + "==" + package.version);
   }

@@ -6,6 +6,7 @@
 
 #include "contract/catalog.h"
 #include "image/store.h"
+#include "loader/gpu_set.h"
 
 namespace sandboxd::loader {
 
@@ -36,7 +37,7 @@ class CatalogBuilder {
   struct InForce {
     std::uint64_t revision = 0;
     std::string text, image_digest;
-    std::string stamp;  // of the image's build, and of any runtime
+    std::string stamp;  // of the image's build, and of any runtime or GPUs
   };
 
   Result<> replace_files();
@@ -46,6 +47,7 @@ class CatalogBuilder {
   Checked<PolicyListing> activate(const std::string& name, const std::string& text);
   // Those that a writable policy allows, with its own first.
   MarkedImages images_of(const Policy& rules, const Image& own);
+  Checked<GpuSet> gpus_of(const Policy& rules);
   [[nodiscard]] std::string state() const;
 
   Paths paths_;
@@ -54,7 +56,9 @@ class CatalogBuilder {
   std::map<std::string, PolicyFile> policy_files_;
   std::map<std::string, InForce> in_force_;
   std::uint64_t last_revision_ = 0;
-  std::optional<MarkedImages> all_images_;  // once a policy has needed them
+  // These two once a policy has needed them.
+  std::optional<MarkedImages> all_images_;
+  std::optional<CdiFiles> cdi_files_;
 };
 
 }  // namespace sandboxd::loader

@@ -22,11 +22,15 @@ Layers layers_of(const Policy& rules) {
 }
 
 // Most policies have the same.
-Result<std::string> filter_of(const Policy& rules) {
+Result<std::string> filter_of(const Policy& rules, bool has_gpus) {
   const Policy::Allow& allow = rules.allow;
   static std::map<SyscallGrants, std::string> compiled;
-  const SyscallGrants grants{allow.subprocess, allow.sockets, allow.native_code, rules.allows_debuggers,
-                             rules.isolation != Isolation::namespaces};
+  const SyscallGrants grants{allow.subprocess,
+                             allow.sockets,
+                             allow.native_code,
+                             rules.allows_debuggers,
+                             rules.isolation != Isolation::namespaces,
+                             has_gpus};
   if (!compiled.contains(grants)) compiled[grants] = TRY(compile_filter(grants));
   return compiled[grants];
 }
@@ -70,7 +74,8 @@ std::string assignments(const Map& map, Projection value_of = {}) {
 
 Result<> report_revision(std::uint64_t revision, const std::string& text, const Policy& rules,
                          const Image& image, const std::map<std::string, std::string>& image_folders,
-                         const GuestRuntime& runtime) {
+                         const GuestRuntime& runtime, const GpuSet& gpus) {
+  const bool has_gpus = !gpus.gpus.empty();
   if (!rules.is_writable && image.manifest.interpreter.empty()) {
     return fail(
         R"(its image has no CPython 3.10 or later that runs in a read-only cell; use another, or "filesystem": "writable")");
@@ -85,20 +90,26 @@ Result<> report_revision(std::uint64_t revision, const std::string& text, const 
       layers_of(rules),
       users_of(rules),
       rules.snapshots ? 1U : 0U,
-      runtime.kind};
+      runtime.kind,
+      has_gpus && rules.gpus ? rules.gpus->max : 0};
   Variables variables = rules.is_writable ? Variables() : rules.variables;
   if (!rules.is_writable && !image.manifest.path.empty() && variables["PATH"] == kUsualPath) {
     variables["PATH"] = image.manifest.path;
   }
-  const std::string filter = TRY(filter_of(rules));
-  return report(
-      {wire::LoaderReport::Kind::revision, limits},
-      runtime.disk_folder.empty() ? image.folder : runtime.disk_folder,
-      {text, filter, rules.warm_up, runtime.path, maker_arguments(rules, image.manifest, runtime.kind),
-       assignments(variables), assignments(rules.datasets, &Policy::Dataset::path),
-       assignments(rules.secrets, &SecretRules::file), assignments(image_folders),
-       assignments(rules.volumes,
-                   [](const Policy::Volume& volume) { return std::to_string(volume.size_mib); })});
+  // Only a starting program takes LD_LIBRARY_PATH.
+  if (has_gpus && !rules.is_writable) {
+    variables.try_emplace("LD_LIBRARY_PATH");
+    variables = with_driver_folders(std::move(variables));
+  }
+  const std::string filter = TRY(filter_of(rules, has_gpus));
+  return report({wire::LoaderReport::Kind::revision, limits},
+                runtime.disk_folder.empty() ? image.folder : runtime.disk_folder,
+                {text, filter, rules.warm_up, gpus.places, gpus.parts, runtime.path,
+                 maker_arguments(rules, image.manifest, runtime.kind), assignments(variables),
+                 assignments(rules.datasets, &Policy::Dataset::path),
+                 assignments(rules.secrets, &SecretRules::file), assignments(image_folders),
+                 assignments(rules.volumes,
+                             [](const Policy::Volume& volume) { return std::to_string(volume.size_mib); })});
 }
 
 }  // namespace sandboxd::loader

@@ -40,7 +40,7 @@ struct Request {
     alive,         // the event loop still turns
     open_realm,    // realm, revision
     close_realm,   // realm; the text says why
-    make_cell,     // realm, cell, limits, disk_mib; the text lists datasets, each ended by a NUL.
+    make_cell,     // realm, cell, limits, disk_mib, gpus; the text lists datasets, each ended by a NUL.
                    // Ahead of them is one item, which may be empty, with blanks between its parts: a writable
                    // cell's image digest and the ids of its snapshots, then NAME=ID for each volume
     set_limits,    // cell, limits
@@ -61,7 +61,8 @@ struct Request {
   std::uint64_t revision = 0;  // the loader numbers each version of each policy
   CgroupLimits limits;
   std::uint64_t disk_mib = 0;
-  std::uint64_t job = 0;  // stands for the cell in the new process's JobExit
+  std::uint64_t job = 0;   // stands for the cell in the new process's JobExit
+  std::uint64_t gpus = 0;  // a bit for each of its policy's
 };
 
 // The text of a notice that reports a failure says why. It may hold any bytes.

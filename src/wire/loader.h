@@ -24,6 +24,7 @@ struct RevisionLimits {
   Users users{};
   std::uint64_t has_snapshots = 0;
   Runtime runtime{};
+  std::uint64_t max_gpus = 0;
 };
 
 struct LoaderReport {
@@ -42,6 +43,8 @@ struct LoaderReport {
     policy,
     filter,
     warm_up,
+    gpu_places,
+    gpu_parts,  // each a path, or the number of a device
     runtime_path,
     arguments,
     variables,

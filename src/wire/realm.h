@@ -36,6 +36,14 @@ inline constexpr const char* kBytecodeFolder = "/.sandboxd/sandboxd_runner/__pyc
 inline constexpr const char* kFilterFile = "/.sandboxd/filter.bpf";
 inline constexpr const char* kAuthoritiesInWritableCell = "/dev/shm/.sandboxd-ca.pem";  // in no snapshot
 
+// A policy with GPUs has a second revision, for the cells that are granted some. Its realm has each node and
+// file of theirs in kGpuPartsFolder, by number. Each item of kGpuPlacesFile has three lines: a mask of the
+// GPUs that it is for, its place in a cell, and its path in the realm or else the target of a link.
+inline constexpr std::uint64_t kWithGpus = std::uint64_t{1} << 62U, kMaxGpus = 64;
+inline constexpr const char* kGpuPartsFolder = "/gpu";
+inline constexpr const char* kDriverFolder = "/.sandboxd/gpu";
+inline constexpr const char* kGpuPlacesFile = "/.sandboxd/gpu/places.txt";
+
 // The fds of the cell maker and of the template, after the standard three.
 inline constexpr int kRealmFd = 3;           // to the launcher
 inline constexpr int kExitsFd = 4;           // to the supervisor; only the cell maker reads it
@@ -87,6 +95,7 @@ struct CellOrder {
   Stopwatch stopwatch;
   Kind kind{};
   std::uint64_t first_uid = 0;  // of its range, if it has one
+  std::uint64_t gpus = 0;
 };
 
 // Init, or for a restart the cell maker, to template.

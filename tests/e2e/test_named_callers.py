@@ -107,7 +107,9 @@ def test_each_name_has_its_own_share_and_an_admin_can_tell_them_apart(start_daem
     assert set(daemon.client.call("admin.kill", caller_name="alice")["jobs"]) == {job, sessions[0]}
     assert Session(bob, sessions[1]).value_of("1") == "1"
     eventually(lambda: daemon.events(job)[-1]["type"] == "job.finished")
-    found = subprocess.check_output([SBX, "audit", "query", "--socket", daemon.socket, "--caller-name", "bob"], text=True)
+    found = subprocess.check_output(
+        [SBX, "audit", "query", "--socket", daemon.socket, "--caller-name", "bob"], text=True
+    )
     assert (sessions[1] in found, "caller_name=bob" in found, job in found) == (True, True, False)
 
 

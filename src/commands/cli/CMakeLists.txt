@@ -9,4 +9,4 @@ sandboxd_program(sbx FOLDER ${SANDBOXD_BIN}
 # Loading these two as shared libraries takes as long as a small job. Of libcrypto, sbx uses only SHA-256 and base64.
 set_target_properties(sbx PROPERTIES STARTS_FOR_EACH_JOB ON)
 target_link_options(sbx PRIVATE -static-libstdc++ -static-libgcc)
-sandboxd_copy(${SANDBOXD_SHARE} examine_image.py probes.json)
+sandboxd_copy(${SANDBOXD_SHARE} cuda_check.py examine_image.py probes.json)

@@ -117,6 +117,7 @@ Result<> print_request(const Json& request) {
         "signer", "datasets", "volumes", "packages", "secrets", "limits", "cases", "grading"}) {
     if (contract.contains(name) && !contract[name].empty()) rows[name] = contract[name];
   }
+  if (contract.contains("gpus")) rows["gpus"] = contract["gpus"].size();
   // As JSON, which shows where each of the caller's strings ends.
   for (const char* name : {"user", "cwd"}) {
     if (contract.contains(name)) rows[name] = all_visible(to_text(contract[name]));

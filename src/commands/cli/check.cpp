@@ -39,6 +39,7 @@ Result<> print_contract(const Json& contract) {
         "classification", "signer", "approve", "deadline", "cases", "grading"}) {
     if (contract.contains(name)) rows[name] = contract[name];
   }
+  if (contract.contains("gpus")) rows["gpus"] = contract["gpus"].size();
   if (contract.value("emulated", false)) rows["warning"] = kEmulationWarning;
   rows["lifetime"] = (contract.contains("cases") ? "its cases, in at most " : "one run of at most ") +
                      in_words(contract["lifetime_s"]) + " s; then the cell is destroyed";

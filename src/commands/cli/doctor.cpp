@@ -180,6 +180,34 @@ void try_cell(Client& client, Json job, bool is_needed, Findings& findings) {
   }
 }
 
+// nvidia-smi works in many a sandbox in which CUDA does not, so only a kernel shows anything.
+void try_gpu(Client& client, const Json& policy, Findings& findings) {
+  const Json gpus = policy.value("gpus", Json());
+  if (gpus.is_null()) return;
+  const std::string subject = "GPUs of " + policy["name"].get<std::string>();
+  if (gpus["problem"].is_string()) findings.fail(subject, gpus["problem"]);
+  if (gpus["devices"].empty()) return;
+  const Result<std::string> code = read_file(install_prefix().value_or("") + "/share/sandboxd/cuda_check.py");
+  if (!code) return findings.fail(subject, code.error().message);
+  Json job = job_under(policy["name"]);
+  job.update({{"code", *code}, {"gpus", 1}, {"deadline", timestamp(moment_now() + std::chrono::minutes(1))}});
+  try {
+    const Json result = client.call("job.run", {{"job", job}});
+    const Json& name = result["contract"]["gpus"].at(0)["name"];
+    if (name.is_null()) return findings.warn(subject, "not tried, since none became free in a minute");
+    if (!name.get<std::string>().contains("nvidia") || has_cause(result, Cause::python_missing)) {
+      return findings.warn(
+          subject, "made a cell with " + in_words(name) + "; a kernel needs NVIDIA's driver and Python");
+    }
+    if (result["status"] == "ok") return findings.ok(subject, "ran a CUDA kernel on " + in_words(name));
+    const Json& exception = result["exception"];
+    findings.fail(subject,
+                  in_words(name) + ": " + in_words((exception.is_null() ? result : exception)["message"]));
+  } catch (const ClientError& error) {
+    is_merely_unused(error) ? findings.warn(subject, error.what()) : findings.fail(subject, error.what());
+  }
+}
+
 void run_probes(Client& client, const Json& policy, Json job, Findings& findings) {
   if (policy.value("isolation", "namespaces") != "namespaces") findings.ok("isolation", isolation_of(policy));
   const Result<> verified = verify_boundary(client, policy, std::move(job), findings);
@@ -215,6 +243,7 @@ void examine_daemon(const DaemonOptions& daemon, const DoctorOptions& options, F
   }
   warn_if_emulated(rules, findings);
   if (waits_for_a_person(rules)) return findings.warn("policy " + chosen, kNotTried);
+  if (!chosen.empty()) try_gpu(client, rules, findings);
   if (options.verifies) return run_probes(client, rules, job_under(chosen, options.image), findings);
   if (!options.policy.empty()) return try_cell(client, job_under(chosen, options.image), true, findings);
   if (info["policies"].empty()) {
@@ -226,6 +255,7 @@ void examine_daemon(const DaemonOptions& daemon, const DoctorOptions& options, F
       findings.warn("policy " + policy["name"].get<std::string>(), kNotTried);
     } else {
       try_cell(client, job_under(policy["name"]), policy["name"] == "default", findings);
+      try_gpu(client, policy, findings);
     }
   }
 } catch (const ClientError& error) {

@@ -18,6 +18,7 @@ void CommandLine::add_policy_options(CLI::App& command, JobSource& job) {
       .add_option("--volume", job.volumes, "One of the policy's volumes, at /volumes/NAME; may be repeated")
       ->type_name("NAME")
       ->allow_extra_args(false);
+  command.add_option("--gpus", job.gpus, "How many of the policy's GPUs it gets")->type_name("N");
   add_environment_options(command, job);
 }
 

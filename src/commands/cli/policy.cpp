@@ -66,7 +66,8 @@ std::vector<std::string> doubts_about(const Policy& policy) {
                                          {"secrets", !policy.secrets.empty()},
                                          {"packages", !policy.packages.allow.empty()},
                                          {"datasets", !policy.datasets.empty()},
-                                         {"volumes", !policy.volumes.empty()}}) {
+                                         {"volumes", !policy.volumes.empty()},
+                                         {"gpus", policy.gpus.has_value()}}) {
     if (approves(name) && !is_offered) {
       doubts.push_back(std::string("/approve lists ") + name + ", which this policy gives no job");
     }

@@ -79,6 +79,7 @@ Result<LoadedJob> with_options(LoadedJob loaded, const JobSource& source) {
   for (const std::string& setting : source.limits) TRY(add_limit(loaded.job, setting));
   if (!source.network.empty()) loaded.job["network"] = TRY(parse_network(source.network));
   if (!source.volumes.empty()) loaded.job["volumes"] = source.volumes;
+  if (source.gpus) loaded.job["gpus"] = *source.gpus;
   TRY(set_environment(loaded.job, source.environment));
   if (source.takes_only_files && loaded.job.contains("from")) loaded.job["from_memory"] = false;
   return loaded;
@@ -88,7 +89,7 @@ Result<LoadedJob> load_job(const JobSource& source) {
   LoadedJob loaded = TRY(load_program(source));
   const bool has_changes = source.words.size() > 1 || !source.policy.empty() || !source.input_file.empty() ||
                            !source.limits.empty() || !source.network.empty() || !source.environment.empty() ||
-                           !source.volumes.empty() || !source.key_file.empty();
+                           !source.volumes.empty() || source.gpus || !source.key_file.empty();
   if (loaded.is_envelope() && has_changes) {
     return fail(source.words.front() + " is signed, so no option or argument can change it");
   }

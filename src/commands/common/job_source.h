@@ -20,6 +20,7 @@ struct JobSource {
   std::string key_file;              // to sign it with
   std::int64_t valid_s = 3600;       // until its deadline, if it is signed and has none
   std::vector<std::string> volumes;
+  std::optional<unsigned> gpus;
   std::map<std::string, std::string> environment;  // the job's image, from, user, cwd and save_as
   bool takes_only_files = false;                   // of the snapshot that a session starts from
 };
@@ -28,7 +29,7 @@ struct JobSource {
 Result<std::vector<std::string>> parse_network(const std::vector<std::string>& hosts);
 
 Result<LoadedJob> load_job(const JobSource& source);
-// With the policy, stdin, limits, network, volumes and environment that the source names.
+// With the policy, stdin, limits, network, volumes, GPUs and environment that the source names.
 Result<LoadedJob> with_options(LoadedJob loaded, const JobSource& source);
 // Makes it an envelope, if the source names a key.
 Result<> sign_if_asked(LoadedJob& loaded, const JobSource& source);

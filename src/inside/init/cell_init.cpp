@@ -26,8 +26,10 @@ constexpr int kLandlockFd = 1;
 constexpr int kFilesNamespaceFd = 2;  // only in a writable cell
 
 Result<RootShape> shape_of(const CellRecipe& recipe, const wire::CellOrder& order, Packet& attachments) {
-  RootShape shape{
-      .disk_mib = order.disk_mib, .cpu_count = order.cpu_count, .owner = wire::job_uid(order.slot)};
+  RootShape shape{.disk_mib = order.disk_mib,
+                  .cpu_count = order.cpu_count,
+                  .owner = wire::job_uid(order.slot),
+                  .gpus = order.gpus};
   const std::vector<std::string> names = split(attachments.bytes, '\0');
   std::size_t next = 1 + order.cgroup_files;
   const std::size_t roots = recipe.users != wire::Users::of_read_only ? 1 : 0;

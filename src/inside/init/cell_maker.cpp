@@ -58,7 +58,11 @@ Result<> become_template(const CellRecipe& recipe, const std::vector<std::string
     runner::serve_cells(recipe.filter, ::fork, identity_of_first(recipe));
     become_first_process(command);
   }
-  TRY(recipe.root.enter({.disk_mib = kTemplateDiskMib, .cpu_count = 1, .has_own_processes = false}));
+  // Without GPUs, a module that starts CUDA would fail unseen, and every fork would remember that. With them
+  // it leaves one open, and the launcher refuses the template.
+  const std::uint64_t gpus = exists(wire::kGpuPlacesFile) ? UINT64_MAX : 0;
+  TRY(recipe.root.enter(
+      {.disk_mib = kTemplateDiskMib, .cpu_count = 1, .has_own_processes = false, .gpus = gpus}));
   return std::unexpected(execute(command));
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/sys/files.h"
 #include "confine/mounts.h"
+#include "inside/init/gpu_parts.h"
 #include "inside/init/programs.h"
 #include "wire/realm.h"
 
@@ -48,7 +49,7 @@ Result<> attach_writable(const RootShape& shape) {
   }
   TRY(mount_new("tmpfs", "sys", MS_NOSUID | MS_NODEV | MS_NOEXEC, kSmall));
   TRY(make_folders("sys/devices/system/cpu"));
-  TRY(bind_mount("/dev", "dev"));
+  TRY(mount_cell_devices(shape.gpus));
   const std::uint64_t mib = std::min(shape.disk_mib, kMaxSharedMemoryMib);
   return mount_new("tmpfs", "dev/shm", MS_NOSUID | MS_NODEV,
                    "size=" + std::to_string(mib) + "m,nr_inodes=" + std::to_string(mib * wire::kFilesPerMib));
@@ -195,7 +196,7 @@ Result<> CellRoot::put_together(const RootShape& shape) const {
   TRY(check(::chdir(wire::kStagingFolder), "enter", wire::kStagingFolder));
   TRY(fill(shape));
   const Fd shared_memory = TRY(copy_mount(TRY(open_folder("dev/shm")).get(), 0));
-  TRY(bind_mount("/dev", "dev"));
+  TRY(mount_cell_devices(shape.gpus));
   return attach_mount(shared_memory, "dev/shm");
 }
 
@@ -203,6 +204,7 @@ Result<> CellRoot::enter(const RootShape& shape) const {
   TRY(shape.writable_root ? attach_writable(shape) : put_together(shape));
   TRY(list_cpus(shape.cpu_count));
   TRY(bind_mount(wire::kRuntimeFolder, std::string(".") + wire::kRuntimeFolder));
+  TRY(mount_driver_files(shape.gpus));
   TRY(mount_new("devpts", "dev/pts", MS_NOSUID | MS_NOEXEC, "newinstance,ptmxmode=0666,mode=0600,max=32"));
   // Hiding would also keep root from seeing the processes of the cell's other users.
   const char* hiding = shape.writable_root ? "" : "hidepid=invisible";

@@ -25,6 +25,7 @@ struct RootShape {
   bool has_own_processes = true;                   // the caller is pid 1 of a new namespace
   std::vector<std::pair<std::string, Fd>> mounts;  // each with its place: data/NAME or volumes/NAME
   Fd writable_root;
+  std::uint64_t gpus = 0;  // a bit for each
 
   [[nodiscard]] bool has_mount_in(const std::string& folder) const;
 };

@@ -38,7 +38,7 @@ inline std::string user_and_folder_frames(const Plan& plan, const std::string& f
 inline std::string environment_frames(const Plan& plan) {
   // A case's output counts only if it ends well, so it can be buffered.
   std::string frames = plan.job.grading ? variable_frames({{"PYTHONUNBUFFERED", ""}}) : "";
-  frames += variable_frames(plan.job.variables);
+  frames += variable_frames(plan.job.variables) + variable_frames(plan.gpu_variables());
   if (plan.layer) frames += wire::frame(wire::Frame::packages);
   const std::uint64_t stack_mib = plan.limits.whole(Limit::stack_mib);
   if (plan.environment || stack_mib != Limits::defaults().whole(Limit::stack_mib)) {

@@ -35,6 +35,7 @@ CellShape CellShape::of(const Plan& plan) {
   for (std::size_t index = 0; index < plan.volume_ids.size(); ++index) {
     shape.volumes += " " + plan.job.volumes[index] + "=" + plan.volume_ids[index];
   }
+  for (const std::size_t place : plan.gpus) shape.gpus |= std::uint64_t{1} << place;
   shape.isolation = plan.policy->rules.isolation;
   if (shape.isolation == Isolation::microvm) shape.vm_memory_mib = plan.limits.whole(Limit::memory_mib);
   if (!plan.environment) return shape;
@@ -128,7 +129,8 @@ void CellHandle::follow_template() {
               .realm = template_->id(),
               .cell = id_,
               .limits = limits_,
-              .disk_mib = shape_.disk_mib},
+              .disk_mib = shape_.disk_mib,
+              .gpus = shape_.gpus},
              parts);
 }
 

@@ -24,6 +24,7 @@ struct CellShape {
   Isolation isolation{};
   std::uint64_t vm_memory_mib = 0;  // the job's, in a microVM
   bool has_memory = false;          // it goes on from its snapshot's
+  std::uint64_t gpus = 0;           // a bit for each of its policy's
 
   static CellShape of(const Plan& plan);
   static CellShape usual_under(const ActivePolicy& policy);

@@ -53,17 +53,19 @@ HostPool::HostPool(EventLoop& loop, LauncherLink& link, std::shared_ptr<const Ac
 }
 
 std::unique_ptr<CellHandle> HostPool::make(CellShape shape, wire::CgroupLimits limits) {
-  if (successor_ && successor_->state() == Template::State::ready) {
-    template_ = std::exchange(successor_, nullptr);
+  const bool has_gpus = shape.gpus != 0;
+  auto& [current, successor] = has_gpus ? with_gpus_ : usual_;
+  if (successor && successor->state() == Template::State::ready) {
+    current = std::exchange(successor, nullptr);
   }
-  if (!template_ || is_spent(*template_)) template_ = std::make_shared<Template>(loop_, link_, *policy_);
-  const bool is_old = template_->cells_made() >= kCellsPerTemplate ||
-                      template_->time_in_state() > kTemplateLife ||
-                      template_->cells_alive() > wire::kCellSlots / 2;  // sessions could use up its uids
-  if (is_old && (!successor_ || is_spent(*successor_))) {
-    successor_ = std::make_shared<Template>(loop_, link_, *policy_);
+  if (!current || is_spent(*current)) current = std::make_shared<Template>(loop_, link_, *policy_, has_gpus);
+  const bool is_old = current->cells_made() >= kCellsPerTemplate ||
+                      current->time_in_state() > kTemplateLife ||
+                      current->cells_alive() > wire::kCellSlots / 2;  // sessions could use up its uids
+  if (is_old && (!successor || is_spent(*successor))) {
+    successor = std::make_shared<Template>(loop_, link_, *policy_, has_gpus);
   }
-  return std::make_unique<CellHandle>(loop_, link_, template_, steps_, std::move(shape), limits);
+  return std::make_unique<CellHandle>(loop_, link_, current, steps_, std::move(shape), limits);
 }
 
 std::unique_ptr<Cell> HostPool::take(const Plan& plan) {
@@ -83,8 +85,8 @@ std::unique_ptr<CellHandle> HostPool::take_handle(const Plan& plan) {
   Spares& spares = plan.job.is_session() ? for_sessions_ : for_jobs_;
   // Rollouts come as a group on one image or snapshot, which is seldom the policy's own. A guest that is
   // restored from memory runs at once, so none may wait in the pool.
-  const bool has_only_root =
-      plan.environment && shape.datasets.empty() && shape.volumes.empty() && !shape.has_memory;
+  const bool has_only_root = plan.environment && shape.datasets.empty() && shape.volumes.empty() &&
+                             shape.gpus == 0 && !shape.has_memory;
   if (has_only_root && std::exchange(spares.last_asked, shape) == shape) {
     reshape(spares, shape);
   }
@@ -164,7 +166,7 @@ void HostPool::on_ready(Spares& spares, Spare spare) {
 void HostPool::discard(Spares& spares, Spare spare, const Ending& ending) {
   if (spare->get() == rehearsing_) {
     end_rehearsal();
-    if (has_warm_up() && ending.cause != Cause::cell_lost) template_->stop_rehearsals(ending.detail);
+    if (has_warm_up() && ending.cause != Cause::cell_lost) usual_.current->stop_rehearsals(ending.detail);
   }
   spares.cells.erase(spare);
 }
@@ -172,7 +174,7 @@ void HostPool::discard(Spares& spares, Spare spare, const Ending& ending) {
 void HostPool::rehearse_when_quiet() {
   quiet_.after(last_take_ + kQuietTime - Clock::now(), [this] {
     if (Clock::now() < last_take_ + kQuietTime) return rehearse_when_quiet();
-    if (rehearsing_ != nullptr || policy_->rules.is_writable || !template_->allows_rehearsals()) return;
+    if (rehearsing_ != nullptr || policy_->rules.is_writable || !usual_.current->allows_rehearsals()) return;
     for (Spares* spares : {&for_jobs_, &for_sessions_}) {
       auto& cells = spares->cells;
       if (cells.size() < spares->wanted || !std::ranges::all_of(cells, &CellHandle::is_ready)) continue;
@@ -240,7 +242,7 @@ void HostPool::retire() {
 }
 
 Json HostPool::stats() const {
-  const std::string problem = template_ ? template_->warm_up_problem() : "";
+  const std::string problem = usual_.current ? usual_.current->warm_up_problem() : "";
   return {{"policy", policy_->listing.name},
           {"ready", std::ranges::count_if(for_jobs_.cells, &CellHandle::is_ready)},
           {"spares", for_jobs_.cells.size()},

@@ -32,6 +32,9 @@ class HostPool final : public CellPool, public std::enable_shared_from_this<Host
     std::list<std::unique_ptr<CellHandle>> cells;
     CellShape shape, last_asked;
   };
+  struct Templates {
+    std::shared_ptr<Template> current, successor;
+  };
   using Spare = std::list<std::unique_ptr<CellHandle>>::iterator;
 
   void refill(Spares& spares);
@@ -50,7 +53,7 @@ class HostPool final : public CellPool, public std::enable_shared_from_this<Host
   EventLoop& loop_;
   LauncherLink& link_;
   std::shared_ptr<const ActivePolicy> policy_;
-  std::shared_ptr<Template> template_, successor_;
+  Templates usual_, with_gpus_;
   std::shared_ptr<StepStats> steps_ = std::make_shared<StepStats>();
   Spares for_jobs_, for_sessions_{.is_for_sessions = true};
   std::list<std::unique_ptr<CellHandle>> used_;

@@ -20,14 +20,16 @@ bool waits_for_realm(const CellHandle* cell) {
 
 }  // namespace
 
-Template::Template(EventLoop& loop, LauncherLink& link, const ActivePolicy& policy)
+Template::Template(EventLoop& loop, LauncherLink& link, const ActivePolicy& policy, bool has_gpus)
     : loop_(loop),
       link_(link),
       policy_name_(policy.listing.name),
       id_(link.enroll(
           [this](wire::Notice::Kind kind, Packet packet) { on_notice(kind, std::move(packet)); })),
       next_look_(loop) {
-  link_.send({.kind = wire::Request::Kind::open_realm, .realm = id_, .revision = policy.listing.revision});
+  link_.send({.kind = wire::Request::Kind::open_realm,
+              .realm = id_,
+              .revision = policy.listing.revision | (has_gpus ? wire::kWithGpus : 0)});
   // Importing may sleep, so only time can tell here.
   next_look_.after(std::chrono::minutes(5),
                    [this] { close("the template took more than 5 minutes to start"); });

@@ -18,7 +18,7 @@ class Template : public std::enable_shared_from_this<Template> {
  public:
   enum class State : std::uint8_t { starting, ready, failed_to_start, ended };
 
-  Template(EventLoop& loop, LauncherLink& link, const ActivePolicy& policy);
+  Template(EventLoop& loop, LauncherLink& link, const ActivePolicy& policy, bool has_gpus);
   Template(const Template&) = delete;
   Template& operator=(const Template&) = delete;
   ~Template();

@@ -28,6 +28,7 @@ void add_load(Json& families, const Json& load, const Catalog& catalog) {
        {std::tuple{"queued_jobs", "/queued", "Jobs and calls in the queue."},
         {"running_jobs", "/running", "Jobs and calls that have left the queue."},
         {"open_sessions", "/sessions", "Open sessions."},
+        {"gpu_grants", "/gpu_grants", "GPUs that are held. A shared one counts for each holder."},
         {"waiting_approvals", "/approvals", "Jobs that wait for a person."},
         {"store_bytes", "/store/bytes", "Stored results and artifacts."},
         {"uptime_seconds", "/uptime_s", "Time since the daemon started."}}) {
@@ -90,9 +91,10 @@ void Metrics::count_finished(const Caller& caller, const Plan& plan, const Outco
   counts.queue.add(in_seconds(outcome.usage.queue), kSecondBounds);
   counts.start.add(in_seconds(outcome.usage.start), kSecondBounds);
   counts.memory.add(static_cast<double>(outcome.usage.peak_memory_bytes), kByteBounds);
-  auto& [user, seconds] = cpu_seconds_[caller.id()];
-  user = caller.user;
-  seconds += in_seconds(outcome.usage.cpu);
+  OfCaller& used = callers_[caller.id()];
+  used.user = caller.user;
+  used.cpu_seconds += in_seconds(outcome.usage.cpu);
+  used.gpu_seconds += in_seconds(outcome.usage.gpu);
 }
 
 void Metrics::count_refused(const std::string& policy, Reason reason) {
@@ -135,13 +137,17 @@ Json Metrics::families(const Json& load, const Catalog& catalog, const Caller& c
       }
     }
   }
-  Json& callers = add_family(families, "cpu_seconds_total", "counter",
-                             "CPU time of the jobs and sessions that have ended.");
-  for (const auto& [owner, used] : cpu_seconds_) {
-    if (!catalog.may_see(caller, owner)) continue;
-    Json labels{{"uid", std::to_string(owner.uid)}, {"user", used.first}};
-    if (!owner.name.empty()) labels["name"] = owner.name;
-    callers.push_back(sample(std::move(labels), used.second));
+  for (const auto& [name, member, help] :
+       {std::tuple{"cpu_seconds_total", &OfCaller::cpu_seconds,
+                   "CPU time of the jobs and sessions that have ended."},
+        {"gpu_seconds_total", &OfCaller::gpu_seconds, "For how long they held each GPU."}}) {
+    Json& samples = add_family(families, name, "counter", help);
+    for (const auto& [owner, used] : callers_) {
+      if (!catalog.may_see(caller, owner)) continue;
+      Json labels{{"uid", std::to_string(owner.uid)}, {"user", used.user}};
+      if (!owner.name.empty()) labels["name"] = owner.name;
+      samples.push_back(sample(std::move(labels), used.*member));
+    }
   }
   add_load(families, load, catalog);
   return families;

@@ -19,7 +19,7 @@ class Metrics {
   // `finished` and `refused` of daemon.stats.
   [[nodiscard]] Json totals() const;
   // Each is {name, type, help, samples}. `load` is the rest of daemon.stats. A caller who is not an admin
-  // gets only its own CPU time.
+  // gets only its own CPU and GPU time.
   [[nodiscard]] Json families(const Json& load, const Catalog& catalog, const Caller& caller) const;
 
  private:
@@ -36,8 +36,13 @@ class Metrics {
     Histogram queue, start, memory;
   };
 
+  struct OfCaller {
+    std::string user;
+    double cpu_seconds = 0, gpu_seconds = 0;
+  };
+
   std::map<std::string, OfPolicy> policies_;
-  std::map<CallerId, std::pair<std::string, double>> cpu_seconds_;  // with the user's name
+  std::map<CallerId, OfCaller> callers_;
 };
 
 std::string prometheus_text(const Json& families);

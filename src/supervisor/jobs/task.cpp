@@ -20,6 +20,8 @@ std::string new_id(const Job& job, Moment now) {
 
 Demand demand_of(const Plan& plan, const Caller& caller) {
   const Policy& rules = plan.policy->rules;
+  GpuDemand gpus;
+  if (plan.job.gpus > 0 && rules.gpus) gpus = {plan.job.gpus, rules.gpus->share, plan.policy, Clock::now()};
   return {.caller = caller.id(),
           .policy = plan.job.policy,
           .millicpus = plan.limits.millicpus(),
@@ -29,7 +31,8 @@ Demand demand_of(const Plan& plan, const Caller& caller) {
           .max_queued = rules.max_queued,
           .kind = plan.job.is_session() ? Demand::Kind::session : Demand::Kind::job,
           .limits_running_calls = rules.limits_running_calls,
-          .volumes = plan.volume_ids};
+          .volumes = plan.volume_ids,
+          .gpus = gpus};
 }
 
 }  // namespace
@@ -93,6 +96,7 @@ void Task::enqueue() {
     const auto self = shared_from_this();
     enter(State::starting);
     queue_time_ = Clock::now() - queued_at_;
+    plan_.gpus = grant.gpus;
     if (const Checked<> opened = open_volumes(grant); !opened) {
       return finish(
           {.ending = Ending::refused(Status::sandbox_error, opened.error(), opened.error().message)});
@@ -103,8 +107,8 @@ void Task::enqueue() {
 
 Checked<> Task::open_volumes(Grant& grant) {
   if (plan_.volume_ids.empty()) return {};
-  grant.volumes = Reservation([&volumes = context_.volumes, ids = plan_.volume_ids,
-                               held = std::move(grant.volumes)] { volumes.note_at_rest(ids); });
+  grant.devices = Reservation([&volumes = context_.volumes, ids = plan_.volume_ids,
+                               held = std::move(grant.devices)] { volumes.note_at_rest(ids); });
   return context_.volumes.open(caller_, id_, plan_);
 }
 
@@ -127,6 +131,7 @@ Work::Events Task::work_events() {
     Json facts{{"start", is_fresh ? "fresh" : "warm"}};
     if (plan_.layer) facts["packages"] = plan_.layer->packages;
     if (!plan_.volume_ids.empty()) facts["classification"] = name_of(plan_.classification);
+    if (!plan_.gpus.empty()) facts["gpus"] = plan_.contract(is_fresh)["gpus"];
     record("job.started", std::move(facts));
   };
   return {.started = on_started,
@@ -137,6 +142,7 @@ Work::Events Task::work_events() {
 void Task::end_work(Outcome outcome) {
   const auto self = shared_from_this();
   outcome.usage.queue = queue_time_;
+  outcome.usage.gpu = (Clock::now() - queued_at_ - queue_time_) * static_cast<int>(plan_.gpus.size());
   on_work_ended(std::move(outcome));
 }
 

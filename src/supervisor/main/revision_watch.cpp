@@ -1,5 +1,7 @@
 #include "supervisor/main/revision_watch.h"
 
+#include "wire/realm.h"
+
 namespace sandboxd {
 
 void RevisionWatch::follow(const Catalog& catalog) {
@@ -20,7 +22,9 @@ void RevisionWatch::release_unused() {
   std::erase_if(copies_, [](const auto& copy) { return copy.second.expired(); });
   std::erase_if(replaced_, [this](std::uint64_t revision) {
     if (copies_.contains(revision)) return false;
-    link_.send({.kind = wire::Request::Kind::release_revision, .revision = revision});
+    for (const std::uint64_t each : {revision, revision | wire::kWithGpus}) {
+      link_.send({.kind = wire::Request::Kind::release_revision, .revision = each});
+    }
     return true;
   });
   if (!replaced_.empty()) timer_.after(std::chrono::milliseconds(200), [this] { release_unused(); });

@@ -179,7 +179,8 @@ Checked<> Admission::check_beside_sessions(const Demand& demand) const {
 }
 
 Checked<> Admission::check_room(const Demand& demand) const {
-  const bool fits = fits_lane(demand) && fits_cpus(demand) && fits_memory(demand) && has_volumes_free(demand);
+  const bool fits = fits_lane(demand) && fits_cpus(demand) && fits_memory(demand) &&
+                    has_volumes_free(demand) && gpus_.fits(demand.gpus);
   if (queued_ == 0 && fits) return {};
   std::size_t waiting = 0;
   for (const Line& line : lane_of(demand).lines) waiting += line.size();
@@ -258,7 +259,7 @@ Reservation Admission::keep_bytes(const CallerId& caller, std::uint64_t bytes) {
 void Admission::enqueue(std::uint64_t ticket, const Demand& demand, std::function<void(Grant)> start) {
   Account& account = accounts_[demand.caller];
   account.held_bytes += demand.queued_bytes;
-  account.lanes[demand.policy].line_of(demand)[ticket] = {demand, std::move(start)};
+  account.lanes[demand.policy].line_of(demand)[ticket] = {demand, std::move(start), gpus_.wait(demand.gpus)};
   ++queued_;
   admit();
 }
@@ -275,7 +276,7 @@ const Admission::Queued* Admission::next_in_turn(bool only_calls) const {
   const Queued* best = nullptr;
   std::tuple<bool, std::uint64_t, std::uint64_t, std::uint64_t> best_rank;
   const auto must_be_passed = [this](const Demand& demand) {
-    return !fits_beside_sessions(demand) || !has_volumes_free(demand);
+    return !fits_beside_sessions(demand) || !has_volumes_free(demand) || !gpus_.fits(demand.gpus);
   };
   const auto consider = [&](const Account& account, const Line& line) {
     auto first = line.begin();
@@ -316,17 +317,23 @@ const char* Admission::waiting_for(const Demand& demand) const {
   if (is_paused_) return "admission_paused";
   if (audit_retry_.pending()) return "audit_log";
   if (!has_volumes_free(demand)) return "volume";
+  if (!gpus_.fits(demand.gpus)) return "gpu";
   if (!fits_lane(demand)) return "per_caller";
   const Queued* next = fits_memory(demand) ? next_in_turn(false) : nullptr;
   return next != nullptr && fits_memory(next->second.demand) ? "cpu" : "memory";
 }
 
-Grant Admission::grant(const Demand& demand) {
+Grant Admission::grant(const Demand& demand, const std::vector<std::size_t>& gpus) {
   Account& account = accounts_[demand.caller];
   account.held_bytes -= demand.queued_bytes;
   account.last_turn = ++turns_;
   --queued_;
-  Grant grant{.cpus = std::make_unique<Share>(*this, demand), .volumes = hold_volumes(demand.volumes)};
+  Grant grant{
+      .cpus = std::make_unique<Share>(*this, demand), .devices = hold_volumes(demand.volumes), .gpus = gpus};
+  if (!gpus.empty()) {
+    grant.devices = Reservation(
+        [this, volumes = std::move(grant.devices), held = gpus_.hold(demand.gpus, gpus)] { admit_soon(); });
+  }
   if (demand.kind == Kind::job) {
     grant.memory = reserve_memory(demand.memory_mib, &for_jobs_mib_);
   } else if (is_strict_) {
@@ -350,8 +357,10 @@ void Admission::admit() {
       continue;
     }
     Line& line = accounts_[demand.caller].lanes[demand.policy].line_of(demand);
-    const Waiting admitted = std::move(line.extract(next->first).mapped());
-    admitted.start(grant(admitted.demand));
+    const std::vector<std::size_t> gpus = gpus_.choose(demand.gpus);
+    Waiting admitted = std::move(line.extract(next->first).mapped());
+    admitted.for_gpus.reset();
+    admitted.start(grant(admitted.demand, gpus));
   }
 }
 
@@ -378,6 +387,7 @@ Json Admission::stats() const {
           {"cpus", as_cpus(millicpus_ + background_millicpus_)},
           {"background_cpus", as_cpus(background_millicpus_)},
           {"memory_mib", used_mib()},
+          {"gpu_grants", gpus_.grants()},
           {"sessions_memory_mib", sessions_.used_mib()}};
 }
 

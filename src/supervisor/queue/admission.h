@@ -7,6 +7,7 @@
 #include <set>
 
 #include "contract/plan.h"
+#include "supervisor/queue/gpu_ledger.h"
 #include "supervisor/queue/open_sessions.h"
 
 namespace sandboxd {
@@ -22,6 +23,7 @@ struct Demand {
   Kind kind = Kind::job;
   bool limits_running_calls = false;
   std::vector<std::string> volumes;  // their ids; it has each to itself
+  GpuDemand gpus;
 };
 
 // The CPUs that a job or call holds of the budget, until this is destroyed. At first that is its whole limit.
@@ -39,12 +41,14 @@ class CpuShare {
 // What admits a job. Its memory may be held for longer than its CPUs.
 struct Grant {
   std::unique_ptr<CpuShare> cpus;
-  Reservation memory, volumes;
+  Reservation memory;
+  Reservation devices;  // its volumes and GPUs
+  std::vector<std::size_t> gpus;
 };
 
 // The queue. Work starts when its CPUs fit beside those that are in use, and a job's memory beside that of
 // the running jobs and what sessions use. The caller who holds the fewest CPUs goes next, and one who holds
-// none does not wait for them. No job overtakes that caller's, unless it waits for a volume, or for
+// none does not wait for them. No job overtakes that caller's, unless it waits for a volume or a GPU, or for
 // sessions to free memory.
 //
 // Under a strict budget, whatever runs holds all of its limits.
@@ -95,6 +99,7 @@ class Admission {
   struct Waiting {
     Demand demand;
     std::function<void(Grant)> start;
+    Reservation for_gpus;
   };
   using Line = std::map<std::uint64_t, Waiting>;  // by ticket
   using Queued = Line::value_type;
@@ -131,7 +136,7 @@ class Admission {
   [[nodiscard]] std::uint64_t room_beside(std::uint64_t memory_mib) const;
   [[nodiscard]] const Queued* next_in_turn(bool only_calls) const;
   [[nodiscard]] const Queued* next_to_start() const;
-  Grant grant(const Demand& demand);
+  Grant grant(const Demand& demand, const std::vector<std::size_t>& gpus);
   Reservation reserve_memory(std::uint64_t memory_mib, std::uint64_t* part);
   void give_sessions_room();
   void admit();
@@ -141,6 +146,7 @@ class Admission {
   OpenSessions sessions_;
   std::function<bool()> is_audited_ = [] { return true; };
   Timer audit_retry_{loop_};
+  GpuLedger gpus_;
   std::map<CallerId, Account> accounts_;
   std::set<std::string> held_volumes_;
   std::uint64_t budget_millicpus_ = 0, millicpus_ = 0, background_millicpus_ = 0;

@@ -7,6 +7,7 @@ Demand Turn::demand() const {
   rest.memory_mib -= held_mib_;
   rest.queued_bytes = 0;
   rest.volumes.clear();
+  rest.gpus = {};
   rest.kind = Demand::Kind::call;
   return rest;
 }

@@ -29,7 +29,7 @@ CellLease::CellLease(EventLoop& loop, Order order, Grant grant, Events events,
 CellLease::~CellLease() {
   if (!cell_) return;
   cell_->keep_until_gone(
-      Reservation([memory = std::move(grant_.memory), volumes = std::move(grant_.volumes)] {}));
+      Reservation([memory = std::move(grant_.memory), devices = std::move(grant_.devices)] {}));
 }
 
 // A cell's events say what they do by whether it is the lease's own by then, or is yet to replace that.

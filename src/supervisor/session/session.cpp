@@ -51,7 +51,7 @@ Session::Session(EventLoop& loop, AuditLog& audit, Admission& admission, const s
       membership_(admission.sessions().join(
           {owner_, [this] { return started_cell() != nullptr ? started_cell()->memory_bytes() : 0; },
            std::bind_front(&Session::evict, this)})) {
-  lease_ = std::make_unique<CellLease>(loop, std::move(order), Grant{.volumes = std::move(grant.volumes)},
+  lease_ = std::make_unique<CellLease>(loop, std::move(order), Grant{.devices = std::move(grant.devices)},
                                        lease_events(std::move(events)),
                                        [this](const Ending& ending) { end_steps(ending); });
 }
@@ -365,7 +365,7 @@ void Session::look_soon() {
 }
 
 void Session::look_after(Clock::duration pause) {
-  const double idle_s = context_.plan.policy->rules.session_idle_time.count();
+  const double idle_s = context_.plan.idle_s();
   next_look_ = std::min(Clock::now() + pause, last_active_ + from_seconds(idle_s));
   idle_timer_.after(next_look_ - Clock::now(), [this, pause, idle_s] {
     const Clock::time_point now = Clock::now();
@@ -376,9 +376,10 @@ void Session::look_after(Clock::duration pause) {
     };
     if (std::ranges::any_of(steps_, is_awaited)) last_active_ = now;
     if (now >= last_active_ + from_seconds(idle_s)) {
-      return close(
-          {Status::timeout, Cause::idle_s,
-           "ended after " + number_text(idle_s) + " s without a request (the policy's session.idle_s)"});
+      const bool is_usual = idle_s == context_.plan.policy->rules.session_idle_time.count();
+      return close({Status::timeout, Cause::idle_s,
+                    "ended after " + number_text(idle_s) + " s without a request (the policy's " +
+                        (is_usual ? "session" : "gpus") + ".idle_s)"});
     }
     const auto moves_file = [](const auto& step) {
       return step->lane() >= Step::Lane::read && step->has_begun();
