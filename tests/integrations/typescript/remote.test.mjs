@@ -8,6 +8,7 @@ import { env } from "node:process";
 import { buffer } from "node:stream/consumers";
 import { test } from "node:test";
 import { clearInterval, setInterval } from "node:timers";
+import { setTimeout } from "node:timers/promises";
 import { inspect } from "node:util";
 
 import { Client } from "sandboxd";
@@ -24,6 +25,12 @@ async function openFor(context, client, job) {
   const session = await client.openSession(job);
   context.after(() => session.close());
   return session;
+}
+
+/** It also leaves `both` connected, so that a slow handshake makes no host look dead. */
+async function untilIdle() {
+  await both.volumes();
+  for (const host of [first, second]) while ((await host.call("daemon.load")).load >= 0.02) await setTimeout(10);
 }
 
 async function whileBusy(host, work) {
@@ -110,6 +117,7 @@ threading.Thread(target=serve, args=(socket.create_server(('127.0.0.1', 8000)),)
 
 test("a session opens on the least loaded host, and its branches stay there", async () => {
   for (const [busy, idle] of [[first, second], [second, first]]) {
+    await untilIdle();
     const session = await whileBusy(busy, () => both.openSession({ files: { state: "good" } }));
     const [branch] = await session.fork(1);
     assert.deepEqual(await sessionsOn(idle), [session.id, branch.id].sort());
@@ -120,6 +128,7 @@ test("a session opens on the least loaded host, and its branches stay there", as
 });
 
 test("a burst of opens spreads", async (context) => {
+  await untilIdle();
   await Promise.all(Array.from({ length: 6 }, () => openFor(context, both)));
   for (const host of [first, second]) assert.ok((await sessionsOn(host)).length >= 2);
 });

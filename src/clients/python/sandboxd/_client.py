@@ -169,9 +169,12 @@ class AsyncClient:
         """The volumes that jobs have made, of those that the caller may see."""
         return [each for result in await self._hosts.call_all("volume.list", {}) for each in result["volumes"]]
 
-    async def delete_volume(self, policy: str, volume: str, *, uid: int | None = None) -> None:
-        """Deletes a volume's files. With `uid`, an admin deletes another caller's."""
-        await self._hosts.call_all("volume.delete", {"policy": policy, "volume": volume, "uid": uid})
+    async def delete_volume(
+        self, policy: str, volume: str, *, uid: int | None = None, caller_name: str | None = None
+    ) -> None:
+        """Deletes a volume's files. With `uid`, and `caller_name` behind a gateway, an admin deletes another's."""
+        params = {"policy": policy, "volume": volume, "uid": uid, "caller_name": caller_name}
+        await self._hosts.call_all("volume.delete", params)
 
     async def events(self, *, after: int = 0, follow: bool = False) -> AsyncGenerator[Json, None]:
         """Yields the audit events whose `seq` is above `after`. With `follow` it then waits for more."""

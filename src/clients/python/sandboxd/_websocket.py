@@ -86,12 +86,12 @@ class WebSocketStream(DaemonStream):
         self._send_pending()
 
     def write(self, *parts: bytes) -> None:
-        whole = memoryview(b"".join(parts))
+        whole = b"".join(parts)
         for offset in range(0, len(whole), MIB):
             self._send_message(whole[offset : offset + MIB])
 
     def write_eof(self) -> None:
-        self._send_message(memoryview(b""))
+        self._send_message(b"")
 
     def write_close(self) -> None:
         if self._protocol.state is State.OPEN:
@@ -123,7 +123,7 @@ class WebSocketStream(DaemonStream):
     def hung_up(self) -> Unavailable:
         return unreachable(f"sandboxd at {self._url} closed the connection, or the network lost it")
 
-    def _send_message(self, payload: memoryview) -> None:
+    def _send_message(self, payload: bytes) -> None:
         if self._protocol.state is State.OPEN and not self.is_hung_up:
             self._protocol.send_binary(payload)
             self._send_pending()

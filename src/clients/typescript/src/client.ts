@@ -82,9 +82,9 @@ export class Client {
     return (await this.#hosts.callAll<{ volumes: Volume[] }>("volume.list", {})).flatMap((each) => each.volumes);
   }
 
-  /** With `uid`, an admin deletes another caller's. */
-  async deleteVolume(policy: string, volume: string, { uid }: { uid?: number } = {}): Promise<void> {
-    await this.#hosts.callAll("volume.delete", { policy, volume, uid });
+  /** With `uid`, and `caller_name` behind a gateway, an admin deletes another caller's. */
+  async deleteVolume(policy: string, volume: string, owner: { uid?: number; caller_name?: string } = {}): Promise<void> {
+    await this.#hosts.callAll("volume.delete", { policy, volume, uid: owner.uid, caller_name: owner.caller_name });
   }
 
   /** Any other method of the socket API. */

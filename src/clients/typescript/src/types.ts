@@ -45,11 +45,18 @@ export interface Image {
   settings: ImageSettings;
 }
 
+export interface Caller {
+  uid: number;
+  user: string | null;
+  /** That of its token, if it came through a gateway. */
+  name?: string;
+}
+
 export interface Snapshot {
   id: string;
   names: string[];
   policy: string;
-  caller: { uid: number; user: string | null };
+  caller: Caller;
   image_digest: string;
   parent: string | null;
   bytes: number;
@@ -65,7 +72,7 @@ export interface Volume {
   volume: string;
   scope: "caller" | "shared";
   /** Null if it is shared. */
-  caller: { uid: number; user: string | null } | null;
+  caller: Caller | null;
   size_mib: number;
   bytes: number;
   classification: Classification;

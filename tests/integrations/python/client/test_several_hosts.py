@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 import sandboxd
-from harness import PATIENCE_S, WRITABLE
+from harness import PATIENCE_S, WRITABLE, eventually
 from remote_daemons import RemoteDaemon
 from sandboxd import _survey
 from sandboxd._connection import Connection
@@ -45,6 +45,10 @@ def asked(monkeypatch):
     return counts
 
 
+def wait_until_idle(hosts):
+    eventually(lambda: all(each.client.call("daemon.load")["load"] < 0.02 for each in hosts))
+
+
 def test_one_address_is_not_asked_for_its_load(urls, asked):
     client = sandboxd.Client(f"{urls[0]},{urls[0]}")
     client.attach(client.session().id).close()
@@ -55,6 +59,7 @@ def test_one_address_is_not_asked_for_its_load(urls, asked):
 def test_a_session_opens_on_the_least_loaded_host_and_stays_there(hosts, urls, asked, monkeypatch):
     monkeypatch.setenv("SANDBOXD_SOCKET", ", ".join(urls))
     for busy, idle in ((0, 1), (1, 0)):
+        wait_until_idle(hosts)
         direct = sandboxd.Client(urls[busy])
         load = direct.submit(argv=["sleep", "600"])
         session = sandboxd.Client().session(files={"state": "good"})
@@ -73,6 +78,7 @@ def test_a_burst_of_opens_spreads_on_one_survey(hosts, urls, asked):
         client = sandboxd.AsyncClient(urls)
         await asyncio.gather(*(client.session() for _ in range(6)))
 
+    wait_until_idle(hosts)
     asyncio.run(main())
     assert min(len(each.sessions()) for each in hosts) >= 2
     assert asked["daemon.load"] < 2 * 6
@@ -106,7 +112,7 @@ def test_jobs_artifacts_and_processes_are_found_by_their_ids(urls):
         assert raised.value.cause == cause
 
 
-def test_lists_and_deletes_cover_all_hosts_and_a_volume_stays_on_the_first(urls):
+def test_lists_and_deletes_cover_all_hosts_and_a_volume_stays_on_the_first(hosts, urls):
     client = sandboxd.Client(urls)
     saved = {sandboxd.Client(url).exec(["true"], save_as="twice").snapshot for url in urls}
     client.name_snapshot("twice", "again")
@@ -121,6 +127,9 @@ def test_lists_and_deletes_cover_all_hosts_and_a_volume_stays_on_the_first(urls)
     client.delete_volume("default", "cache")
     with pytest.raises(sandboxd.NotFound):
         client.delete_volume("default", "cache")
+    client.exec(["true"], volumes=["cache"])
+    sandboxd.Client(hosts[0].socket).delete_volume("default", "cache", uid=0, caller_name="alice")
+    assert client.volumes() == []
 
 
 def test_a_paused_host_gets_no_new_work_and_its_sessions_are_still_found(hosts, urls):
