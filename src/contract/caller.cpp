@@ -47,6 +47,14 @@ bool Caller::may_name(std::string_view policy) const {
   return !policies || std::ranges::count(*policies, policy) > 0;
 }
 
+Checked<> Caller::check_may_name(std::string_view policy, const char* field) const {
+  if (may_name(policy)) return {};
+  return refuse(Cause::caller_not_allowed,
+                "the token of " + in_quotes(name) + " is not for the policy " + in_quotes(policy) +
+                    "; `sbx policy list` shows those that it is for",
+                field);
+}
+
 std::string Caller::in_words() const {
   return name.empty() ? "uid " + std::to_string(uid) : "the name " + in_quotes(name);
 }

@@ -39,6 +39,7 @@ struct Caller {
   [[nodiscard]] CallerId id() const { return {uid, name}; }
   [[nodiscard]] std::int64_t worker_key() const { return id().worker_key(); }
   [[nodiscard]] bool may_name(std::string_view policy) const;
+  Checked<> check_may_name(std::string_view policy, const char* field) const;
   // For a message.
   [[nodiscard]] std::string in_words() const;
   [[nodiscard]] Json to_json() const;

@@ -32,6 +32,11 @@ struct Destination {
 
   [[nodiscard]] std::string text() const;
   [[nodiscard]] std::optional<Address> address() const { return Address::parse(host); }
+  // By its text alone.
+  [[nodiscard]] bool is_loopback() const {
+    const std::optional<Address> literal = address();
+    return literal ? literal->is_loopback() : host == "localhost";
+  }
   // Whether all that `other` stands for is matched. "*.NAME" matches at any depth, but not NAME itself.
   [[nodiscard]] bool covers(const Destination& other) const;
   bool operator==(const Destination&) const = default;

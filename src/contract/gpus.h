@@ -11,7 +11,7 @@ namespace sandboxd {
 // A device of the host's CDI files.
 struct Gpu {
   std::string name;
-  std::set<std::uint64_t> nodes;  // the numbers of those that it does not have in common with all of its kind
+  std::set<std::uint64_t> nodes;  // the numbers of those that its own entry lists
   bool is_mig = false;
   Variables variables;
 

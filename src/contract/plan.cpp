@@ -245,12 +245,7 @@ Json grading_contract(const Plan& plan) {
 
 Checked<std::shared_ptr<const ActivePolicy>> find_policy(const std::string& name, const Caller& caller,
                                                          const Catalog& catalog) {
-  if (!caller.may_name(name)) {
-    return refuse(Cause::caller_not_allowed,
-                  "the token of " + in_quotes(caller.name) + " is not for the policy " + in_quotes(name) +
-                      "; " + "`sbx policy list` shows those that it is for",
-                  "/policy");
-  }
+  TRY(caller.check_may_name(name, "/policy"));
   if (const auto problem = catalog.problems.find(name); problem != catalog.problems.end()) {
     return std::unexpected(problem->second);
   }
@@ -342,6 +337,7 @@ Checked<Plan> resolve_call(Job call, const Plan& session) {
     TRY(check_ceiling(call.limits, Limit::wall_s, policy, "/wall_s"));
     limits[Limit::wall_s] = call.limits[Limit::wall_s];
   }
+  if (!session.gpus.empty()) call.variables = with_driver_folders(std::move(call.variables));
   call.labels = session.job.labels;
   call.datasets = session.job.datasets;
   call.volumes = session.job.volumes;

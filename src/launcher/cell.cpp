@@ -1,7 +1,6 @@
 #include "launcher/cell.h"
 
 #include <algorithm>
-#include <bit>
 #include <csignal>
 
 #include "base/sys/files.h"
@@ -28,8 +27,7 @@ Result<> LaunchedCell::begin(const Revision& revision, const wire::Request& requ
   const auto realm = realm_.lock();
   const std::string disks = text.substr(0, text.find('\0'));
   const std::string datasets = text.substr(disks.size());
-  TRY(revision.check_limits(request.limits, request.disk_mib));
-  if (std::cmp_greater(std::popcount(request.gpus), revision.limits.max_gpus)) return fail("too many GPUs");
+  TRY(revision.check_limits(request.limits, request.disk_mib, request.gpus));
   slot_ = TRY(realm->take_slot());
   if (revision.has_uid_ranges()) uids_ = TRY(UidRange::take_for_cell());
   if (!revision.is_writable() && disks.empty()) return order(request, datasets, {});
@@ -208,7 +206,7 @@ Result<> LaunchedCell::check_and_hand_over(Packet job_ready, wire::Stopwatch sto
 void LaunchedCell::set_limits(const wire::CgroupLimits& limits) {
   if (is_dying_ || reports_) return;
   const auto realm = realm_.lock();
-  Result<> set = realm ? realm->revision().check_limits(limits, 1) : fail("the template ended");
+  Result<> set = realm ? realm->revision().check_limits(limits, 1, 0) : fail("the template ended");
   if (set) set = cgroups_.set_limits(name_, limits);
   if (!set) return give_up(set.error());
   notify_(NoticeKind::limits_set, {}, {});

@@ -1,5 +1,7 @@
 #include "launcher/revision.h"
 
+#include <bit>
+
 #include "base/sys/files.h"
 
 namespace sandboxd {
@@ -38,13 +40,15 @@ Result<Revision> Revision::from_report(const wire::RevisionLimits& limits, const
                   .volumes = paths_by_name(texts[Index::volumes])};
 }
 
-Result<> Revision::check_limits(const wire::CgroupLimits& asked, std::uint64_t disk_mib) const {
+Result<> Revision::check_limits(const wire::CgroupLimits& asked, std::uint64_t disk_mib,
+                                std::uint64_t gpus) const {
   const auto is_within = [](std::uint64_t value, std::uint64_t ceiling) {
     return value > 0 && value <= ceiling;
   };
   const wire::CgroupLimits& ceilings = limits.ceilings;
   if (is_within(asked.memory_mib, ceilings.memory_mib) && is_within(asked.processes, ceilings.processes) &&
-      is_within(asked.millicpus, ceilings.millicpus) && is_within(disk_mib, limits.max_disk_mib)) {
+      is_within(asked.millicpus, ceilings.millicpus) && is_within(disk_mib, limits.max_disk_mib) &&
+      std::cmp_less_equal(std::popcount(gpus), limits.max_gpus)) {
     return {};
   }
   return fail("the cell's limits are outside its policy's");

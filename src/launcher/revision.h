@@ -29,7 +29,7 @@ struct Revision {
 
   static Result<Revision> from_report(const wire::RevisionLimits& limits, const Packet& report);
 
-  Result<> check_limits(const wire::CgroupLimits& asked, std::uint64_t disk_mib) const;
+  Result<> check_limits(const wire::CgroupLimits& asked, std::uint64_t disk_mib, std::uint64_t gpus) const;
   // `asked` is "name" or "name/part".
   Result<DatasetPart> find_dataset(const std::string& asked) const;
   Result<> check_layer(const std::string& key) const;

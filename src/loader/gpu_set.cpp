@@ -15,9 +15,19 @@ namespace {
 
 using Path = std::filesystem::path;
 
-// NVIDIA's libraries look for these, and its CDI files leave them out, since containers have all of /sys.
-constexpr std::array kReadByCuda{"/sys/module/nvidia", "/sys/module/nvidia_uvm", "/sys/devices/system/node",
-                                 "/sys/devices/system/memory/block_size_bytes"};
+// A driver's node, and what its libraries read. CDI files leave that out, since containers have all of /sys.
+constexpr std::array<std::pair<std::string_view, const char*>, 6> kReadFromSys{
+    {{"/dev/nvidiactl", "/sys/module/nvidia"},
+     {"/dev/nvidiactl", "/sys/module/nvidia_uvm"},
+     {"/dev/nvidiactl", "/sys/devices/system/node"},
+     {"/dev/nvidiactl", "/sys/devices/system/memory/block_size_bytes"},
+     {"/dev/nvidiactl", "/sys/devices/system/memory/auto_online_blocks"},
+     {"/dev/kfd", "/sys/devices/virtual/kfd/kfd/topology"}}};
+
+// Whoever opens one first may set the host's displays, and computing needs none.
+bool is_for_displays(const CdiEdits::Part& node) {
+  return node.path.starts_with("/dev/dri/card") || node.path == "/dev/nvidia-modeset";
+}
 
 // Without opening it, which a device would notice.
 Result<struct stat> status_behind_links(Path path) {
@@ -117,10 +127,11 @@ class GpuFinder {
  private:
   Result<> add_places(const CdiEdits& edits, Places& places) {
     for (const CdiEdits::Part& node : edits.nodes) {
+      if (is_for_displays(node)) continue;
       places.push_back({false, node.path, std::to_string(TRY(number_of(node)))});
-      if (node.path != "/dev/nvidiactl") continue;
-      for (const char* path : kReadByCuda)
-        std::ignore = add_mount({path, path}, places);  // as far as they exist
+      for (const auto& [reader, path] : kReadFromSys) {
+        if (node.path == reader) std::ignore = add_mount({path, path}, places);  // if the host has it
+      }
     }
     for (const CdiEdits::Part& mount : edits.mounts) TRY(add_mount(mount, places));
     return {};

@@ -82,7 +82,7 @@ Core::~Core() {
   EXPECT_TRUE(host.cells.empty());
   EXPECT_EQ(approvals.size(), 0);
   for (const Json& figure : admission.stats()) EXPECT_EQ(figure, 0) << to_text(admission.stats());
-  EXPECT_TRUE(admission.hold_bytes(kCaller, 1024 * kMiB)) << "bytes of the caller's are still counted";
+  EXPECT_TRUE(admission.hold_bytes({kCaller}, 1024 * kMiB)) << "bytes of the caller's are still counted";
   EXPECT_EQ(events("job.finished").size(), events("job.accepted").size());
   settle();
 }

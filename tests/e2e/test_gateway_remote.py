@@ -5,6 +5,7 @@ import json
 import os
 import socket
 import subprocess
+import time
 
 import pytest
 from gateways import TOKEN, Gateway, ending_of
@@ -61,6 +62,13 @@ class Host(Gateway):
     def variables(self, name="alice", **more):
         trust = str(self.folder / "ca.pem")
         return {"SANDBOXD_SOCKET": self.socket_url, "SANDBOXD_TOKEN": token_of(name), "SANDBOXD_CA_FILE": trust, **more}
+
+    def silent_client(self):
+        """A socket that reads nothing after its handshake."""
+        head = "".join(f"{name}: {value}\r\n" for name, value in {**HANDSHAKE, **bearer("alice")}.items())
+        connection = self.connect(f"GET /v1/socket HTTP/1.1\r\nHost: a\r\n{head}\r\n".encode())
+        assert connection.recv(1000).startswith(b"HTTP/1.1 101")
+        return connection
 
     def client(self, name="alice", **more):
         remote = Remote(self.variables(name, **more))
@@ -160,10 +168,14 @@ def test_sbx_says_why_it_cannot_connect_and_shows_no_token(host):
         ("its certificate is not trusted", {"SANDBOXD_SOCKET": f"wss://localhost:{host.port}/t/{wrong}"}),
         ("needs wss://", {"SANDBOXD_SOCKET": f"ws://127.0.0.1:{host.port}"}),
         ("must be like wss://", {"SANDBOXD_SOCKET": f"{host.url}/t/{wrong}"}),
+        ("must be like wss://", {"SANDBOXD_SOCKET": f"localhost:{host.port}/t/{wrong}"}),
+        ("only for loopback", {"SANDBOXD_SOCKET": f"ws://sandbox.invalid/t/{wrong}"}),
     ):
         ended = sbx(host.variables(**changes), "run", "-c", "print(1)")
         assert (ended.returncode, words in ended.stderr, wrong in ended.stderr) == (125, True, False), ended.stderr
     assert wrong not in said({"SANDBOXD_SOCKET": f"{host.socket_url}/t/{wrong}"}, "run", "--help")
+    served = sbx({"SANDBOXD_SOCKET": f"{host.socket_url}/t/{wrong}"}, "serve", "--listen", "0")
+    assert ("not a URL" in served.stderr, wrong in served.stderr) == (True, False)
 
 
 def test_a_session_opens_on_the_least_loaded_host_that_has_its_snapshot(start_daemon):
@@ -231,8 +243,10 @@ def test_a_named_token_is_a_caller_of_its_own_over_http_too(plain_host):
 
 def test_no_job_runs_as_the_gateway_when_the_daemon_refuses_a_name(plain_host):
     daemon = plain_host.daemon
+    assert plain_host.get("/metrics", headers=bearer("alice")).status == 200
     daemon.write_config({})
     daemon.reload()
+    eventually(lambda: plain_host.get("/healthz").status == 503)
     for _ in range(2):
         assert plain_host.post({"code": ""}, headers=bearer("alice")).refusal == (403, "unauthorized")
         assert plain_host.get("/v1/socket", headers={**HANDSHAKE, **bearer("alice")}).status == 403
@@ -256,13 +270,16 @@ def test_tokens_and_the_certificate_are_replaced_without_a_restart(host):
     eventually(lambda: sbx(host.variables("bob"), "ps").returncode == 0)
 
 
-def test_a_stopping_gateway_lets_calls_end_and_keeps_the_sessions(host):
+def test_a_stopping_gateway_lets_calls_end_and_keeps_the_sessions(plain_host):
+    host = plain_host
     client = host.client()
     session = client.open()
     request = session.start("session.run", code="import time; print(1); time.sleep(0.3); 42")
-    host.process.terminate()
+    with host.silent_client():
+        host.process.terminate()
+        assert host.process.wait(20) == 0
     assert client.answer(request)["status"] == "ok"
-    assert (client.lines.read(), host.process.wait(10)) == (b"", 0)
+    assert client.lines.read() == b""
     assert [each["id"] for each in host.daemon.client.call("session.list")["sessions"]] == [session.id]
 
 
@@ -290,3 +307,54 @@ def test_a_token_has_only_its_policies(host):
     assert [policy["name"] for policy in client.call("daemon.info")["policies"]] == ["default", "writable"]
     assert refusal(client.run, "", policy="other").cause == "caller_not_allowed"
     assert refusal(client.call, "connection.act_as", name="bob").cause == "caller_not_allowed"
+    session = client.open(policy="writable")
+    host.write_tokens(entry("alice", policies=[]))
+    assert client.lines.read() == b""
+    narrowed = host.client()
+    assert refusal(Session(narrowed, session.id).shell, "true").cause == "caller_not_allowed"
+    assert narrowed.call("daemon.stats")["pools"] == []
+    assert Session(narrowed, session.id).close()["status"] == "ok"
+
+
+def test_a_named_token_never_becomes_the_shared_one(start_daemon, folder):
+    daemon = start_daemon({"only": {"image": "python"}}, {"gateways": [0]})
+    tokens = folder / "tokens.json"
+    tokens.write_text(json.dumps({"tokens": [entry("bob", policies=["only"])]}))
+    with Gateway(daemon, "--tokens", tokens, variables={"SANDBOXD_TOKEN": token_of("alice")}) as own:
+        job = {"code": "", "policy": "only"}
+        assert [own.post(job, headers=bearer(name)).status for name in ("alice", "bob")] == [401, 200]
+    (folder / "shared").write_text(token_of("bob"))
+    assert "must not be the shared" in sbx({}, "serve", "--tokens", tokens, "--token-file", folder / "shared").stderr
+
+
+def test_one_name_cannot_take_all_connections(start_daemon):
+    with Host(start_daemon(POLICIES, {"gateways": [0]}), "--max-connections", "8", tls=False) as own:
+        for _ in range(4):
+            own.client().call("daemon.load")
+        assert own.post({"code": ""}, headers=bearer("alice")).status == 429
+        assert own.client("bob").output_of("print(1)") == "1\n"
+
+
+def test_a_client_that_leaves_with_both_directions_full_is_let_go(plain_host):
+    session = plain_host.client().open(limits={"disk_mib": 64})
+    session.run("open('blob', 'wb').write(bytes(8 << 20))")
+    with plain_host.silent_client() as connection:
+
+        def send(method, **params):
+            line = json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).encode() + b"\n"
+            size = bytes([0xFE]) + len(line).to_bytes(2, "big") if len(line) > 125 else bytes([0x80 | len(line)])
+            connection.sendall(b"\x82" + size + bytes(4) + line)
+
+        send("job.run", job={"code": "import time; time.sleep(100)", "limits": {"wall_s": 100}})
+        listed = plain_host.daemon.client
+        (job,) = eventually(
+            lambda: [each["id"] for each in listed.call("job.list")["jobs"] if each["id"] != session.id]
+        )
+        # The daemon stops reading at 64 MiB of unread answers. The writes then fill its socket.
+        for _ in range(11):
+            send("session.read", id=session.id, path="blob", raw=True)
+        time.sleep(0.5)
+        for _ in range(6):
+            send("session.write", id=session.id, path="more", content="a" * 55_000)
+        time.sleep(0.2)
+    assert ending_of(plain_host.daemon, job) == "cancelled"

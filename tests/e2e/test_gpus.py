@@ -29,6 +29,7 @@ kind: nvidia.com/gpu
 containerEdits:
   deviceNodes:
   - {{path: /dev/nvidiactl, hostPath: /dev/urandom}}
+  - {{path: /dev/nvidia-modeset, hostPath: /dev/null}}
   env: [NVIDIA_VISIBLE_DEVICES=void]
   hooks:
   - {{hookName: createContainer, path: /usr/bin/touch, args: [touch, "{driver}/hook ran"]}}
@@ -108,6 +109,8 @@ print([sorted(os.listdir('/.sandboxd/gpu/' + name)) for name in ('', 'bin', 'lib
     holder = client.open(gpus=1)
     assert holder.run(NODES)["stdout"] == "['/dev/nvidia0', '/dev/nvidiactl']\n"
     assert holder.shell("nvidia-smi; echo $WHICH")["stdout"] == "smi\n0\n"
+    loading = holder.shell("python3 -c 'import ctypes; ctypes.CDLL(\"libcuda.so.1\")'", env={"LD_LIBRARY_PATH": "/opt"})
+    assert loading["status"] == "ok"
     assert client.output_of(NODES, gpus=1) == "['/dev/nvidia1', '/dev/nvidiactl']\n"
     for variables in {}, {"LD_LIBRARY_PATH": "/opt/lib", "PATH": "/usr/local/bin:/usr/bin"}:
         result = client.run(code, gpus=1, env=variables)
@@ -174,20 +177,38 @@ def test_small_jobs_do_not_keep_a_large_one_waiting(start):
     assert client.call("job.wait", id=small)["status"] == "ok"
 
 
+def test_a_job_that_waits_for_something_else_keeps_nobody_off_a_gpu(start):
+    daemon = start(default={**POLICY, "per_caller": {"running": 1}})
+    daemon.client.start()
+    submit(daemon.client, gpus=2)
+    assert daemon.connect(1234).output_of("print(1)", gpus=1) == "1\n"
+
+
+def test_any_number_of_jobs_that_wait_for_gpus_are_passed(start):
+    client = start().client
+    client.open(gpus=2)
+    for _ in range(70):
+        client.send("job.run", job={"code": "", "gpus": 1})
+    assert client.output_of("print(1)") == "1\n"
+    assert client.call("daemon.load", policy="default", gpus=1)["load"] > client.call("daemon.load")["load"] + 10
+    assert refusal(client.call, "daemon.load", policy="default", gpus=3).cause == "over_ceiling"
+
+
 def test_a_gpu_is_shared_only_among_those_whose_policies_share_it(start):
     one = {"allow": ["nvidia.com/gpu=0"]}
     client = start(default={**POLICY, "gpus": {**one, "share": 2}}, alone={**POLICY, "gpus": one}).client
     first = client.open(gpus=1)
     assert granted(client.run("", gpus=1)) == [("0", "time_sliced")]
-    alone = submit(client, policy="alone", **SLEEP)
     second = client.open(gpus=1)
-    third = submit(client)
+    alone, third = submit(client, policy="alone", **SLEEP), submit(client)
     assert [waiting_for(client, job) for job in (alone, third)] == ["gpu", "gpu"]
-    client.call("job.cancel", id=third)
-    for session in first, second:
-        session.close()
+    # The half that is now free is kept for the job that needs all.
+    second.close()
+    eventually(lambda: client.call("daemon.stats")["gpu_grants"] == 1)
+    assert waiting_for(client, third) == "gpu"
+    first.close()
     eventually(lambda: waiting_for(client, alone) is None)
-    assert waiting_for(client, submit(client)) == "gpu"
+    assert waiting_for(client, third) == "gpu"
 
 
 def test_instances_of_one_gpu_run_side_by_side(start, cdi):

@@ -2,7 +2,7 @@
 sandboxd_library(fuzz_targets
   SOURCES comparison_target.cpp dockerfile_target.cpp guest_target.cpp http_targets.cpp launcher_target.cpp
           mcp_target.cpp targets.cpp
-  USES dockerfile gateway_api launcher mcp supervisor_api supervisor_host)
+  USES dockerfile gateway_api launcher mcp supervisor_api supervisor_host websocket)
 target_compile_options(fuzz_targets PRIVATE $<$<CONFIG:Release>:-Og>)
 if(SANDBOXD_SANITIZE AND CMAKE_CXX_COMPILER_ID STREQUAL Clang)
   add_executable(fuzz $<TARGET_OBJECTS:fuzz_targets>)

@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "base/websocket/websocket.h"
 #include "commands/gateway_api/fusion.h"
 #include "commands/gateway_api/guard.h"
 #include "commands/gateway_api/intake.h"
@@ -99,6 +100,24 @@ void fuzz_gateway_http(std::string_view bytes) {
   const auto allowed = gateway::Guard().check(*request, token, true);
   if (!allowed) return require_well_formed(allowed.error());
   require(head.values_of("Origin").empty() && head.values_of("Host").size() == 1);
+}
+
+// However a client's frames are split, they carry the same bytes, unless they are not valid.
+void fuzz_websocket(std::string_view bytes) {
+  const auto fed_in_pieces = [&](std::size_t piece) {
+    std::unique_ptr<WebSocket> server = WebSocket::server();
+    server->feed(WebSocket::client("a", "/", "")->unsent);
+    require(server->state == WebSocket::State::open);
+    for (std::size_t start = 0; start < bytes.size(); start += piece)
+      server->feed(bytes.substr(start, piece));
+    server->send("a");
+    server->close();
+    return server;
+  };
+  const auto whole = fed_in_pieces(bytes.size());
+  const auto split = fed_in_pieces(1 + (bytes.size() % 7));
+  require(whole->received.size() <= bytes.size() && split->received.starts_with(whole->received));
+  require(whole->state == WebSocket::State::closed || whole->received == split->received);
 }
 
 void fuzz_gateway_body(std::string_view bytes) {

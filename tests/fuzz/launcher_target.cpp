@@ -28,10 +28,10 @@ void require_within_revision(Packet packet) {
   const auto request = packet.take_header<wire::Request>();
   if (!request) return;
   const wire::CgroupLimits& asked = request->limits;
-  if (kRevision.check_limits(asked, request->disk_mib)) {
+  if (kRevision.check_limits(asked, request->disk_mib, request->gpus)) {
     // A limit of 0 would mean none, and wraps round here.
     require(asked.memory_mib - 1 < 64 && asked.processes - 1 < 8 && asked.millicpus - 1 < 2000 &&
-            request->disk_mib - 1 < 32);
+            request->disk_mib - 1 < 32 && request->gpus == 0);
   }
   require(!kRevision.open_image(packet.bytes));
   if (kRevision.check_layer(packet.bytes)) {

@@ -176,6 +176,7 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
                                                                           {"proxy_http", fuzz_proxy_http},
                                                                           {"gateway_http", fuzz_gateway_http},
                                                                           {"gateway_body", fuzz_gateway_body},
+                                                                          {"websocket", fuzz_websocket},
                                                                           {"mcp", fuzz_mcp},
                                                                           {"dockerfile", fuzz_dockerfile},
                                                                           {"comparison", fuzz_comparison},

@@ -13,6 +13,7 @@ inline void require(bool holds) {
 void fuzz_proxy_http(std::string_view bytes);
 void fuzz_gateway_http(std::string_view bytes);
 void fuzz_gateway_body(std::string_view bytes);
+void fuzz_websocket(std::string_view bytes);
 void fuzz_guest(std::string_view bytes);
 void fuzz_launcher(std::string_view bytes);
 void fuzz_comparison(std::string_view bytes);

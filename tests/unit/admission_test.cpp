@@ -18,7 +18,7 @@ class AdmissionTest : public testing::Test {
   void SetUp() override { admission.set_budget({.cpus = 2, .memory_mib = 100, .is_strict = true}); }
 
   void add(std::uint64_t ticket, uid_t caller, std::uint64_t cpus, std::uint64_t memory_mib) {
-    admission.enqueue(ticket, {caller, "default", cpus * 1000, memory_mib, 0, 16, 16},
+    admission.enqueue(ticket, {{caller}, "default", cpus * 1000, memory_mib, 0, 16, 16},
                       [this, ticket](Grant grant) {
                         started.push_back(ticket);
                         grants[ticket] = std::move(grant);

@@ -22,7 +22,7 @@ def start_gateway(stack: ExitStack, *options: str) -> int:
     """Gives its port."""
     command = [str(BIN / "sbx"), "serve", "--listen", "0", *options]
     process = stack.enter_context(subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env={}))
-    stack.callback(process.kill)  # it would wait for a client's idle WebSocket
+    stack.callback(process.terminate)
     said = ""
     for line in process.stderr or ():
         if url := re.search(r"https?://\S+:(\d+)$", line):

@@ -12,7 +12,9 @@ constexpr std::size_t kSliceBytes = 128 * kKiB;
 constexpr std::size_t kMaxWaitingBytes = 128 * kKiB, kMaxWithPongsBytes = kMiB;
 // Load balancers drop a connection that is silent for a minute, and only a write shows that a peer has gone.
 constexpr auto kPingPeriod = std::chrono::seconds(20);
-constexpr auto kMaxTimeToClose = std::chrono::minutes(5);
+// The last bytes may have a slow reader. But an idle client reads nothing, and must not hold up a stop.
+constexpr Clock::duration kMaxTimeToClose = std::chrono::minutes(5),
+                          kTimeToAnswerClose = std::chrono::milliseconds(250);
 
 }  // namespace
 
@@ -32,15 +34,15 @@ Bridge::Bridge(EventLoop& loop, Fd local, Remote remote, Callback ended)
   advance();
 }
 
-void Bridge::end_input() {
-  is_input_over_ = true;
+void Bridge::stop() {
+  is_stopping_ = is_input_over_ = true;
   advance();
 }
 
 void Bridge::read_local() {
   std::string bytes;
   has_read_local_ = !read_available(local_.fd(), bytes, kSliceBytes);
-  if (!bytes.empty()) websocket_->send(bytes);
+  if (remote_ && !bytes.empty()) websocket_->send(bytes);
   if (has_read_local_ && !has_hung_up(local_.fd())) websocket_->send({});
   advance();
 }
@@ -58,12 +60,18 @@ void Bridge::read_remote() {
 void Bridge::advance() {
   if (has_read_local_ && has_local_hung_up_ && !std::exchange(is_closing_, true)) {
     websocket_->close();
-    end_.after(kMaxTimeToClose, [this] { ended_(); });
   }
   flush_local();
   if (remote_) flush_remote();
-  if (remote_) return await_input();
-  if (to_local_.size() == 0) end_.after({}, [this] { ended_(); });
+  await_input();
+  if (!remote_) return end_within(to_local_.size() == 0 ? Clock::duration{} : kMaxTimeToClose);
+  if (is_closing_) end_within(is_stopping_ && to_remote_.size() == 0 ? kTimeToAnswerClose : kMaxTimeToClose);
+}
+
+void Bridge::end_within(Clock::duration time) {
+  if (Clock::now() + time >= end_time_) return;
+  end_time_ = Clock::now() + time;
+  end_.after(time, [this] { ended_(); });
 }
 
 void Bridge::flush_local() {
@@ -90,10 +98,11 @@ void Bridge::flush_remote() {
   to_remote_ = {};  // a broken socket shows when it is read
 }
 
+// Once the remote side has gone, the local one is still read, since it may not read until it can write.
 void Bridge::await_input() {
-  if (!has_read_local_ && to_remote_.size() < kMaxWaitingBytes)
+  if (!has_read_local_ && (!remote_ || to_remote_.size() < kMaxWaitingBytes))
     local_.when_readable([this] { read_local(); });
-  if (to_local_.size() < kMaxWaitingBytes && to_remote_.size() < kMaxWithPongsBytes) {
+  if (remote_ && to_local_.size() < kMaxWaitingBytes && to_remote_.size() < kMaxWithPongsBytes) {
     remote_.when_readable([this] { read_remote(); });
   }
 }

@@ -26,12 +26,13 @@ class Bridge {
   Bridge(EventLoop& loop, Fd local, Remote remote, Callback ended);
 
   // The local side hears no more, but its answers still go out.
-  void end_input();
+  void stop();
 
  private:
   void read_local();
   void read_remote();
   void advance();
+  void end_within(Clock::duration time);
   void flush_local();
   void flush_remote();
   void await_input();
@@ -42,7 +43,8 @@ class Bridge {
   std::unique_ptr<WebSocket> websocket_;
   Outflow to_local_, to_remote_;
   bool has_read_local_ = false, has_local_hung_up_ = false, is_local_shut_ = false, is_closing_ = false;
-  bool is_input_over_ = false;
+  bool is_input_over_ = false, is_stopping_ = false;
+  Clock::time_point end_time_ = Clock::time_point::max();
   Timer ping_, end_;
   Callback ended_;
 };

@@ -40,7 +40,8 @@ Result<std::unique_ptr<Daemon>> start_private(const DaemonOptions& options) {
 
 Result<std::unique_ptr<Daemon>> reach_remote(const std::string& urls, const Json& need) {
   const std::vector<GatewayUrl> hosts = TRY(GatewayUrl::parse_list(urls));
-  if (hosts.size() == 1) {
+  // A volume's files are on one host, so that must always be the same.
+  if (hosts.size() == 1 || need.contains("volumes")) {
     return std::make_unique<Daemon>(Client(TRY(hosts.front().connect()).release()), hosts.front().text);
   }
   if (need.is_null()) return fail("this command is about one host; give --socket one of the URLs");
@@ -104,6 +105,9 @@ Json need_of(const Json& job) {
   const Field fields(payload ? signed_job : job, "");
   Json need{{"policy", fields["policy"].text().value_or("default")}};
   if (const auto from = fields["from"].text()) need["snapshot"] = *from;
+  for (const char* name : {"image", "gpus", "volumes"}) {
+    if (fields[name] && !fields[name].json().empty()) need[name] = fields[name].json();
+  }
   return need;
 }
 

@@ -12,12 +12,26 @@
 
 namespace sandboxd::cli {
 
+// Also if its scheme is missing, or a message about that path would show its token.
+bool GatewayUrl::is_meant(const std::string& socket) {
+  return socket.find(':') < socket.find('/') && !exists(socket);
+}
+
+Result<> check_is_path(const std::string& socket) {
+  if (!GatewayUrl::is_meant(socket)) return {};
+  return fail("this needs the path of the daemon's own socket, not a URL; give --socket");
+}
+
 Result<GatewayUrl> GatewayUrl::parse(std::string_view text) {
   const std::optional<Url> url =
       text.starts_with("ws") ? Url::parse("http" + std::string(text.substr(2))) : std::nullopt;
-  if (url && url->credentials.empty()) return GatewayUrl{std::string(text), *url};
-  return fail(
-      "a gateway's URL must be like wss://HOST:PORT or wss://HOST:PORT/t/TOKEN, or ws:// without TLS");
+  if (!url || !url->credentials.empty()) {
+    return fail("a gateway's URL must be like wss://HOST:PORT or wss://HOST:PORT/t/TOKEN");
+  }
+  if (!url->is_secure && !url->destination.is_loopback()) {
+    return fail("ws:// would send the token in the clear, so it is only for loopback; use wss://");
+  }
+  return GatewayUrl{std::string(text), *url};
 }
 
 Result<std::vector<GatewayUrl>> GatewayUrl::parse_list(std::string_view text) {

@@ -13,7 +13,7 @@ struct GatewayUrl {
   Url url;
 
   // Whether what stands for the socket's path is one or more of these.
-  static bool is_meant(std::string_view socket) { return socket.find("://") < socket.find('/'); }
+  static bool is_meant(const std::string& socket);
   static Result<GatewayUrl> parse(std::string_view text);
   // With commas between them.
   static Result<std::vector<GatewayUrl>> parse_list(std::string_view text);
@@ -23,5 +23,8 @@ struct GatewayUrl {
   // A socket that works as the daemon's own. A failure to reach the gateway comes as an error on it.
   [[nodiscard]] Result<Fd> connect() const;
 };
+
+// For the programs that need the daemon's own socket.
+Result<> check_is_path(const std::string& socket);
 
 }  // namespace sandboxd::cli

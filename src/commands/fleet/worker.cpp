@@ -8,6 +8,7 @@
 #include "base/loop/event_loop.h"
 #include "base/loop/log.h"
 #include "base/sys/process.h"
+#include "commands/common/gateway_url.h"
 #include "commands/fleet/commands.h"
 #include "commands/fleet/job_runner.h"
 #include "contract/field.h"
@@ -176,6 +177,7 @@ class Worker {
 }  // namespace
 
 Result<int> work(const NatsOptions& nats, const WorkerOptions& options) {
+  TRY(cli::check_is_path(options.socket));
   log::start("worker", false);
   Fd signals = TRY(open_signal_fd({SIGTERM, SIGINT}));
   return Worker(nats, options, std::move(signals), TRY(make_pipe())).run();

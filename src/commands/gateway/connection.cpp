@@ -96,7 +96,13 @@ ApiResult<> Connection::admit() {
     return reject(Cause::too_many_requests,
                   std::to_string(max_requests) + " requests are being served; try again");
   }
+  // An idle WebSocket keeps its place, so one name could otherwise take all.
+  std::size_t* of_name = is_work && request.token ? &context_.load.requests_of[request.token->name] : nullptr;
+  if (of_name != nullptr && 2 * *of_name >= max_requests) {
+    return reject(Cause::too_many_requests, "one name can have only half of this gateway's connections");
+  }
   TRY(hold_body(request.length.value_or(0)));
+  if (of_name != nullptr) name_share_.emplace(*of_name).set(1);
   request_share_.set(is_work ? 1 : 0);
   enter(Phase::body);
   if (!request.is_http_1_0 && http::lower_case(request.header("expect")) == "100-continue") {
@@ -187,7 +193,7 @@ void Connection::upgrade(const std::string& handshake, Fd daemon) {
 }
 
 void Connection::drain() {
-  if (bridge_) bridge_->end_input();
+  if (bridge_) bridge_->stop();
 }
 
 void Connection::write(std::string bytes) {
@@ -209,6 +215,7 @@ void Connection::flush() {
 void Connection::finish_request() {
   work_.reset();
   request_share_.set(0);
+  name_share_.reset();
   body_share_.set(0);
   parser_ = Request::make_parser();
   if (std::exchange(current_, {}).keeps_alive && !context_.is_draining) {

@@ -92,6 +92,7 @@ class Connection final : public Reply {
   Request request_;  // from its head until it is served
   Request current_;  // what the answer needs of it: neither headers nor body
   Share request_share_, body_share_, unsent_share_;
+  std::optional<Share> name_share_;
   Work work_;
   std::unique_ptr<Bridge> bridge_;
 };

@@ -51,6 +51,8 @@ class ConnectionPool {
     return std::make_unique<Lease>(*this, std::move(*connection));
   }
 
+  void close_free() { free_.clear(); }
+
  private:
   static constexpr std::size_t kMaxKept = 128;
 
@@ -242,6 +244,10 @@ class DaemonSource final : public Source {
   void correct_terms(const fusion::Terms& /*terms*/) override {}  // the next check does
 
   Work check(std::function<void(Result<>)> done) override {
+    // So names do not add up to too many fds, nor outlive the gateway's right to give them.
+    for (auto& [act_as, caller] : callers_) {
+      if (!act_as.empty()) caller.pool.close_free();
+    }
     return of(nullptr).pool.call(
         "daemon.info", "{}", [this, done = std::move(done)](const ApiResult<Json>& info) {
           if (info) note_terms(*info);
@@ -276,7 +282,8 @@ class DaemonSource final : public Source {
 
   void note_terms(const Json& info) {
     for (const Json& policy : info.at("policies")) {
-      if (policy.at("name") == policies_.front()) terms_ = fusion::Terms::of(policy);
+      if (policy.at("name") == (policies_.empty() ? "default" : policies_.front()))
+        terms_ = fusion::Terms::of(policy);
     }
   }
 

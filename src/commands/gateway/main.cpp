@@ -5,6 +5,7 @@
 
 #include "base/loop/log.h"
 #include "base/sys/process.h"
+#include "commands/common/gateway_url.h"
 #include "commands/common/terminal.h"
 #include "commands/gateway/daemon_source.h"
 #include "commands/gateway/file_watch.h"
@@ -89,9 +90,12 @@ Result<> serve(Options options) {
   FileWatch tokens_watch(loop, {options.tokens_file});
   FileWatch tls_watch(loop, {options.certificate_file, options.tls_key_file});
 
-  Guard guard = TRY(Guard::load(options.token_file));
   const bool has_names = !options.tokens_file.empty();
-  if (has_names) guard.set_named_tokens(TRY(read_tokens(options.tokens_file)));
+  Guard guard = TRY(Guard::load(options.token_file, has_names));
+  const auto read_named_tokens = [&]() -> Result<> {
+    return guard.set_named_tokens(TRY(read_tokens(options.tokens_file)));
+  };
+  if (has_names) TRY(read_named_tokens());
   if (!endpoint.address.is_loopback() && !guard.has_token()) {
     return fail("to listen on " + endpoint.text() +
                 " needs a token, or anyone could run jobs; give --token-file, or set $SANDBOXD_TOKEN");
@@ -103,6 +107,9 @@ Result<> serve(Options options) {
   }
   Intake intake{options.policies};
   if (!options.signing_key_file.empty()) intake.key = TRY(PrivateKey::read(options.signing_key_file));
+  // Names have their own.
+  if (has_names && !guard.has_shared_token() && !options.names_policy) options.policies.clear();
+  if (options.nats.url.empty()) TRY(cli::check_is_path(options.socket));
   TRY(fit_to_open_files(options.limits));
   Fd listener = TRY(listen_on(endpoint));
 
@@ -114,7 +121,7 @@ Result<> serve(Options options) {
   Routes routes({loop, *source, intake, metrics}, guard, health, options.has_websocket);
   Server server({loop, routes, metrics.load, options.limits, tls});
   tokens_watch.start([&]() -> Result<> {
-    guard.set_named_tokens(TRY(read_tokens(options.tokens_file)));
+    TRY(read_named_tokens());
     server.close_revoked(guard);
     return {};
   });

@@ -10,6 +10,7 @@ namespace sandboxd::gateway {
 // What all connections hold together.
 struct Load {
   std::size_t connections = 0, requests = 0, body_bytes = 0, unsent_bytes = 0;
+  std::map<std::string, std::size_t> requests_of;  // each name
 };
 
 class Metrics {

@@ -13,9 +13,7 @@ namespace {
 // A page whose own name has been made to resolve to 127.0.0.1 still sends that name.
 bool names_loopback(std::string_view host) {
   const auto named = Destination::parse(host, 80);
-  if (!named) return false;
-  const auto address = named->address();
-  return address ? address->is_loopback() : named->host == "localhost";
+  return named && named->is_loopback();
 }
 
 // Browsers set these, and pages cannot. "none" is the user's own typing.
@@ -43,9 +41,9 @@ std::string_view bearer_token(const Request& request) {
 
 }  // namespace
 
-Result<Guard> Guard::load(const std::string& token_file) {
+Result<Guard> Guard::load(const std::string& token_file, bool has_names) {
   constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-  const char* variable = std::getenv("SANDBOXD_TOKEN");
+  const char* variable = has_names ? nullptr : std::getenv("SANDBOXD_TOKEN");
   Guard guard;
   if (token_file.empty() && variable == nullptr) return guard;
   std::string text = variable != nullptr ? variable : "";
@@ -72,6 +70,12 @@ std::string Guard::take_token(std::string& path) {
 bool Guard::is_token(std::string_view given) const {
   return !token_sha256_.empty() &&
          ::CRYPTO_memcmp(sha256(given).data(), token_sha256_.data(), token_sha256_.size()) == 0;
+}
+
+Result<> Guard::set_named_tokens(NamedTokens tokens) {
+  if (tokens.contains(token_sha256_)) return fail("a named token must not be the shared one too");
+  named_ = std::move(tokens);
+  return {};
 }
 
 bool Guard::is_current(const NamedToken& token) const {

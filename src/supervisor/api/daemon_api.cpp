@@ -19,6 +19,16 @@ std::uint64_t bytes_waiting_in(const Jobs& jobs) {
   return bytes;
 }
 
+// It has only what differs from host to host.
+Checked<Plan> plan_like(const Field& params, const Caller& caller, const Catalog& catalog) {
+  Job job;
+  job.policy = TRY(params["policy"].text());
+  if (params["image"]) job.image = TRY(params["image"].text());
+  job.gpus = TRY(params["gpus"].whole(0, 1e6, 0));
+  auto policy = TRY(find_policy(job.policy, caller, catalog));
+  return resolve_under(std::move(job), std::move(policy), catalog.config.budget);
+}
+
 }  // namespace
 
 std::vector<Method> DaemonApi::methods() const {
@@ -29,7 +39,9 @@ std::vector<Method> DaemonApi::methods() const {
   return {
       {"daemon.info", std::bind_front(&DaemonApi::give_info, this)},
       {"daemon.stats", std::bind_front(&DaemonApi::give_stats, this), {"metrics", "prometheus"}},
-      {"daemon.load", std::bind_front(&DaemonApi::give_load, this), {"policy", "snapshot", "id"}},
+      {"daemon.load",
+       std::bind_front(&DaemonApi::give_load, this),
+       {"policy", "snapshot", "image", "gpus", "id"}},
       {"rpc.discover", discover},
   };
 }
@@ -85,7 +97,10 @@ Checked<> DaemonApi::give_stats(const Asked& asked) const {
                 {"ready", check_ready().has_value()},
                 {"paused", switches_.pause_reason.has_value()}});
   stats.update(context.metrics.totals());
-  stats["pools"] = context.pools.stats();
+  Json& pools = stats["pools"] = Json::array();
+  for (Json& pool : context.pools.stats()) {
+    if (asked.call->caller().may_name(pool["policy"].get<std::string>())) pools.push_back(std::move(pool));
+  }
   stats["store"] = {{"jobs", store_.jobs().size()}, {"bytes", store_.bytes()}};
   stats["packages"] = layers_.stats();
   stats["disk"] = {{"bytes", context.disks.used_bytes()},
@@ -114,14 +129,15 @@ Checked<> DaemonApi::check_holds(const Caller& caller, const std::string& id) co
 Checked<> DaemonApi::give_load(const Asked& asked) const {
   const Caller& caller = asked.call->caller();
   const Field& params = asked.params;
+  GpuDemand gpus;
   if (params["id"]) {
     TRY(check_holds(caller, TRY(params["id"].text())));
   } else {
     if (params["snapshot"]) TRY(jobs_.context().snapshots.find(caller.id(), TRY(params["snapshot"].text())));
-    if (params["policy"]) TRY(find_policy(TRY(params["policy"].text()), caller, catalog_));
+    if (params["policy"]) gpus = GpuDemand::of(TRY(plan_like(params, caller, catalog_)));
     TRY(check_ready());
   }
-  asked.call->answer({{"load", jobs_.context().admission.load()}});
+  asked.call->answer({{"load", jobs_.context().admission.load(gpus)}});
   return {};
 }
 

@@ -58,7 +58,9 @@ Checked<SessionTask*> SessionApi::find(const Caller& caller, const std::string& 
                                        const char* field) const {
   SessionTask* task = jobs_.find<SessionTask>(id).get();
   if (task != nullptr && task->open_session() != nullptr && catalog_.may_see(caller, task->caller().id())) {
-    if (right == Right::oversee || task->caller().id() == caller.id()) return task;
+    if (right == Right::oversee) return task;
+    TRY(caller.check_may_name(task->plan().job.policy, field));
+    if (task->caller().id() == caller.id()) return task;
     return refuse(Cause::caller_not_allowed, "only its own caller can work in session " + in_quotes(id),
                   field);
   }

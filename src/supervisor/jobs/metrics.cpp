@@ -143,7 +143,7 @@ Json Metrics::families(const Json& load, const Catalog& catalog, const Caller& c
         {"gpu_seconds_total", &OfCaller::gpu_seconds, "For how long they held each GPU."}}) {
     Json& samples = add_family(families, name, "counter", help);
     for (const auto& [owner, used] : callers_) {
-      if (!catalog.may_see(caller, owner)) continue;
+      if (used.*member == 0 || !catalog.may_see(caller, owner)) continue;
       Json labels{{"uid", std::to_string(owner.uid)}, {"user", used.user}};
       if (!owner.name.empty()) labels["name"] = owner.name;
       samples.push_back(sample(std::move(labels), used.*member));

@@ -20,8 +20,6 @@ std::string new_id(const Job& job, Moment now) {
 
 Demand demand_of(const Plan& plan, const Caller& caller) {
   const Policy& rules = plan.policy->rules;
-  GpuDemand gpus;
-  if (plan.job.gpus > 0 && rules.gpus) gpus = {plan.job.gpus, rules.gpus->share, plan.policy, Clock::now()};
   return {.caller = caller.id(),
           .policy = plan.job.policy,
           .millicpus = plan.limits.millicpus(),
@@ -32,7 +30,7 @@ Demand demand_of(const Plan& plan, const Caller& caller) {
           .kind = plan.job.is_session() ? Demand::Kind::session : Demand::Kind::job,
           .limits_running_calls = rules.limits_running_calls,
           .volumes = plan.volume_ids,
-          .gpus = gpus};
+          .gpus = GpuDemand::of(plan)};
 }
 
 }  // namespace

@@ -100,14 +100,8 @@ void CaseParent::end_case(const ProcessEnd& end) {
 
 void CaseParent::clear() {
   state_ = State::clearing;
-  await_emptiness(Clock::now() + kMaxTimeToDie);
-}
-
-void CaseParent::await_emptiness(Clock::time_point give_up_at) {
-  std::ignore = cell_.kill();  // fails only where the cgroup is gone
-  timer_.after(std::chrono::milliseconds(1), [this, give_up_at] {
-    if (!cell_.is_still()) {
-      if (Clock::now() < give_up_at) return await_emptiness(give_up_at);
+  cell_.empty(timer_, [this](bool is_empty) {
+    if (!is_empty) {
       return events_.broken(
           Ending::fault(Cause::unkillable, "the job's processes did not end when they were killed"));
     }

@@ -59,7 +59,6 @@ class CaseParent {
   void on_frame(wire::Frame kind, const std::optional<std::string>& payload);
   void end_case(const ProcessEnd& end);
   void clear();
-  void await_emptiness(Clock::time_point give_up_at);
 
   Enclosure& cell_;
   BackgroundOutput& background_;

@@ -61,6 +61,15 @@ class Enclosure {
   virtual void after_unfrozen(Timer& timer, Clock::duration delay, std::function<void()> callback) const {
     timer.after(delay, std::move(callback));
   }
+  // Kills until nothing is left, and says whether that came in time.
+  void empty(Timer& timer, const std::function<void(bool is_empty)>& done,
+             Clock::time_point give_up_at = Clock::now() + kMaxTimeToDie) {
+    std::ignore = kill();  // fails only where the cgroup is gone
+    timer.after(std::chrono::milliseconds(1), [this, &timer, done, give_up_at] {
+      const bool is_empty = is_still();
+      is_empty || Clock::now() >= give_up_at ? done(is_empty) : empty(timer, done, give_up_at);
+    });
+  }
   // How long it took from the first process's order to its start.
   virtual void note_delivery(Clock::duration /*time*/) {}
 };

@@ -223,14 +223,8 @@ void SessionHelpers::clear() {
   keeper_.reset();
   interrupts_under_way_ = 0;
   interrupt_deadline_.cancel();
-  await_emptiness(Clock::now() + kMaxTimeToDie);
-}
-
-void SessionHelpers::await_emptiness(Clock::time_point give_up_at) {
-  std::ignore = cell_.kill();  // fails only where the cgroup is gone
-  deadline_.after(std::chrono::milliseconds(1), [this, give_up_at] {
-    if (!cell_.is_still()) {
-      if (Clock::now() < give_up_at) return await_emptiness(give_up_at);
+  cell_.empty(deadline_, [this](bool is_empty) {
+    if (!is_empty) {
       return events_.broken(
           Ending::fault(Cause::unkillable, "the session's processes did not end when they were killed"));
     }

@@ -95,7 +95,6 @@ class SessionHelpers {
   bool is_cell_lost();
   void end_interpreter(const CommandEnd& end);
   void on_later_interpreter_end(const CommandEnd& end);
-  void await_emptiness(Clock::time_point give_up_at);
 
   EventLoop& loop_;
   Enclosure& cell_;

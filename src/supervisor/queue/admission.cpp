@@ -1,6 +1,8 @@
 #include "supervisor/queue/admission.h"
 
 #include <cmath>
+#include <ranges>
+#include <span>
 
 #include "base/codec/json.h"
 #include "base/codec/text.h"
@@ -119,6 +121,26 @@ bool Admission::has_volumes_free(const Demand& demand) const {
   return std::ranges::none_of(demand.volumes, std::bind_front(&Admission::is_held, this));
 }
 
+// Of those that wait for nothing else which could take long.
+const GpuDemand* Admission::oldest_gpu_demand() const {
+  const Queued* oldest = nullptr;
+  for (const Account& account : std::views::values(accounts_)) {
+    for (const Lane& lane : std::views::values(account.lanes)) {
+      for (const Line& line : std::span(lane.lines).subspan(Lane::kFirstWithGpus)) {
+        if (line.empty() || (oldest != nullptr && oldest->first < line.begin()->first)) continue;
+        const Demand& demand = line.begin()->second.demand;
+        if (fits_lane(demand) && has_volumes_free(demand) && fits_beside_sessions(demand))
+          oldest = &*line.begin();
+      }
+    }
+  }
+  return oldest != nullptr ? &oldest->second.demand.gpus : nullptr;
+}
+
+bool Admission::fits_gpus(const Demand& demand) const {
+  return demand.gpus.count == 0 || gpus_.fits(demand.gpus, oldest_gpu_demand());
+}
+
 // What wants more than the whole budget starts when no CPU is in use.
 bool Admission::fits_cpus(const Demand& demand) const {
   if (millicpus_ == 0 || millicpus_ + demand.millicpus <= budget_millicpus_) return true;
@@ -180,7 +202,7 @@ Checked<> Admission::check_beside_sessions(const Demand& demand) const {
 
 Checked<> Admission::check_room(const Demand& demand) const {
   const bool fits = fits_lane(demand) && fits_cpus(demand) && fits_memory(demand) &&
-                    has_volumes_free(demand) && gpus_.fits(demand.gpus);
+                    has_volumes_free(demand) && fits_gpus(demand);
   if (queued_ == 0 && fits) return {};
   std::size_t waiting = 0;
   for (const Line& line : lane_of(demand).lines) waiting += line.size();
@@ -259,7 +281,7 @@ Reservation Admission::keep_bytes(const CallerId& caller, std::uint64_t bytes) {
 void Admission::enqueue(std::uint64_t ticket, const Demand& demand, std::function<void(Grant)> start) {
   Account& account = accounts_[demand.caller];
   account.held_bytes += demand.queued_bytes;
-  account.lanes[demand.policy].line_of(demand)[ticket] = {demand, std::move(start), gpus_.wait(demand.gpus)};
+  account.lanes[demand.policy].line_of(demand)[ticket] = {demand, std::move(start)};
   ++queued_;
   admit();
 }
@@ -275,8 +297,9 @@ void Admission::withdraw(std::uint64_t ticket, const Demand& demand) {
 const Admission::Queued* Admission::next_in_turn(bool only_calls) const {
   const Queued* best = nullptr;
   std::tuple<bool, std::uint64_t, std::uint64_t, std::uint64_t> best_rank;
-  const auto must_be_passed = [this](const Demand& demand) {
-    return !fits_beside_sessions(demand) || !has_volumes_free(demand) || !gpus_.fits(demand.gpus);
+  const GpuDemand* oldest = oldest_gpu_demand();
+  const auto must_be_passed = [this, oldest](const Demand& demand) {
+    return !fits_beside_sessions(demand) || !has_volumes_free(demand) || !gpus_.fits(demand.gpus, oldest);
   };
   const auto consider = [&](const Account& account, const Line& line) {
     auto first = line.begin();
@@ -317,7 +340,7 @@ const char* Admission::waiting_for(const Demand& demand) const {
   if (is_paused_) return "admission_paused";
   if (audit_retry_.pending()) return "audit_log";
   if (!has_volumes_free(demand)) return "volume";
-  if (!gpus_.fits(demand.gpus)) return "gpu";
+  if (!fits_gpus(demand)) return "gpu";
   if (!fits_lane(demand)) return "per_caller";
   const Queued* next = fits_memory(demand) ? next_in_turn(false) : nullptr;
   return next != nullptr && fits_memory(next->second.demand) ? "cpu" : "memory";
@@ -357,9 +380,9 @@ void Admission::admit() {
       continue;
     }
     Line& line = accounts_[demand.caller].lanes[demand.policy].line_of(demand);
-    const std::vector<std::size_t> gpus = gpus_.choose(demand.gpus);
-    Waiting admitted = std::move(line.extract(next->first).mapped());
-    admitted.for_gpus.reset();
+    const std::vector<std::size_t> gpus =
+        gpus_.choose(demand.gpus, demand.gpus.count > 0 ? oldest_gpu_demand() : nullptr);
+    const Waiting admitted = std::move(line.extract(next->first).mapped());
     admitted.start(grant(admitted.demand, gpus));
   }
 }
@@ -373,12 +396,14 @@ void Admission::admit_soon() {
 }
 
 // An idle session counts for a little, so that sessions spread before they begin to work.
-double Admission::load() const {
+double Admission::load(const GpuDemand& gpus) const {
+  constexpr double kForTakenGpus = 100;
   constexpr std::uint64_t kForEachQueued = 1000, kForEachSession = 50;
   const std::uint64_t wanted_millicpus =
       millicpus_ + background_millicpus_ + (kForEachQueued * queued_) + (kForEachSession * sessions_.size());
   return (static_cast<double>(wanted_millicpus) / static_cast<double>(budget_millicpus_)) +
-         (static_cast<double>(used_mib()) / static_cast<double>(budget_memory_mib_));
+         (static_cast<double>(used_mib()) / static_cast<double>(budget_memory_mib_)) +
+         (gpus_.fits(gpus, nullptr) ? 0 : kForTakenGpus);
 }
 
 Json Admission::stats() const {

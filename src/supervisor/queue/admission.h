@@ -91,24 +91,28 @@ class Admission {
   // For one that is in the queue, as job.list says it.
   [[nodiscard]] const char* waiting_for(const Demand& demand) const;
   [[nodiscard]] Json stats() const;
-  // For comparing hosts: the wanted part of the CPUs, plus the used part of the memory.
-  [[nodiscard]] double load() const;
+  // For comparing hosts: the wanted part of the CPUs, plus the used part of the memory. It is far more if
+  // `gpus` would have to wait.
+  [[nodiscard]] double load(const GpuDemand& gpus) const;
 
  private:
   class Share;
   struct Waiting {
     Demand demand;
     std::function<void(Grant)> start;
-    Reservation for_gpus;
   };
   using Line = std::map<std::uint64_t, Waiting>;  // by ticket
   using Queued = Line::value_type;
-  // One caller's work under one policy. Each kind has a line, since each waits for something else.
+  // One caller's work under one policy. Each kind has a line, since each waits for something else. So have
+  // jobs and sessions with GPUs.
   struct Lane {
-    std::array<Line, 3> lines;
+    static constexpr std::size_t kFirstWithGpus = 3;
+    std::array<Line, kFirstWithGpus + 2> lines;
     std::size_t running = 0;
 
-    Line& line_of(const Demand& demand) { return lines.at(std::to_underlying(demand.kind)); }
+    Line& line_of(const Demand& demand) {
+      return lines.at(std::to_underlying(demand.kind) + (demand.gpus.count > 0 ? kFirstWithGpus : 0));
+    }
   };
   struct Account {
     std::map<std::string, Lane> lanes;
@@ -122,6 +126,8 @@ class Admission {
   [[nodiscard]] bool counts_as_running(const Demand& demand) const;
   [[nodiscard]] bool fits_lane(const Demand& demand) const;
   [[nodiscard]] bool has_volumes_free(const Demand& demand) const;
+  [[nodiscard]] const GpuDemand* oldest_gpu_demand() const;
+  [[nodiscard]] bool fits_gpus(const Demand& demand) const;
   [[nodiscard]] bool fits_cpus(const Demand& demand) const;
   [[nodiscard]] bool fits_memory(const Demand& demand) const;
   [[nodiscard]] bool fits_beside_sessions(const Demand& demand) const;

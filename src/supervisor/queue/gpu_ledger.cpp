@@ -4,6 +4,11 @@
 
 namespace sandboxd {
 
+GpuDemand GpuDemand::of(const Plan& plan) {
+  const std::optional<GpuRules>& rules = plan.policy->rules.gpus;
+  return plan.job.gpus > 0 && rules ? GpuDemand{plan.job.gpus, rules->share, plan.policy} : GpuDemand{};
+}
+
 // The strictest of their policies counts.
 std::optional<std::size_t> GpuLedger::holders_of(const Gpu& gpu, std::size_t share) const {
   std::size_t holders = 0;
@@ -15,21 +20,16 @@ std::optional<std::size_t> GpuLedger::holders_of(const Gpu& gpu, std::size_t sha
   return holders < share ? std::optional(holders) : std::nullopt;
 }
 
-// Only the oldest counts, so that a long queue is not walked at each step.
-bool GpuLedger::is_kept_for_another(const Gpu& gpu, const GpuDemand& demand) const {
-  if (large_waiters_.empty()) return false;
-  const GpuDemand& oldest = large_waiters_.begin()->second;
-  return oldest.since < demand.since && oldest.count > demand.count &&
-         std::ranges::any_of(oldest.choices(), [&](const Gpu& wanted) { return wanted.overlaps(gpu); });
-}
-
-std::vector<std::size_t> GpuLedger::choose(const GpuDemand& demand) const {
+std::vector<std::size_t> GpuLedger::choose(const GpuDemand& demand, const GpuDemand* oldest) const {
   if (demand.count == 0) return {};
+  const bool yields = oldest != nullptr && (oldest->count > demand.count || oldest->share < demand.share);
   std::multimap<std::size_t, std::size_t> by_holders;
   for (std::size_t place = 0; place < demand.choices().size(); ++place) {
     const Gpu& gpu = demand.choices()[place];
     const std::optional<std::size_t> holders = holders_of(gpu, demand.share);
-    if (holders && !is_kept_for_another(gpu, demand)) by_holders.emplace(*holders, place);
+    const auto overlaps = [&](const Gpu& wanted) { return wanted.overlaps(gpu); };
+    if (holders && !(yields && std::ranges::any_of(oldest->choices(), overlaps)))
+      by_holders.emplace(*holders, place);
   }
   std::vector<std::size_t> chosen;
   for (const auto& [holders, place] : by_holders) {
@@ -47,12 +47,6 @@ Reservation GpuLedger::hold(const GpuDemand& demand, const std::vector<std::size
   return Reservation([this, own] {
     for (const auto& hold : own) holds_.erase(hold);
   });
-}
-
-Reservation GpuLedger::wait(const GpuDemand& demand) {
-  if (demand.count < 2) return {};
-  return Reservation(
-      [this, own = large_waiters_.emplace(demand.since, demand)] { large_waiters_.erase(own); });
 }
 
 }  // namespace sandboxd

@@ -3,30 +3,29 @@
 #include <list>
 #include <memory>
 
-#include "base/loop/event_loop.h"
 #include "base/sys/reservation.h"
-#include "contract/catalog.h"
+#include "contract/plan.h"
 
 namespace sandboxd {
 
 struct GpuDemand {
   std::size_t count = 0, share = 1;
   std::shared_ptr<const ActivePolicy> policy;  // it lists those that will do
-  Clock::time_point since;
 
+  static GpuDemand of(const Plan& plan);
   [[nodiscard]] const std::vector<Gpu>& choices() const { return policy->listing.gpus; }
 };
 
 // Who holds which GPU. Policies may know one by different names, so it goes by their nodes.
 class GpuLedger {
  public:
-  // The places of those that it could have now, the least shared first. Too few if it must wait.
-  [[nodiscard]] std::vector<std::size_t> choose(const GpuDemand& demand) const;
-  [[nodiscard]] bool fits(const GpuDemand& demand) const { return choose(demand).size() == demand.count; }
+  // The places of those that it could have now, the least shared first. Too few if it must wait. It leaves
+  // `oldest` its GPUs if that is harder to meet, or a stream of easy demands would keep it waiting for ever.
+  [[nodiscard]] std::vector<std::size_t> choose(const GpuDemand& demand, const GpuDemand* oldest) const;
+  [[nodiscard]] bool fits(const GpuDemand& demand, const GpuDemand* oldest) const {
+    return choose(demand, oldest).size() == demand.count;
+  }
   Reservation hold(const GpuDemand& demand, const std::vector<std::size_t>& chosen);
-  // Meanwhile later, smaller demands leave its GPUs alone, or a stream of them would keep it waiting for
-  // ever.
-  Reservation wait(const GpuDemand& demand);
 
   [[nodiscard]] std::size_t grants() const { return holds_.size(); }
 
@@ -38,10 +37,8 @@ class GpuLedger {
 
   // Nothing if it is full.
   [[nodiscard]] std::optional<std::size_t> holders_of(const Gpu& gpu, std::size_t share) const;
-  [[nodiscard]] bool is_kept_for_another(const Gpu& gpu, const GpuDemand& demand) const;
 
   std::list<Hold> holds_;
-  std::multimap<Clock::time_point, GpuDemand> large_waiters_;
 };
 
 }  // namespace sandboxd

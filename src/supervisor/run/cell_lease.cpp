@@ -27,9 +27,12 @@ CellLease::CellLease(EventLoop& loop, Order order, Grant grant, Events events,
 }
 
 CellLease::~CellLease() {
-  if (!cell_) return;
-  cell_->keep_until_gone(
-      Reservation([memory = std::move(grant_.memory), devices = std::move(grant_.devices)] {}));
+  if (cell_) keep_until_gone(*cell_, std::move(grant_.memory));
+  if (replacement_ && replacement_->cell) keep_until_gone(*replacement_->cell);
+}
+
+void CellLease::keep_until_gone(Cell& cell, Reservation memory) const {
+  cell.keep_until_gone(Reservation([memory = std::move(memory), devices = devices_] {}));
 }
 
 // A cell's events say what they do by whether it is the lease's own by then, or is yet to replace that.
@@ -92,6 +95,7 @@ void CellLease::drop_cell() {
   gauge_.reset();
   run_.reset();
   saver_.reset();
+  if (cell_) keep_until_gone(*cell_);
   cell_.reset();
   state_ = State::claiming;
 }

@@ -66,6 +66,7 @@ class CellLease final : public Work {
     std::optional<Ending> later_stop;
   };
 
+  void keep_until_gone(Cell& cell, Reservation memory = {}) const;
   void prepare(Cell& cell);
   void claim();
   bool claim_again();
@@ -95,6 +96,8 @@ class CellLease final : public Work {
   EventLoop& loop_;
   Order order_;
   Grant grant_;
+  // The grant's, which each of its cells keeps until it is gone.
+  std::shared_ptr<Reservation> devices_ = std::make_shared<Reservation>(std::move(grant_.devices));
   Events events_;
   std::function<void(const Ending&)> on_killed_;
 

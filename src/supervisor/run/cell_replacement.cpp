@@ -38,6 +38,7 @@ void CellLease::give_up_replacement(const Refusal& why) {
   if (!replacement_) return;
   replacement_->run.reset();
   replacement_->saver.reset();
+  if (replacement_->cell) keep_until_gone(*replacement_->cell);
   replacement_->cell.reset();
   if (replacement_->is_committed) return;  // another is claimed
   const Replaced done = std::move(replacement_->done);

@@ -61,7 +61,13 @@ class Hosts:
             yield self._at(self.addresses[0])
             return
         snapshot = job.get("from_") or job.get("from")
-        answers = await self._survey(_is_load, policy=job.get("policy") or "default", snapshot=snapshot)
+        answers = await self._survey(
+            _is_load,
+            policy=job.get("policy") or "default",
+            snapshot=snapshot,
+            image=job.get("image"),
+            gpus=job.get("gpus"),
+        )
         if not (loads := {each: load for each, load in answers.items() if isinstance(load, float)}):
             yield self._refuser(answers, is_sought=bool(snapshot))
             return
@@ -119,9 +125,9 @@ class Hosts:
         return Daemon(address, self.runtime)
 
     async def _survey(self, suffices: Callable[[Answer], bool], is_patient: bool = True, **params: object) -> Answers:
-        # What is no text is left for the call itself to be refused for.
-        texts = tuple((name, value) for name, value in params.items() if isinstance(value, str))
-        return await survey(self.addresses, Question(texts, suffices, is_patient), self.runtime)
+        # What has another type is left for the call itself to be refused for.
+        given = tuple((name, value) for name, value in params.items() if isinstance(value, str | int))
+        return await survey(self.addresses, Question(given, suffices, is_patient), self.runtime)
 
     def _refuser(self, answers: Answers, is_sought: bool) -> Daemon:
         """If all refuse, the call goes to the one with the most telling reason, to get that call's own error."""

@@ -81,6 +81,7 @@ class SessionFields(TypedDict, total=False):
     save_as: str
     save_settings: ImageSettings
     volumes: Sequence[str]
+    gpus: int
 
 
 class GradeFields(SessionFields, total=False):

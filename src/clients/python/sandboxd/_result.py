@@ -40,6 +40,7 @@ class Usage:
     cpu_ms: float
     peak_memory_bytes: int
     stalled_ms: float = 0.0
+    gpu_s: float = 0.0
 
 
 @dataclass(frozen=True)

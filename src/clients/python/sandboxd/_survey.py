@@ -32,7 +32,7 @@ SHUN_S = 30.0
 class Question:
     """The params of `daemon.load`. One answer that `suffices` ends the wait, after `PATIENCE_S` if it `is_patient`."""
 
-    params: tuple[tuple[str, str], ...]
+    params: tuple[tuple[str, str | int], ...]
     suffices: Callable[[Answer], bool]
     is_patient: bool
 

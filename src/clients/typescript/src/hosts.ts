@@ -9,6 +9,8 @@ const LOAD_OF_ONE = 0.05;
 interface Placeable {
   policy?: string;
   from?: string;
+  image?: string;
+  gpus?: number;
   volumes?: readonly string[];
 }
 
@@ -50,7 +52,7 @@ export class Hosts {
   /** On the least loaded one that can take the job. Volumes are files of one host, so that is always the first. */
   async place<T>(job: Placeable, work: (host: Connection) => Promise<T>): Promise<T> {
     if (!this.#surveys || job.volumes?.length) return work(this.#first);
-    const params = { policy: job.policy ?? "default", snapshot: job.from };
+    const params = { policy: job.policy ?? "default", snapshot: job.from, image: job.image, gpus: job.gpus };
     const answers = await this.#surveys.ask({ params, wants: "load", isPatient: true });
     const [least] = [...answers]
       .flatMap(([host, load]) => (isLoad(load) ? [{ host, load: load + LOAD_OF_ONE * this.#count(host) }] : []))

@@ -96,6 +96,8 @@ export interface SessionJob {
   labels?: Record<string, string>;
   /** Names of the policy's volumes, each writable at /volumes/NAME. */
   volumes?: string[];
+  /** How many of the policy's GPUs it gets. */
+  gpus?: number;
   /** A name, a digest or a registry reference. This and the fields below need a policy with a writable root. */
   image?: string;
   /** The id or name of a snapshot to start from, in place of `image`. */
@@ -181,6 +183,8 @@ export interface Contract {
   from_memory?: true;
   save_as?: string;
   volumes?: string[];
+  /** Both fields are null until the job has left the queue. */
+  gpus?: { name: string | null; sharing: "exclusive" | "time_sliced" | "mig" | null }[];
   packages?: string[];
   network?: string[];
   secrets?: string[];
@@ -254,6 +258,7 @@ export interface Result {
     stalled_ms?: number;
     cpu_ms: number;
     peak_memory_bytes: number;
+    gpu_s?: number;
   };
   contract: Contract;
   /** The id of the snapshot that `save_as` made. */
