@@ -178,7 +178,10 @@ void allow_ioctls(Filter& filter) {
 // By their families, since each version of a driver has other requests. Filesystems have only two of these,
 // FIBMAP and FIGETBSZ, which change nothing.
 void allow_gpu_ioctls(Filter& filter) {
-  constexpr std::uint32_t kNvidia = 0x4600, kUnifiedMemory = 0x0000, kDrm = 0x6400, kAmdCompute = 0x4b00;
+  constexpr std::uint32_t kNvidia = 0x4600;
+  constexpr std::uint32_t kUnifiedMemory = 0x0000;
+  constexpr std::uint32_t kDrm = 0x6400;
+  constexpr std::uint32_t kAmdCompute = 0x4b00;
   constexpr std::uint32_t kUnifiedMemoryVersion = 2047;
   for (const std::uint32_t family : {kNvidia, kUnifiedMemory, kDrm, kAmdCompute}) {
     filter.allow("ioctl", {masked(1, kIoctlFamilyBits, family)});

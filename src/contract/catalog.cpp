@@ -24,8 +24,9 @@ std::string Catalog::encode(const Files& files, Budget host, const std::vector<P
                                   image.settings.to_json(), image.is_only_for_snapshots}));
     }
     Json gpu_rows = Json::array();
-    for (const Gpu& gpu : gpus)
+    for (const Gpu& gpu : gpus) {
       gpu_rows.push_back(Json::array({gpu.name, gpu.nodes, gpu.is_mig, gpu.variables}));
+    }
     policies.push_back(Json::array({name, text, problem, revision, image_digest, python, image_bytes,
                                     image_wheels, problem_cause, rows, gpu_rows, gpu_problem}));
   }

@@ -71,8 +71,9 @@ Checked<Config> parse_config(std::string_view text, Budget host) {
   config.audit = TRY(parse_audit_rules(root["audit"]));
   TRY(parse_tiers(root, config));
   if (root["cdi_dirs"]) config.cdi_folders.clear();
-  for (const Field& folder : TRY(root["cdi_dirs"].items()))
+  for (const Field& folder : TRY(root["cdi_dirs"].items())) {
     config.cdi_folders.push_back(TRY(folder.absolute_path()));
+  }
   const Field budget = root["budget"];
   TRY(budget.has_only({"cpus", "memory_mib", "disk_mib", "strict"}));
   config.budget.is_strict = TRY(budget["strict"].flag(false));

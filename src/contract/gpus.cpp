@@ -14,8 +14,9 @@ Checked<GpuRules> GpuRules::parse(const Field& field) {
   TRY(field.has_only({"allow", "max", "share", "idle_s"}));
   GpuRules rules;
   rules.allow = TRY(field["allow"].texts());
-  if (rules.allow.empty())
+  if (rules.allow.empty()) {
     return field["allow"].wrong(R"(must list CDI devices, such as "nvidia.com/gpu=*")");
+  }
   rules.max = TRY(field["max"].whole(1, wire::kMaxGpus, 1));
   rules.share = TRY(field["share"].whole(1, 1000, 1));
   if (field["idle_s"]) rules.idle_time.emplace(TRY(field["idle_s"].number(0.001, 1e9)));

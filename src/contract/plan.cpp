@@ -426,8 +426,9 @@ Json Plan::contract(bool fresh) const {
   if (policy->is_emulated) json["emulated"] = true;
   if (environment) add_environment(json, *this);
   if (!job.volumes.empty()) json["volumes"] = job.volumes;
-  if (const auto& rules = policy->rules.gpus; rules && job.gpus > 0)
+  if (const auto& rules = policy->rules.gpus; rules && job.gpus > 0) {
     json["gpus"] = gpus_contract(*this, *rules);
+  }
   if (policy->rules.allows_debuggers) json["debuggers"] = true;
   if (!signer.empty()) json["signer"] = {{"name", signer}, {"key", signer_key}};
   if (job.deadline) json["deadline"] = timestamp(*job.deadline);

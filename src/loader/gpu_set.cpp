@@ -157,12 +157,14 @@ class GpuFinder {
 
 GpuSet GpuSet::find(const GpuRules& rules, const CdiFiles& files) {
   std::vector<const CdiDevice*> allowed;
-  for (const CdiDevice& device : files.devices) {
-    if (matches_any(rules.allow, device.name)) allowed.push_back(&device);
+  // "all" comes last, so it is one GPU only to a policy that allows none of its parts.
+  for (const bool is_all : {false, true}) {
+    for (const CdiDevice& device : files.devices) {
+      if (device.name.ends_with("=all") == is_all && matches_any(rules.allow, device.name)) {
+        allowed.push_back(&device);
+      }
+    }
   }
-  // "all" is one GPU only to a policy that allows none of its parts.
-  std::ranges::stable_partition(allowed,
-                                [](const CdiDevice* device) { return !device->name.ends_with("=all"); });
   GpuFinder finder;
   std::string problem = files.problem;
   if (allowed.empty() && problem.empty()) {

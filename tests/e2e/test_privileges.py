@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness import BUILD, REPOSITORY, SHIPPED, children_of, eventually, refusal, status_of
 
-MAX_LAUNCHER_LINES, MAX_ROOT_LINES = 4600, 5600
+MAX_LAUNCHER_LINES, MAX_ROOT_LINES = 4700, 5700
 
 
 def sources_of(folder, program):

@@ -61,7 +61,7 @@ def test_every_method_answers_as_published(document, daemon, client):
     validate(document, "job", reader)
     client.send("job.run", job=reader)
     reading = client.receive()["params"]["id"]
-    apart = OF_SESSIONS + OF_OPERATORS + OF_ENVIRONMENTS
+    apart = OF_SESSIONS + OF_OPERATORS + OF_ENVIRONMENTS + ("connection.",)
     methods = [method for method in document["methods"] if not method["name"].startswith(apart)]
     for method in sorted(methods, key=lambda method: method["name"] == "job.delete"):
         values = {
@@ -79,6 +79,14 @@ def test_every_method_answers_as_published(document, daemon, client):
     assert set(result) <= set(document["components"]["schemas"]["result"]["properties"])
     with pytest.raises(jsonschema.ValidationError):
         validate(document, "result", {**result, "usage": {}})
+
+
+def test_a_gateways_method_answers_as_published(document, start_daemon):
+    own = start_daemon(config={"gateways": [0]})
+    (method,) = (each for each in document["methods"] if each["name"].startswith("connection."))
+    validate(document, method["result"]["schema"], own.client.call(method["name"], name="alice", policies=["default"]))
+    for event in own.events(own.client.run("")["id"]):
+        validate(document, "audit-event", event)
 
 
 def published_calls(document, client, prefixes):

@@ -108,8 +108,9 @@ void fuzz_websocket(std::string_view bytes) {
     std::unique_ptr<WebSocket> server = WebSocket::server();
     server->feed(WebSocket::client("a", "/", "")->unsent);
     require(server->state == WebSocket::State::open);
-    for (std::size_t start = 0; start < bytes.size(); start += piece)
+    for (std::size_t start = 0; start < bytes.size(); start += piece) {
       server->feed(bytes.substr(start, piece));
+    }
     server->send("a");
     server->close();
     return server;

@@ -79,6 +79,19 @@ def test_terminals_and_datasets_work_inside_the_hardened_unit():
     assert Client(SOCKET).output_of(code, policy="with-data", datasets=["notes"]) == "read\n"
 
 
+def test_a_gpu_is_granted_inside_the_hardened_unit():
+    device = {"name": "0", "containerEdits": {"deviceNodes": [{"path": "/dev/made-up0", "hostPath": "/dev/zero"}]}}
+    driver = {"mounts": [{"containerPath": "/usr/bin/made-up-smi", "hostPath": "/usr/bin/head"}]}
+    Path("/run/cdi").mkdir()
+    Path("/run/cdi/a.json").write_text(json.dumps({"kind": "a/gpu", "devices": [device], "containerEdits": driver}))
+    Path("/etc/sandboxd/policies/gpu.json").write_text('{"image": "python", "gpus": {"allow": ["*"]}}')
+    systemctl("reload", "sandboxd")
+    client = Client(SOCKET)
+    eventually(lambda: "gpu" in (policy["name"] for policy in client.call("daemon.info")["policies"]))
+    assert client.output_of(argv=["made-up-smi", "-c", "2", "/dev/made-up0"], policy="gpu", gpus=1) == "\0\0"
+    Path("/etc/sandboxd/policies/gpu.json").unlink()
+
+
 def test_writable_cells_and_snapshots_work_inside_the_hardened_unit():
     Path("/etc/sandboxd/policies/writable.json").write_text(json.dumps({**WRITABLE, "volumes": {"v": {"size_mib": 8}}}))
     systemctl("reload", "sandboxd")

@@ -100,8 +100,9 @@ void Bridge::flush_remote() {
 
 // Once the remote side has gone, the local one is still read, since it may not read until it can write.
 void Bridge::await_input() {
-  if (!has_read_local_ && (!remote_ || to_remote_.size() < kMaxWaitingBytes))
+  if (!has_read_local_ && (!remote_ || to_remote_.size() < kMaxWaitingBytes)) {
     local_.when_readable([this] { read_local(); });
+  }
   if (remote_ && to_local_.size() < kMaxWaitingBytes && to_remote_.size() < kMaxWithPongsBytes) {
     remote_.when_readable([this] { read_remote(); });
   }

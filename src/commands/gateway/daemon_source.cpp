@@ -282,8 +282,9 @@ class DaemonSource final : public Source {
 
   void note_terms(const Json& info) {
     for (const Json& policy : info.at("policies")) {
-      if (policy.at("name") == (policies_.empty() ? "default" : policies_.front()))
+      if (policy.at("name") == (policies_.empty() ? "default" : policies_.front())) {
         terms_ = fusion::Terms::of(policy);
+      }
     }
   }
 

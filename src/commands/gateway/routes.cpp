@@ -25,11 +25,10 @@ std::string summary_of(const ApiError& error) {
 }  // namespace
 
 Routes::Routes(JobCall::Context context, const Guard& guard, const Health& health, bool has_websocket)
-    : context_(context), guard_(guard), health_(health) {
+    : context_(context), guard_(guard), health_(health), has_websocket_(has_websocket) {
   routes_["/v1/jobs"] = {true, true, std::bind_front(&Routes::run_job, this)};
   routes_[std::string(kRunCode)] = {true, true, std::bind_front(&Routes::run_code, this)};
-  if (has_websocket)
-    routes_[std::string(kSocketRoute)] = {false, true, std::bind_front(&Routes::open_socket, this)};
+  routes_[std::string(kSocketRoute)] = {false, true, std::bind_front(&Routes::open_socket, this)};
   routes_["/metrics"] = {false, true, std::bind_front(&Routes::serve_metrics, this)};
   routes_["/healthz"] = {false, false, std::bind_front(&Routes::serve_health, this, R"({"status":"ok"})")};
   routes_["/v1/ping"] = {false, false, std::bind_front(&Routes::serve_health, this, R"("pong")")};
@@ -46,10 +45,6 @@ ApiResult<> Routes::check_head(Request& request) const {
   const std::string token = Guard::take_token(request.path);
   const auto route = routes_.find(request.path);
   TRY(guard_.check(request, token, route == routes_.end() || route->second.needs_token));
-  if (route == routes_.end() && request.path == kSocketRoute) {
-    return reject(Cause::no_such_route,
-                  "this gateway does not carry the socket API; see sbx serve --websocket");
-  }
   if (route == routes_.end()) {
     return reject(Cause::no_such_route, "there is no such route; /openapi.json lists them");
   }
@@ -100,6 +95,11 @@ Work Routes::run_code(Request request, Reply& reply) {
 }
 
 Work Routes::open_socket(const Request& request, Reply& reply) {
+  if (!has_websocket_) {
+    reply.refuse(
+        {Cause::no_such_route, "this gateway does not carry the socket API; see sbx serve --websocket"});
+    return nullptr;
+  }
   if (!request.token) {
     reply.refuse({Cause::wrong_token, "the socket API needs a named token, and this is the shared one", 401});
     return nullptr;

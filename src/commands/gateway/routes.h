@@ -33,6 +33,7 @@ class Routes {
   JobCall::Context context_;
   const Guard& guard_;
   const Health& health_;
+  bool has_websocket_;
   std::map<std::string, Route, std::less<>> routes_;  // by path
   Clock::time_point next_warning_;
 };

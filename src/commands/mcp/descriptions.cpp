@@ -86,8 +86,9 @@ std::string reach_of(const Terms& terms) {
   Words volumes = terms.contract.value("volumes", Words());
   for (std::string& name : volumes) name.insert(0, "/volumes/");
   if (!volumes.empty()) text += " Files outlive the sandbox in: " + listed(volumes) + ".";
-  if (terms.contract.contains("gpus"))
+  if (terms.contract.contains("gpus")) {
     text += " GPUs: " + std::to_string(terms.contract["gpus"].size()) + ".";
+  }
   return text;
 }
 

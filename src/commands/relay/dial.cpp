@@ -66,8 +66,9 @@ std::unexpected<Error> explain_refusal(const WebSocket& refused) {
   const Json body = parse_json(refused.refusal_body).value_or(Json());
   const Field error = Field(body, "")["error"];
   const auto message = error["message"].text();
-  if (message)
+  if (message) {
     throw ClientError(*message, error["reason"].text().value_or(""), error["cause"].text().value_or(""));
+  }
   if (refused.refusal_status == 0) return fail("its answer is not a WebSocket's");
   return fail("it answered with the HTTP status " + std::to_string(refused.refusal_status));
 }

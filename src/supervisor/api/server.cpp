@@ -139,25 +139,30 @@ void Server::serve(Client& client, const std::shared_ptr<Call>& call, rpc::Reque
     ++connections_of_[caller];
     emergencies_.remove(&client);
   }
-  if (request.method != "connection.act_as") return handler_(call, std::move(request));
-  const Checked<> named = act_as(client, Field(request.params, "params"));
-  named ? call->answer({{"caller", client.connection->caller().to_json()}}) : call->refuse(named.error());
+  serving_ = &client;
+  handler_(call, std::move(request));
 }
 
-Checked<> Server::act_as(const Client& client, const Field& params) {
+std::vector<Method> Server::methods() {
+  return {{"connection.act_as", std::bind_front(&Server::act_as, this), {"name", "policies"}}};
+}
+
+Checked<> Server::act_as(const Asked& asked) {
+  const Client& client = *serving_;
+  const Field& params = asked.params;
   const Caller& gateway = client.connection->caller();
   if (!gateway.name.empty()) return refuse(Cause::caller_not_allowed, "this connection has a name already");
   if (!catalog_.config.gateways.has(gateway)) {
     return refuse(Cause::caller_not_allowed,
                   gateway.in_words() + " is not among the gateways in the daemon's configuration");
   }
-  TRY(params.has_only({"name", "policies"}));
   Caller named{.uid = gateway.uid, .user = gateway.user};
   named.name = TRY(parse_caller_name(params["name"]));
   if (params["policies"]) named.policies = TRY(params["policies"].texts());
   TRY(check_room(named.id(), client.socket));
   --connections_of_[gateway.id()];
   ++connections_of_[named.id()];
+  asked.call->answer({{"caller", named.to_json()}});
   client.connection->set_caller(std::move(named));
   return {};
 }

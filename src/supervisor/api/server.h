@@ -6,6 +6,7 @@
 
 #include "contract/catalog.h"
 #include "supervisor/api/connection.h"
+#include "supervisor/api/method.h"
 
 namespace sandboxd {
 
@@ -20,6 +21,7 @@ class Server {
         handler_(std::move(handler)),
         pause_(loop) {}
 
+  [[nodiscard]] std::vector<Method> methods();
   void listen(Fd socket);
   void adopt(Fd socket, std::function<void()> on_closed = nullptr);
   [[nodiscard]] bool has_unsent_answers() const;
@@ -34,7 +36,7 @@ class Server {
   void accept();
   Checked<> check_room(const CallerId& caller, int socket);
   void serve(Client& client, const std::shared_ptr<Call>& call, rpc::Request request);
-  Checked<> act_as(const Client& client, const Field& params);
+  Checked<> act_as(const Asked& asked);
   void welcome(Fd socket, Caller caller, const std::function<void()>& on_closed);
 
   EventLoop& loop_;
@@ -44,7 +46,8 @@ class Server {
   Watch listener_;
   Timer pause_;
   std::list<Client> clients_;
-  std::list<Client*> emergencies_;  // the oldest first
+  const Client* serving_ = nullptr;  // while the handler has its request
+  std::list<Client*> emergencies_;   // the oldest first
   std::map<CallerId, std::size_t> connections_of_;
 };
 

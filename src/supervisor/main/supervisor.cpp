@@ -52,6 +52,7 @@ Supervisor::Supervisor(EventLoop& loop, std::unique_ptr<AuditLog> audit, bool is
   api_.add(operator_api_.methods());
   api_.add(snapshot_api_.methods());
   api_.add(volume_api_.methods());
+  api_.add(server_.methods());
 }
 
 int Supervisor::run() {

@@ -129,8 +129,9 @@ const GpuDemand* Admission::oldest_gpu_demand() const {
       for (const Line& line : std::span(lane.lines).subspan(Lane::kFirstWithGpus)) {
         if (line.empty() || (oldest != nullptr && oldest->first < line.begin()->first)) continue;
         const Demand& demand = line.begin()->second.demand;
-        if (fits_lane(demand) && has_volumes_free(demand) && fits_beside_sessions(demand))
+        if (fits_lane(demand) && has_volumes_free(demand) && fits_beside_sessions(demand)) {
           oldest = &*line.begin();
+        }
       }
     }
   }
@@ -398,7 +399,8 @@ void Admission::admit_soon() {
 // An idle session counts for a little, so that sessions spread before they begin to work.
 double Admission::load(const GpuDemand& gpus) const {
   constexpr double kForTakenGpus = 100;
-  constexpr std::uint64_t kForEachQueued = 1000, kForEachSession = 50;
+  constexpr std::uint64_t kForEachQueued = 1000;
+  constexpr std::uint64_t kForEachSession = 50;
   const std::uint64_t wanted_millicpus =
       millicpus_ + background_millicpus_ + (kForEachQueued * queued_) + (kForEachSession * sessions_.size());
   return (static_cast<double>(wanted_millicpus) / static_cast<double>(budget_millicpus_)) +

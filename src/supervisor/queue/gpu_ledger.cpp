@@ -28,8 +28,9 @@ std::vector<std::size_t> GpuLedger::choose(const GpuDemand& demand, const GpuDem
     const Gpu& gpu = demand.choices()[place];
     const std::optional<std::size_t> holders = holders_of(gpu, demand.share);
     const auto overlaps = [&](const Gpu& wanted) { return wanted.overlaps(gpu); };
-    if (holders && !(yields && std::ranges::any_of(oldest->choices(), overlaps)))
+    if (holders && !(yields && std::ranges::any_of(oldest->choices(), overlaps))) {
       by_holders.emplace(*holders, place);
+    }
   }
   std::vector<std::size_t> chosen;
   for (const auto& [holders, place] : by_holders) {

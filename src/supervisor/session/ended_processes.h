@@ -11,7 +11,7 @@ namespace sandboxd {
 // The results of a session's last processes, for a process.wait that comes after the end.
 class EndedProcesses {
  public:
-  EndedProcesses(Admission& admission, const CallerId& caller) : admission_(admission), caller_(caller) {}
+  EndedProcesses(Admission& admission, CallerId caller) : admission_(admission), caller_(std::move(caller)) {}
 
   void add(std::string id, std::shared_ptr<CallResult> result);
   // Counts the results that have been written out since, and drops the oldest if there is too much.

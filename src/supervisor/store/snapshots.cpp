@@ -246,8 +246,9 @@ void Snapshots::remove_name(const SnapshotName& name, Done done) {
 void Snapshots::remove(const std::string& id, Done done) {
   SnapshotRecord& record = files_.records.at(id);
   record.is_hidden = true;
-  for (const std::string& name : names_of(id))
+  for (const std::string& name : names_of(id)) {
     remove_name({record.owner.id(), name}, [](const Checked<>&) {});
+  }
   enqueue({[folder = folder(), id] { return hide_snapshot(folder, id); },
            [done = std::move(done)](const Result<>& written) { done(as_stored(written)); }});
 }
