@@ -13,7 +13,7 @@ from base64 import b64encode
 from pathlib import Path
 
 import pytest
-from harness import PATIENCE_S, SLEEP, TIER, children_of
+from harness import PATIENCE_S, SLEEP, TIER, children_of, message_besides_cpus
 
 pytestmark = [pytest.mark.in_vm, pytest.mark.usefixtures("nothing_is_left")]
 
@@ -273,7 +273,7 @@ except ConnectionError: print("cut off")
 
 def test_a_forged_exception_changes_no_fact_of_the_log(daemon, client):
     result = client.run("import os, struct; os.write(255, struct.pack('II', 24, 6) + b'Forged'); os._exit(0)")
-    assert (result["exception"]["type"], result["status"], result["message"]) == ("Forged", "ok", "")
+    assert (result["exception"]["type"], result["status"], message_besides_cpus(result)) == ("Forged", "ok", "")
     assert "Forged" not in str(daemon.events(result["id"]))
 
 

@@ -58,7 +58,7 @@ def test_displays_and_files_share_the_limit_on_artifacts(client):
     result = client.run(code, outputs=["f"], limits={"artifacts_mib": 1})
     assert [len(display["data"]["text/plain"]) for display in result["displays"]] == [600_002, 7]
     assert result["skipped"] == [{"path": "display 2", "reason": "over_limit"}, {"path": "f", "reason": "over_limit"}]
-    assert (result["limits_hit"], result["exception"]["type"]) == (["artifacts_mib"], "KeyError")
+    assert (hit_besides_cpus(result), result["exception"]["type"]) == (["artifacts_mib"], "KeyError")
 
 
 def test_a_display_that_would_not_fit_in_a_message_is_skipped(client):

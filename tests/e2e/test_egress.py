@@ -6,7 +6,7 @@ import signal
 import subprocess
 
 import pytest
-from harness import eventually, refusal, status_of
+from harness import eventually, message_besides_cpus, refusal, status_of
 from world import NEIGHBOUR, OUTSIDE, write_wheel
 
 API, PLAIN_API = "api.example.com:443", "api.example.com:80"
@@ -151,7 +151,10 @@ def test_a_connection_that_never_reached_the_proxy_is_explained(start_online):
     ):
         assert "seems to need the network" in result["message"], result
     for code in (local, "1 / 0"):
-        assert client.run(code, policy="closed")["message"] == "The job exited with code 1 after an uncaught exception."
+        assert (
+            message_besides_cpus(client.run(code, policy="closed"))
+            == "The job exited with code 1 after an uncaught exception."
+        )
 
 
 @pytest.mark.conda

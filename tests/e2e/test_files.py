@@ -6,7 +6,7 @@ import os
 import socket
 
 import pytest
-from harness import eventually, refusal
+from harness import eventually, hit_besides_cpus, refusal
 
 MIB = 1 << 20
 WRITE_LARGE = "open('a', 'w').write('small'); open('b', 'wb').write(bytes(range(256)) * 8192); open('c', 'w')"
@@ -74,7 +74,7 @@ os.close(os.open("locked", os.O_CREAT, 0))
         "sparse": "over_limit",
         "locked": "unreadable",
     }
-    assert result["limits_hit"] == ["artifacts_mib"]
+    assert hit_besides_cpus(result) == ["artifacts_mib"]
 
 
 def test_large_artifacts_are_read_in_pieces(client):

@@ -202,7 +202,8 @@ def test_a_session_opens_on_the_least_loaded_host_that_has_its_snapshot(start_da
         assert said(variables, "session", "open", "--policy", "writable", "--from", "ready") in sessions_of(first)
 
         both = first.variables(SANDBOXD_SOCKET=urls.split(",", 1)[1])
-        assert len(said(both, "session", "list", "--json").splitlines()) == 10
+        listed = sbx(variables, "session", "list", "--json")
+        assert (len(listed.stdout.splitlines()), "cannot reach ws://" in listed.stderr) == (10, True)
         assert "no snapshot" in sbx(both, "session", "open", "--policy", "writable", "--from", "none").stderr
         assert "one of the URLs" in sbx(both, "stats").stderr
 

@@ -6,7 +6,7 @@ import re
 import subprocess
 
 import pytest
-from harness import BUILD, PATIENCE_S, REPOSITORY, SHIPPED, SLEEP, eventually, refusal, sbx
+from harness import BUILD, PATIENCE_S, REPOSITORY, SHIPPED, SLEEP, eventually, message_besides_cpus, refusal, sbx
 
 POLICIES = {name: SHIPPED[name] for name in ("default", "judge", "agent")}
 
@@ -70,7 +70,9 @@ def test_kill_takes_exactly_what_matches(start_daemon):
         assert own.client.call("admin.kill", **params)["jobs"] == killed
         for job in killed:
             eventually(lambda job=job: own.events(job)[-1].get("status") == "cancelled")
-    assert own.client.call("job.wait", id=session)["message"] == 'The job was cancelled by an admin: "a drill".'
+    assert (
+        message_besides_cpus(own.client.call("job.wait", id=session)) == 'The job was cancelled by an admin: "a drill".'
+    )
 
 
 def test_a_blocked_image_runs_nothing_not_even_a_template(start_daemon):

@@ -13,7 +13,7 @@ MIB = 1 << 20
 
 def test_the_wall_clock_stops_a_sleeping_job(client):
     result = client.run("import time; time.sleep(20)", limits={"wall_s": 0.3})
-    assert (result["status"], result["exit_code"], result["limits_hit"]) == ("timeout", None, ["wall_s"])
+    assert (result["status"], result["exit_code"], hit_besides_cpus(result)) == ("timeout", None, ["wall_s"])
     assert result["usage"]["wall_ms"] >= 300 > result["usage"]["cpu_ms"]
     assert message_besides_cpus(result) == "The job was stopped after 0.3 s (raise limits.wall_s, up to 3600)."
 

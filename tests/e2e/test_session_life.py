@@ -16,6 +16,7 @@ from harness import (
     Session,
     descendants_of,
     eventually,
+    hit_besides_cpus,
     is_alive,
     message_besides_cpus,
     refusal,
@@ -134,7 +135,7 @@ def test_a_session_belongs_to_its_caller_and_outlives_a_connection(daemon):
     assert refusal(bob.close).reason == refusal(bob.call, "session.interrupt").reason == "not_found"
     assert first.id in [each["id"] for each in admin.client.call("session.list")["sessions"]]
     admin.close()
-    assert alice.call("job.wait")["message"] == "The session was cancelled by an admin."
+    assert message_besides_cpus(alice.call("job.wait")) == "The session was cancelled by an admin."
 
 
 def test_a_session_ends_when_it_is_idle_or_old(start_daemon):
@@ -148,7 +149,7 @@ def test_a_session_ends_when_it_is_idle_or_old(start_daemon):
     assert idle.value_of(f"import time; time.sleep({2 * brief_s}); open('f', 'w').write('made')") == "4"
     for session, field, content in ((idle, "session.idle_s", "made"), (old, "session.lifetime_s", "given")):
         result = session.call("job.wait")
-        assert (result["status"], result["limits_hit"], artifacts_of(result)) == ("timeout", [], {"f": content})
+        assert (result["status"], hit_besides_cpus(result), artifacts_of(result)) == ("timeout", [], {"f": content})
         assert field in result["message"] and session.call("job.wait") == result
         refused = refusal(session.run, "1")
         assert refused.reason == "not_found" and "job.wait" in refused.message

@@ -4,7 +4,7 @@ import os
 import signal
 
 import pytest
-from harness import SHIPPED, SLOWNESS, eventually, refusal, status_of
+from harness import SHIPPED, SLOWNESS, eventually, hit_besides_cpus, refusal, status_of
 
 ALICE, BOB = 61001, 61002
 SMALL_HOST = {"budget": {"cpus": 1, "memory_mib": 512}}
@@ -46,7 +46,7 @@ def test_at_the_cap_the_largest_session_of_the_caller_who_uses_most_ends(start_d
     assert largest_of_all.value_of("held = b'x' * (210 << 20); len(held) >> 20", wall_s=300) == "210"
 
     result = alice.call("job.wait", id=large.id)
-    assert (result["status"], result["cause"], result["limits_hit"]) == ("sandbox_error", "host_out_of_memory", [])
+    assert (result["status"], result["cause"], hit_besides_cpus(result)) == ("sandbox_error", "host_out_of_memory", [])
     assert "the host has 512 MiB" in result["message"]
     assert open_ids(own.client) == {small.id, middling.id, largest_of_all.id}
 

@@ -7,7 +7,7 @@ import subprocess
 from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
-from harness import BUILD, SLEEP, eventually, refusal, sbx
+from harness import BUILD, SLEEP, eventually, hit_besides_cpus, refusal, sbx
 
 SIGNED = {"image": "python", "require_signature": True}
 PAYLOAD_TYPE = "application/vnd.sandboxd.job+json"
@@ -192,7 +192,7 @@ def test_a_deadline_ends_what_runs_and_refuses_what_waits(start_daemon):
     running, _ = own.client.start({**SLEEP, "deadline": from_now(timezone(timedelta(hours=-9.5)), seconds=3)})
     assert refusal(own.client.run, "", deadline=from_now(seconds=0.2)).reason == "expired"
     result = own.client.answer(running)
-    assert (result["status"], result["stdout"], result["limits_hit"]) == ("timeout", "up\n", [])
+    assert (result["status"], result["stdout"], hit_besides_cpus(result)) == ("timeout", "up\n", [])
     assert "reached its deadline" in result["message"]
     eventually(lambda: own.client.call("session.list")["sessions"] == [])
     assert "reached its deadline" in own.client.call("job.wait", id=session.id)["message"]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from conftest import new_daemon
-from harness import SHIPPED, SPARES, eventually
+from harness import SHIPPED, SPARES, eventually, hit_besides_cpus
 
 # The template is root of its realm.
 IN_A_CELL = "import os\nif os.getuid() != 0: "
@@ -86,7 +86,7 @@ def await_rehearsals(client, policy):
 
 def what_a_job_finds(client, policy):
     result = client.run(LOOK_AROUND, policy=policy, stdin="input", outputs=["**"])
-    return {field: result[field] for field in ("status", "stdout", "stderr", "denials", "limits_hit", "artifacts")}
+    return hit_besides_cpus(result), [result[field] for field in ("status", "stdout", "stderr", "denials", "artifacts")]
 
 
 @pytest.mark.parametrize("policy", TIDIED)

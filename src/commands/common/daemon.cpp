@@ -66,9 +66,16 @@ Result<std::unique_ptr<Daemon>> Daemon::reach(const DaemonOptions& options, cons
 
 Result<Json> Daemon::list_on_each(const DaemonOptions& options, const std::function<Json(Client&)>& list) {
   if (options.standalone || !GatewayUrl::is_meant(options.socket)) return list(TRY(reach(options))->client());
+  const std::vector<GatewayUrl> hosts = TRY(GatewayUrl::parse_list(options.socket));
   Json joined = Json::array();
-  for (const GatewayUrl& host : TRY(GatewayUrl::parse_list(options.socket))) {
-    for (Json& item : list(TRY(reach({.socket = host.text}))->client())) joined.push_back(std::move(item));
+  std::size_t failures = 0;
+  for (const GatewayUrl& host : hosts) {
+    try {
+      for (Json& item : list(TRY(reach({.socket = host.text}))->client())) joined.push_back(std::move(item));
+    } catch (const ClientError& error) {
+      if (++failures == hosts.size()) throw;
+      complain(error.what());
+    }
   }
   return joined;
 }

@@ -19,7 +19,7 @@ class Daemon {
  public:
   // A command that can choose among several hosts gives its `need`, as the params of daemon.load.
   static Result<std::unique_ptr<Daemon>> reach(const DaemonOptions& options, const Client::Json& need = {});
-  // Joins what `list` gives for each host.
+  // Joins what `list` gives for each host. One that fails is named, and is an error only if all do.
   static Result<Client::Json> list_on_each(const DaemonOptions& options,
                                            const std::function<Client::Json(Client&)>& list);
   // Acts on each of `names` at the host that has it, and goes on past those that are refused. `param` is

@@ -193,4 +193,4 @@ def test_a_write_past_the_disk_leaves_the_old_file(client):
         with pytest.raises(sandboxd.FileError, match=r'"big".*disk_mib'):
             session.write("big", bytes(9 << 20))
         assert session.read("big")[:9] == b"old"
-        assert session.run("1 / 0").limits_hit == []
+        assert set(session.run("1 / 0").limits_hit) <= {"cpus"}

@@ -13,6 +13,7 @@ from harbor.models.trial.config import TrialConfig
 from harbor.models.trial.paths import TrialPaths
 from harbor.trial.trial import Trial
 from harness import REPOSITORY, eventually
+from sandboxd import SandboxdError
 from sandboxd.integrations.harbor import SandboxdEnvironment
 from support import write_files
 
@@ -155,6 +156,13 @@ def test_the_tasks_limits_and_network_are_enforced(tmp_path):
         contract_of(tmp_path, polcy="a")
     with pytest.raises(ValueError, match="mounts"):
         contract_of(tmp_path, mounts=[{"type": "bind", "source": str(tmp_path), "target": "/a"}])
+
+
+def test_a_tasks_gpus_are_asked_of_the_policy(tmp_path):
+    with pytest.raises(SandboxdError, match="grants no GPUs"):
+        contract_of(tmp_path, {"docker_image": "agent", "gpus": 1})
+    with pytest.raises(ValueError, match="gpu_types"):
+        contract_of(tmp_path, {"docker_image": "agent", "gpus": 1, "gpu_types": ["H100"]})
 
 
 def test_commands_stream_and_time_out(tmp_path):

@@ -55,6 +55,7 @@ class Service:
     command: Sequence[str] | None = IDLE
     healthcheck: Healthcheck | None = None
     limits: dict[str, float] = field(default_factory=dict)
+    gpus: int = 0
     hosts: Sequence[str] | None = None  # the only ones that it may reach
 
 
@@ -75,6 +76,7 @@ async def open_service(client: AsyncClient, service: Service, options: Options, 
         "user": service.user,
         "limits": roomy_limits(policy, output_kib) | service.limits | options.limits,
         "network": _narrowed(_network_of(options, policy), service.hosts),
+        "gpus": service.gpus or None,
     }
     if policy.get("filesystem") != "writable" and service.cwd == "/workspace":
         del fields["cwd"]  # which a read-only cell has anyway, and may not ask for

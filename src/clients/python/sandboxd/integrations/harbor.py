@@ -47,6 +47,7 @@ class SandboxdEnvironment(BaseEnvironment):
     @property
     def capabilities(self) -> EnvironmentCapabilities:
         return EnvironmentCapabilities(
+            gpus=True,
             disable_internet=True,
             network_allowlist=True,
             network_allowlist_hostnames=True,
@@ -81,6 +82,8 @@ class SandboxdEnvironment(BaseEnvironment):
         folder, config = self.environment_dir.absolute(), self.task_env_config
         if self._host_mounts:
             raise ValueError("sandboxd does not mount the host's folders; leave out `mounts`")
+        if self._effective_gpus and config.gpu_types:
+            raise ValueError("the policy's gpus.allow decides which GPUs a task gets; leave out `gpu_types`")
         service = Service()
         if (folder / COMPOSE_FILE_NAME).exists():
             variables = {"CONTEXT_DIR": str(folder), "PREBUILT_IMAGE_NAME": config.docker_image or ""}
@@ -104,6 +107,7 @@ class SandboxdEnvironment(BaseEnvironment):
             cwd=config.workdir or service.cwd,
             command=IDLE if service.command is None else service.command,
             limits={name: value for name, value in limits.items() if value} | service.limits,
+            gpus=self._effective_gpus,
             hosts=hosts if service.hosts is None else service.hosts,
         )
 
