@@ -3,6 +3,7 @@
 import base64
 
 import pytest
+from harness import hit_besides_cpus
 
 RICH = """
 class Rich:
