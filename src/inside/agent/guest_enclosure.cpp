@@ -188,6 +188,7 @@ Result<> GuestEnclosure::start_keeper(const wire::ForkOrder& order, const std::v
   SocketPair status = TRY(make_socket_pair(SOCK_SEQPACKET));
   warden_ = TRY(fork_as_root([&] { return ward(status.theirs.get(), become_keeper); }, true));
   wait_status_ = std::move(status.ours);
+  warded_number_ = order.cell;
   return {};
 }
 
@@ -274,7 +275,7 @@ void GuestEnclosure::reap() {
   for (pid_t child = 0; (child = ::waitpid(-1, nullptr, WNOHANG | __WALL)) > 0;) {
     if (child != warden_) continue;
     const std::string told = receive_packet(wait_status_.get(), MSG_DONTWAIT).value_or(Packet{}).bytes;
-    on_exit({first_number_, static_cast<std::int64_t>(leading_number(told).value_or(SIGKILL)),
+    on_exit({warded_number_, static_cast<std::int64_t>(leading_number(told).value_or(SIGKILL)),
              wire::monotonic_ns()});
   }
 }

@@ -75,7 +75,8 @@ class GuestEnclosure final : public Enclosure {
   // In a writable cell: the pid 1 of the job's own namespace, and where it tells how its first process ended.
   pid_t warden_ = 0;
   Fd wait_status_;
-  std::uint64_t first_number_ = 0;  // stands for it in its JobExit
+  // These stand for a first process in its JobExit: the one that counts now, and the warden's.
+  std::uint64_t first_number_ = 0, warded_number_ = 0;
   Streams streams_;
   std::uint64_t max_processes_ = 0, memory_bytes_ = 0, own_memory_kills_ = 0;
   Timer restart_timer_, interrupt_timer_;
