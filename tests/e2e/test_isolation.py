@@ -102,7 +102,8 @@ def test_the_runtime_is_confined_and_dies_with_the_daemon(own, tier):
 
 def test_a_microvm_has_only_its_disk_and_its_stream(start_daemon):
     own = start_daemon({"default": SHIPPED["microvm"]}, EMULATE)
-    assert own.client.output_of("import socket; print(socket.if_nameindex())") == "[(1, 'lo')]\n"
+    # In a session, so that no machine is on its way out when the test looks at one.
+    assert own.client.open().value_of("import socket; socket.if_nameindex()") == "[(1, 'lo')]"
     pid = eventually(lambda: kernels_in(members_of(own)))[0]
     words = Path(f"/proc/{pid}/cmdline").read_text().split("\0")
     options = list(pairwise(words))
