@@ -2,10 +2,16 @@
 
 import base64
 import binascii
+import contextlib
+import itertools
 import json
 import os
 import re
+import select
+import socket
+import socketserver
 import subprocess
+import threading
 
 import pytest
 from fleets import Fleet, lines_of, parsed
@@ -93,7 +99,9 @@ class Identity:
         return f"{signed.read_text()}.{encode(signature)}"
 
 
-def test_a_creds_file_logs_in(fleet, folder):
+@pytest.fixture
+def creds(fleet, folder):
+    """Starts the fleet's server, and gives the options that log in to it."""
     operator, system, account, user = (Identity(folder, role) for role in "OAAU")
     unlimited = {"subs": -1, "data": -1, "payload": -1}
     limits = {**unlimited, "conn": -1, "mem_storage": -1, "disk_storage": -1, "streams": -1, "consumer": -1}
@@ -111,6 +119,39 @@ def test_a_creds_file_logs_in(fleet, folder):
     }
     text = "".join(f"-----BEGIN {name}-----\n{value}\n------END {name}------\n" for name, value in blocks.items())
     (folder / "user.creds").write_text(text)
-    fleet.add_worker(fleet.add_daemon(), "--nats-creds", folder / "user.creds")
-    assert runs(fleet, "--nats-creds", folder / "user.creds")
+    return "--nats-creds", folder / "user.creds"
+
+
+def test_a_creds_file_logs_in(fleet, creds):
+    fleet.add_worker(fleet.add_daemon(), *creds)
+    assert runs(fleet, *creds)
     assert "Authorization Violation" in failure(fleet)
+
+
+@contextlib.contextmanager
+def losing_signatures(port, logins):
+    """Gives the URL of a relay. It drops the signatures of the first logins, as libnats does now and then."""
+    numbers = itertools.count()
+
+    class Relay(socketserver.BaseRequestHandler):
+        def handle(self):
+            loses = next(numbers) < logins
+            with socket.create_connection(("127.0.0.1", port)) as server, contextlib.suppress(OSError):
+                peers = {server: self.request, self.request: server}
+                while piece := (source := select.select(peers, [], [])[0][0]).recv(65536):
+                    peers[source].sendall(re.sub(rb'"sig":"[^"]*",', b"", piece) if loses else piece)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay) as relay:
+        threading.Thread(target=relay.serve_forever, daemon=True).start()
+        try:
+            yield f"nats://127.0.0.1:{relay.server_address[1]}"
+        finally:
+            relay.shutdown()
+
+
+def test_a_login_whose_signature_was_lost_is_tried_again(fleet, creds):
+    fleet.add_worker(fleet.add_daemon(), *creds)
+    with losing_signatures(fleet.server.port, 1) as url:
+        assert runs(fleet, *creds, url=url)
+    with losing_signatures(fleet.server.port, 100) as url:
+        assert "Authorization Violation" in failure(fleet, *creds, url=url)

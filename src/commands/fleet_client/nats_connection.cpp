@@ -23,6 +23,9 @@ namespace {
 
 constexpr auto kAnswerTime = 3s;
 constexpr auto kMaxRetryTime = 15s;
+// Before 3.8, libnats leaves out a signature whose first byte is zero, so 1 login in 256 with a .creds file
+// is refused. Each attempt signs a new nonce.
+constexpr int kSignedLoginAttempts = 4;
 
 // JetStream's refusals that say nothing of the request, which may be sent again.
 constexpr std::array kPassingErrors{
@@ -220,7 +223,12 @@ Result<> NatsConnection::connect(const NatsOptions& options, const std::string& 
   TRY(set_callbacks(raw, relay_));
   TRY(set_security(raw, options));
   natsConnection* connection = nullptr;
-  TRY(during("connect to NATS at " + hosts_of(urls), checked(natsConnection_Connect(&connection, raw))));
+  int attempts_left = options.credentials.empty() ? 1 : kSignedLoginAttempts;
+  natsStatus status = NATS_CONNECTION_AUTH_FAILED;
+  while (status == NATS_CONNECTION_AUTH_FAILED && attempts_left-- > 0) {
+    status = natsConnection_Connect(&connection, raw);
+  }
+  TRY(during("connect to NATS at " + hosts_of(urls), checked(status)));
   connection_.reset(connection);
   return {};
 }
