@@ -18,18 +18,23 @@ struct Verdict {
   int error = EPERM;
   std::string name;
   std::optional<int> exit_code;
-  std::optional<wire::LingerOrder> linger;
+  std::optional<wire::HeldCall> for_init;
 };
+
+// `error` stands if init cannot be asked.
+Verdict leave_to_init(const seccomp_data& call, int error) {
+  wire::HeldCall held{call.nr};
+  std::copy_n(std::begin(call.args), held.arguments.size(), held.arguments.begin());
+  return {.error = error, .for_init = held};
+}
 
 Verdict judge(const seccomp_data& call) {
   const auto argument = [&](int index) { return static_cast<std::uint32_t>(call.args[index]); };
   if (call.nr == SYS_exit_group) return {EPERM, {}, static_cast<int>(argument(0) & 0xffU)};
   if (call.nr == SYS_setsockopt && argument(1) == SOL_SOCKET && argument(2) == SO_LINGER) {
-    const wire::LingerOrder order{.fd = static_cast<std::int32_t>(argument(0)),
-                                  .length = static_cast<std::int32_t>(argument(4)),
-                                  .address = call.args[3]};
-    return {.error = 0, .linger = order};
+    return leave_to_init(call, 0);
   }
+  if (call.nr == SYS_sched_getaffinity || call.nr == SYS_sysinfo) return leave_to_init(call, ENOSYS);
   const std::unique_ptr<char, void (*)(void*)> name(::seccomp_syscall_resolve_num_arch(call.arch, call.nr),
                                                     std::free);
   if (!name || is_newer_than_allowlist(call.nr)) return {ENOSYS};
@@ -52,30 +57,27 @@ std::optional<WaitingCall> receive_call(int listener) {
   seccomp_notif call{};
   if (::ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &call) != 0) return std::nullopt;
   Verdict verdict = judge(call.data);
-  return WaitingCall{call.id,           static_cast<pid_t>(call.pid),
-                     verdict.error,     std::move(verdict.name),
-                     verdict.exit_code, verdict.linger};
+  return WaitingCall{.id = call.id,
+                     .thread = static_cast<pid_t>(call.pid),
+                     .error = verdict.error,
+                     .name = std::move(verdict.name),
+                     .exit_code = verdict.exit_code,
+                     .for_init = verdict.for_init};
 }
 
 void refuse_call(int listener, const WaitingCall& call) {
-  seccomp_notif_resp answer{.id = call.id, .error = -call.error};
+  seccomp_notif_resp answer{.id = call.id, .val = call.value, .error = -call.error};
   ::ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &answer);  // fails only if the caller has been killed
 }
 
 std::optional<Fd> pass_to_init(int init, const WaitingCall& call) {
-  if (!call.linger) return std::nullopt;
+  if (!call.for_init) return std::nullopt;
   auto sockets = make_socket_pair(SOCK_SEQPACKET);
   const f_owner_ex caller{F_OWNER_TID, call.thread};
-  const bool is_passed = sockets && ::fcntl(sockets->theirs.get(), F_SETOWN_EX, &caller) == 0 &&
-                         send_packet(sockets->ours.get(), Packet::of(*call.linger)) &&
-                         wire::give_init_socket(init, wire::Frame::set_linger, std::move(sockets->theirs));
-  if (!is_passed) return std::nullopt;
-  return std::move(sockets->ours);
-}
-
-int answer_from_init(int socket) {
-  Packet packet = receive_packet(socket).value_or(Packet{});
-  return packet.take_header<wire::LingerAnswer>().value_or(wire::LingerAnswer{}).error;
+  if (!sockets || ::fcntl(sockets->theirs.get(), F_SETOWN_EX, &caller) != 0) return std::nullopt;
+  Result<Fd> answer =
+      wire::ask_init(init, wire::Frame::answer_call, std::move(*sockets), Packet::of(*call.for_init));
+  return answer ? std::optional(std::move(*answer)) : std::nullopt;
 }
 
 }  // namespace sandboxd

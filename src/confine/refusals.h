@@ -23,10 +23,10 @@ constexpr bool is_newer_than_allowlist(int number) { return number > 453 || (num
 struct WaitingCall {
   std::uint64_t id = 0;
   pid_t thread = 0;
-  int error = 0;                            // 0 tells the caller that it succeeded
-  std::string name;                         // empty for a library's harmless probe
-  std::optional<int> exit_code;             // of a held exit
-  std::optional<wire::LingerOrder> linger;  // for init to carry out
+  int error = 0, value = 0;      // without an error, the call returns the value
+  std::string name;              // empty for a library's harmless probe
+  std::optional<int> exit_code;  // of a held exit
+  std::optional<wire::HeldCall> for_init;
 };
 
 // Gives nothing if no call waits.
@@ -35,7 +35,5 @@ void refuse_call(int listener, const WaitingCall& call);
 
 // Has init carry out the call, if it is one for init. Gives the socket on which init will answer.
 std::optional<Fd> pass_to_init(int init, const WaitingCall& call);
-// The call's errno, once that socket is readable.
-int answer_from_init(int socket);
 
 }  // namespace sandboxd

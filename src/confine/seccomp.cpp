@@ -35,6 +35,9 @@ constexpr std::string_view kAbsent =
     "set_mempolicy_home_node";
 // libseccomp knows these from 2.5.5. Without a name they get ENOSYS, as any unknown call does.
 constexpr std::array<std::string_view, 3> kRecentlyNamed{"cachestat", "fchmodat2", "map_shadow_stack"};
+// Init answers the first two with the cell's limits: see inside/init/held_calls.h. The numbers of its CPUs
+// are then made up, and programs that bind themselves to those would all crowd onto the host's first.
+constexpr std::string_view kHostsSize = "sched_getaffinity sysinfo", kChooseCpus = "sched_setaffinity";
 // Nothing in a cell need reach a disk, and these would flush the host's.
 constexpr std::string_view kNeedless = "sync syncfs";
 
@@ -135,7 +138,7 @@ void allow_socket_options(Filter& filter) {
   for (const int level : {SOL_IP, SOL_IPV6, int{IPPROTO_UDP}, SOL_NETLINK}) {
     filter.allow("setsockopt", {is(1, static_cast<std::uint32_t>(level))});
   }
-  // This goes to the listener, and init sets it: see inside/init/linger.h.
+  // This goes to the listener, and init sets it: see inside/init/held_calls.h.
   constexpr std::array<std::uint32_t, 1> kSetByInit{SO_LINGER};
   for (const scmp_arg_cmp& option : all_but(lacks(2, ~0xffU), 8, kSetByInit)) {
     filter.allow("setsockopt", {is(1, SOL_SOCKET), option});
@@ -271,6 +274,8 @@ Result<std::string> compile_filter(SyscallGrants grants) {
   allow_file_controls(filter);
   allow_copies_from_files(filter);
   if (!grants.is_in_guest) allow_ioctls(filter);
+  if (grants.shows_host) filter.allow(kHostsSize);
+  filter.answer(grants.shows_host ? SCMP_ACT_ALLOW : SCMP_ACT_ERRNO(0), kChooseCpus);
   if (grants.gpus) allow_gpu_ioctls(filter);
   allow_resource_limits(filter);
   allow_mappings(filter, grants.native_code);
@@ -282,6 +287,7 @@ Result<std::string> compile_runtime_filter(bool is_gvisor) {
   // Not left to a listener, since the runtime may add one of its own, which could let those calls through.
   Filter filter(SCMP_ACT_ERRNO(ENOSYS));
   for (const auto group : syscalls::kAllGroups) filter.allow(group);
+  for (const auto names : {kHostsSize, kChooseCpus}) filter.allow(names);
   filter.allow("exit_group ioctl memfd_create mmap mprotect seccomp setsockopt");
   filter.allow("socket socketpair", {is(0, AF_UNIX)});
   allow_file_controls(filter);

@@ -16,6 +16,7 @@ struct SyscallGrants {
   bool debuggers = false;
   bool is_in_guest = false;  // which has no listener, so the filter itself answers what it refuses
   bool gpus = false;
+  bool shows_host = false;  // the kernel itself tells how many CPUs and how much memory there are
 
   auto operator<=>(const SyscallGrants&) const = default;
 };

@@ -49,14 +49,14 @@ constexpr std::string_view kRunPrograms =
 constexpr std::string_view kAskOwnIds = "getegid geteuid getgid getuid";
 constexpr std::string_view kAskAboutSelf =
     "capget getcpu getgroups getpgid getpgrp getppid getresgid getresuid getrlimit getrusage getsid "
-    "sysinfo uname";
+    "uname";
 constexpr std::string_view kChangeOwnIds =
     "setfsgid setfsuid setgid setgroups setpgid setregid setresgid setresuid setreuid setsid setuid";
 constexpr std::string_view kRestrictSelf =
     "capset landlock_add_rule landlock_create_ruleset landlock_restrict_self";
 constexpr std::string_view kScheduling =
-    "getpriority ioprio_get sched_get_priority_max sched_get_priority_min sched_getaffinity "
-    "sched_getattr sched_getparam sched_getscheduler sched_rr_get_interval sched_setaffinity "
+    "getpriority ioprio_get sched_get_priority_max sched_get_priority_min "
+    "sched_getattr sched_getparam sched_getscheduler sched_rr_get_interval "
     "sched_setattr sched_setparam sched_setscheduler setpriority";
 constexpr std::string_view kOwnIpc =
     "msgctl msgget msgrcv msgsnd semctl semget semop semtimedop shmctl shmdt shmget";

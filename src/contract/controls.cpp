@@ -74,7 +74,13 @@ Checked<> grant_classification(Plan& plan) {
     return refuse(Cause::classification, subject + "regulated, so it cannot have a GPU that is shared",
                   "/gpus");
   }
-  if (plan.is_regulated() && plan.has_gate()) {
+  if (plan.job.installs && plan.classification >= Classification::confidential) {
+    return refuse(Cause::classification,
+                  subject + name_of(plan.classification) +
+                      ", so it cannot have installs, whose names would reach the index; use packages",
+                  "/installs");
+  }
+  if (plan.is_regulated() && plan.has_network()) {
     return refuse(Cause::classification, subject + "regulated, so it cannot go with a network or secrets",
                   plan.job.network.empty() ? "/secrets" : "/network");
   }
@@ -86,11 +92,11 @@ void list_approvals(Plan& plan) {
   const auto is_listed = [&](const char* name) {
     return std::ranges::count(plan.policy->rules.approve, name) > 0;
   };
-  // A secret opens the way to its hosts.
+  // A secret opens the way to its hosts, and what a session installs is told to the index.
   for (const auto& [name, is_asked] : {std::pair{"run", true},
                                        {"network", plan.has_gate()},
                                        {"secrets", !job.secrets.empty()},
-                                       {"packages", !job.packages.empty()},
+                                       {"packages", !job.packages.empty() || job.installs},
                                        {"datasets", !job.datasets.empty()},
                                        {"volumes", !job.volumes.empty()},
                                        {"gpus", job.gpus > 0}}) {

@@ -85,7 +85,9 @@ Variables variables_of(const ImageSettings& settings, const Policy& rules) {
   variables.insert(settings.variables.begin(), settings.variables.end());
   variables.emplace("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin");
   // Other users' homes are known only in the cell.
-  if (!rules.has_any_user) variables.emplace("HOME", "/home/sandbox");
+  if (rules.has_any_user) return variables;
+  variables.emplace("HOME", "/home/sandbox");
+  if (!rules.variables.contains("PATH")) variables["PATH"] = with_users_scripts(variables["PATH"]);
   return variables;
 }
 

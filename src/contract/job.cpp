@@ -247,7 +247,7 @@ Checked<Job> parse_job(const Json& json, Job::Role role) {
                      "env",           "policy",  "limits",         "datasets", "packages", "network",
                      "secrets",       "labels",  "classification", "deadline", "nonce",    "cases",
                      "grading",       "image",   "from",           "user",     "cwd",      "save_as",
-                     "save_settings", "volumes", "from_memory",    "gpus"}));
+                     "save_settings", "volumes", "from_memory",    "gpus",     "installs"}));
   Job job{.role = role};
   job.files = TRY(parse_files(root["files"]));
   TRY(parse_program(root, job));
@@ -263,6 +263,10 @@ Checked<Job> parse_job(const Json& json, Job::Role role) {
   job.volumes = TRY(parse_volumes(root["volumes"]));
   job.gpus = TRY(root["gpus"].whole(0, 1e6, 0));
   job.packages = TRY(Requirement::parse_all(root["packages"]));
+  job.installs = TRY(root["installs"].flag(false));
+  if (job.installs && !job.is_session()) {
+    return root["installs"].wrong("goes only with a session; a job names what it needs in packages");
+  }
   job.network = TRY(parse_destinations(root["network"]));
   job.secrets = TRY(root["secrets"].texts(kMaxLabels, kMaxLabel));
   job.labels = TRY(parse_labels(root["labels"]));

@@ -34,6 +34,8 @@ struct Job {
   std::vector<std::string> datasets, volumes, secrets;
   std::size_t gpus = 0;
   std::vector<Requirement> packages;
+  PackageForm package_form = PackageForm::layer;
+  bool installs = false;  // a session's pip may ask the installer
   Destinations network;
   std::map<std::string, std::string> labels;
   std::string image, from, user, folder;  // each may be empty

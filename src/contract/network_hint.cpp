@@ -27,6 +27,10 @@ std::string hint_for_outside(const Plan& plan) {
   if (!plan.job.network.empty()) {
     return std::string("; it seems to have tried to reach the network directly, but ") + kUseTheProxy;
   }
+  if (plan.job.role == Job::Role::call && plan.policy->installer && !plan.job.installs) {
+    return "; it seems to need the network, and has none (for pip, open the session with installs; for "
+           "anything else, list each HOST:PORT in its network)";
+  }
   return std::string(
              "; it seems to need the network, and has none (list each HOST:PORT in the job's network") +
          (rules.allow.empty() && rules.allow_private.empty() ? ", and in the policy's network.allow)" : ")");

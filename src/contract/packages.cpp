@@ -1,6 +1,7 @@
 #include "contract/packages.h"
 
 #include <algorithm>
+#include <array>
 
 #include "base/codec/json.h"
 #include "base/codec/text.h"
@@ -34,6 +35,11 @@ std::string normal_name(std::string_view name) {
     }
   }
   return normal;
+}
+
+const char* name_of(PackageForm form) {
+  constexpr std::array kNames{"layer", "wheels", "all-wheels"};
+  return kNames.at(std::to_underlying(form));
 }
 
 Checked<std::vector<Requirement>> Requirement::parse_all(const Field& field) {

@@ -137,6 +137,18 @@ Checked<> grant_packages(const std::vector<Requirement>& asked, const ActivePoli
   return {};
 }
 
+Checked<> grant_installs(const ActivePolicy& policy) {
+  if (!policy.installer) {
+    const char* cure =
+        policy.rules.is_writable ? "; on a writable filesystem, give pip a network instead" : "";
+    return refuse(Cause::not_in_policy, named(policy) + " has no packages.allow" + cure, "/installs");
+  }
+  if (policy.rules.allow.subprocess && policy.rules.allow.sockets) return {};
+  return refuse(Cause::not_in_policy,
+                named(policy) + " lacks allow.subprocess or allow.sockets, without which pip cannot ask",
+                "/installs");
+}
+
 Checked<> grant_network(const Destinations& asked, const ActivePolicy& policy) {
   for (std::size_t index = 0; index < asked.size(); ++index) {
     const std::string field(policy.rules.network.missing_field(asked[index]));
@@ -304,6 +316,7 @@ Checked<Plan> resolve_under(Job job, std::shared_ptr<const ActivePolicy> policy,
   TRY(grant_volumes(job.volumes, *plan.policy));
   TRY(grant_gpus(job.gpus, *plan.policy));
   TRY(grant_packages(job.packages, *plan.policy));
+  if (job.installs) TRY(grant_installs(*plan.policy));
   TRY(grant_network(job.network, *plan.policy));
   TRY(grant_secrets(job, *plan.policy));
   const std::uint64_t files_mib = TRY(check_files_fit(job.files, plan.limits.whole(Limit::disk_mib)));
@@ -343,12 +356,25 @@ Checked<Plan> resolve_call(Job call, const Plan& session) {
   call.volumes = session.job.volumes;
   call.network = session.job.network;
   call.secrets = session.job.secrets;
+  call.installs = session.job.installs;
   return Plan{.job = std::move(call),
               .policy = session.policy,
               .limits = limits,
               .layer = session.layer,
               .classification = session.classification,
               .environment = session.environment};
+}
+
+Checked<Plan> resolve_install(std::string_view request, const Plan& session) {
+  const Json json = parse_json(request).value_or(Json());
+  const Field root(json, "pip's request");
+  TRY(root.has_only({"packages", "all"}));
+  Plan plan{.policy = session.policy};
+  plan.job.packages = TRY(Requirement::parse_all(root["packages"]));
+  plan.job.package_form = TRY(root["all"].flag(false)) ? PackageForm::all_wheels : PackageForm::wheels;
+  if (plan.job.packages.empty()) return root["packages"].wrong("must name a package");
+  TRY(grant_packages(plan.job.packages, *plan.policy));
+  return plan;
 }
 
 Plan plan_of_test(const Plan& graded, Job::Role role) {
@@ -433,6 +459,7 @@ Json Plan::contract(bool fresh) const {
   if (!signer.empty()) json["signer"] = {{"name", signer}, {"key", signer_key}};
   if (job.deadline) json["deadline"] = timestamp(*job.deadline);
   if (layer || !job.packages.empty()) json["packages"] = layer ? layer->packages : texts_of(job.packages);
+  if (job.installs) json["installs"] = true;
   if (!job.network.empty()) json["network"] = texts_of(job.network);
   if (!job.secrets.empty()) json["secrets"] = job.secrets;
   if (job.grading) {

@@ -49,7 +49,9 @@ struct Plan {
     if (!environment || environment->user.empty()) return {};
     return job.user.empty() ? environment->user : job.user;
   }
-  [[nodiscard]] bool has_gate() const { return !job.network.empty() || !job.secrets.empty(); }
+  [[nodiscard]] bool has_network() const { return !job.network.empty() || !job.secrets.empty(); }
+  // The proxy also takes pip's requests to the installer.
+  [[nodiscard]] bool has_gate() const { return has_network() || job.installs; }
   [[nodiscard]] std::string_view input() const { return test != nullptr ? test->input : job.input; }
   // Whether its stdin is a regular file, and not a pipe.
   [[nodiscard]] bool has_input_file() const;
@@ -82,6 +84,8 @@ Checked<Plan> resolve_under(Job job, std::shared_ptr<const ActivePolicy> policy,
 Checked<Plan> resolve_restore(Plan session, const std::string& snapshot, const SnapshotFinder& find_snapshot);
 // A call has its session's limits, but for wall_s.
 Checked<Plan> resolve_call(Job call, const Plan& session);
+// What a session's pip asks of the installer: {"packages": [REQUIREMENT...], "all": BOOLEAN}.
+Checked<Plan> resolve_install(std::string_view request, const Plan& session);
 // Of one process in the cell of a job with cases, so far with only the job's own arguments.
 Plan plan_of_test(const Plan& graded, Job::Role role);
 // A checker has its policy's image and usual limits, the job's packages, and nothing else of the job.

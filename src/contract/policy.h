@@ -74,6 +74,8 @@ struct Policy {
 };
 
 inline constexpr const char* kUsualPath = "/usr/local/bin:/usr/bin:/bin";
+// Adds the folder in which pip puts the sandbox user's.
+inline std::string with_users_scripts(const std::string& path) { return "/home/sandbox/.local/bin:" + path; }
 
 // The defaults of per_caller follow `budget`.
 Checked<Policy> parse_policy(std::string_view text, const Budget& budget = {});

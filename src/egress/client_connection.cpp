@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/codec/text.h"
+#include "base/sys/files.h"
 #include "egress/dialer.h"
 #include "egress/incoming.h"
 #include "egress/secrets.h"
@@ -80,6 +81,7 @@ class ClientConnection {
     if (head.method == "CONNECT") {
       return tunnel_ ? proxy_error(400, "a tunnel cannot hold another") : open_tunnel(head);
     }
+    if (gate_.has_installs() && !tunnel_ && head.target == wire::kInstallerUrl) return serve_install(head);
     const Url url = TRY(url_of(head));
     if (!std::ranges::all_of((*request)->codings, is_compression)) {
       return proxy_error(501, "this request has a transfer coding that the proxy does not know");
@@ -90,6 +92,24 @@ class ClientConnection {
     TRY(gate_.admit(url.destination));
     const Route route = tunnel_ ? *tunnel_ : TRY(Route::find(gate_, url.destination));
     return forward(*request, url, route);
+  }
+
+  ProxyResult<bool> serve_install(const Head& head) {
+    const std::vector<std::string> requests = head.values_of("Install");
+    if (requests.size() != 1) return proxy_error(400, "only pip can ask the installer");
+    std::ignore = send_file(TRY(gate_.fetch_wheels(requests.front(), client_)));
+    return false;
+  }
+
+  Result<> send_file(const Fd& file) {
+    Head head{.status = 200, .reason = "OK", .headers = {{"Connection", "close"}}};
+    head.add_framing(std::nullopt, true);
+    TRY(client_.write(head.text()));
+    while (true) {
+      const std::string piece = TRY(read_once(file.get(), 256 * kKiB));
+      TRY(client_.write(as_chunk(piece)));
+      if (piece.empty()) return {};
+    }
   }
 
   ProxyResult<Url> url_of(const Head& head) {

@@ -77,6 +77,7 @@ Result<Fd> Gate::open(Packet& order) {
 Checked<> Gate::read_grants(const Json& asked) {
   const Field root(asked, "a gate's order");
   asked_ = TRY(parse_destinations(root["network"]));
+  has_installs_ = TRY(root["installs"].flag(false));
   for (const Field& secret : TRY(root["secrets"].members())) {
     placeholders_[secret.key()] = TRY(secret.text());
     if (!policy_.secrets.contains(secret.key()) || placeholder_of(secret.key()).empty()) {
@@ -194,6 +195,26 @@ void Gate::end_connection(const wire::GateReport& totals, const std::string& tex
   const std::scoped_lock lock(mutex_);
   --open_connections_;
   on_connection_end_.notify_all();
+}
+
+ProxyResult<Fd> Gate::fetch_wheels(const std::string& request, const Stream& client) {
+  constexpr std::uint64_t kMaxInstalls = 256;
+  if (request.size() > 15 * kKiB) return std::unexpected(ProxyError{431, "ask for fewer packages at a time"});
+  if (++installs_ > kMaxInstalls) {
+    return std::unexpected(ProxyError{429, "a session can ask the installer 256 times"});
+  }
+  const auto ask = [&]() -> Result<Packet> {
+    SocketPair sockets = TRY(make_socket_pair(SOCK_SEQPACKET));
+    report({Report::install}, request, fd_list(std::move(sockets.theirs)));
+    Stream supervisor(std::move(sockets.ours), stop_fd());
+    supervisor.serve_for(client);
+    TRY(supervisor.await(POLLIN, std::chrono::hours(1)));
+    return receive_packet(supervisor.fd());
+  };
+  Result<Packet> answer = ask();
+  if (!answer) return std::unexpected(ProxyError{503, "no answer from the installer"});
+  if (answer->fds.empty()) return std::unexpected(ProxyError{422, answer->bytes});
+  return std::move(answer->fds.front());
 }
 
 std::vector<std::string> Gate::secrets_for(const Destination& destination) const {

@@ -9,6 +9,7 @@
 #include "contract/config.h"
 #include "contract/policy.h"
 #include "egress/name_cache.h"
+#include "egress/stream.h"
 #include "egress/tls.h"
 #include "wire/gate.h"
 
@@ -48,6 +49,10 @@ class Gate {
   Result<> count_bytes(const Destination& destination, std::size_t bytes);
   void end_connection(const wire::GateReport& totals, const std::string& text);
 
+  [[nodiscard]] bool has_installs() const { return has_installs_; }
+  // Passes pip's request to the supervisor, and waits for the archive.
+  ProxyResult<Fd> fetch_wheels(const std::string& request, const Stream& client);
+
   // The names of the job's secrets that may be sent there.
   [[nodiscard]] std::vector<std::string> secrets_for(const Destination& destination) const;
   [[nodiscard]] const std::string& placeholder_of(const std::string& secret) const {
@@ -84,9 +89,10 @@ class Gate {
   std::optional<Url> upstream_proxy_;
   std::string authorities_;
   Destinations asked_;
+  bool has_installs_ = false;
   std::map<std::string, std::string> placeholders_;
   std::optional<CertificateAuthority> authority_;
-  std::atomic<std::uint64_t> clients_ = 0, bytes_ = 0, denials_ = 0, look_ups_ = 0;
+  std::atomic<std::uint64_t> clients_ = 0, bytes_ = 0, denials_ = 0, look_ups_ = 0, installs_ = 0;
   NameCache names_;
 
   mutable std::mutex mutex_;  // for the rest

@@ -67,7 +67,7 @@ Result<> LaunchedCell::order(const wire::Request& request, const std::string& da
   const wire::CellOrder order{request.cell,
                               slot_.value_or(0),
                               request.disk_mib,
-                              (request.limits.millicpus + 999) / 1000,
+                              {request.limits.memory_mib, request.limits.processes, request.limits.millicpus},
                               fds.size(),
                               stopwatch,
                               {},

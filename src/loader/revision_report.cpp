@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/sys/files.h"
 #include "confine/seccomp.h"
 #include "loader/launcher_link.h"
 #include "wire/realm.h"
@@ -21,16 +22,24 @@ Layers layers_of(const Policy& rules) {
   return is_open && !rules.allow.native_code ? Layers::no_exec : Layers::exec;
 }
 
+// Yama's strictest scope keeps a cell's init out of the job's memory.
+bool can_init_answer_calls() {
+  const Result<Fd> scope = open_by_launcher("/proc/sys/kernel/yama/ptrace_scope");
+  return !scope || leading_number(read_all(scope->get()).value_or("")) != 3;
+}
+
 // Most policies have the same.
 Result<std::string> filter_of(const Policy& rules, bool has_gpus) {
   const Policy::Allow& allow = rules.allow;
+  const bool is_in_guest = rules.isolation != Isolation::namespaces;
   static std::map<SyscallGrants, std::string> compiled;
   const SyscallGrants grants{allow.subprocess,
                              allow.sockets,
                              allow.native_code,
                              rules.allows_debuggers,
-                             rules.isolation != Isolation::namespaces,
-                             has_gpus};
+                             is_in_guest,
+                             has_gpus,
+                             is_in_guest || !can_init_answer_calls()};
   if (!compiled.contains(grants)) compiled[grants] = TRY(compile_filter(grants));
   return compiled[grants];
 }
@@ -52,6 +61,7 @@ std::string maker_arguments(const Policy& rules, const Manifest& image, wire::Ru
     arguments.emplace_back(rules.has_any_user ? "any_user" : "sandbox");
   } else {
     arguments.emplace_back(rules.allow.native_code ? "native" : "no-native");
+    arguments.push_back(std::to_string(rules.limits.whole(Limit::memory_mib)));
     arguments.insert(arguments.end(), rules.allow.programs.begin(), rules.allow.programs.end());
     arguments.insert(arguments.end(),
                      {"--", image.interpreter, std::string(wire::kRuntimeFolder) + "/boot.py",
@@ -93,8 +103,8 @@ Result<> report_revision(std::uint64_t revision, const std::string& text, const 
       runtime.kind,
       has_gpus && rules.gpus ? rules.gpus->max : 0};
   Variables variables = rules.is_writable ? Variables() : rules.variables;
-  if (!rules.is_writable && !image.manifest.path.empty() && variables["PATH"] == kUsualPath) {
-    variables["PATH"] = image.manifest.path;
+  if (!rules.is_writable && variables["PATH"] == kUsualPath) {
+    variables["PATH"] = with_users_scripts(image.manifest.path.empty() ? kUsualPath : image.manifest.path);
   }
   // Only a starting program takes LD_LIBRARY_PATH.
   if (has_gpus && !rules.is_writable) {

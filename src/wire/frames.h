@@ -31,6 +31,7 @@ enum class Frame : std::uint32_t {
   open_session_afresh = 13,
 
   authorities = 19,  // certificates to trust, as PEM
+  installs = 88,     // pip is to ask the installer
 
   // Stdin, as a file: its size in decimal; the content follows the frame. The second is a file in /tmp.
   input = 70,
@@ -91,7 +92,8 @@ enum class Frame : std::uint32_t {
   start_file_server = 42,  // a packet of one byte follows, with the file server's socket
   listen = 43,             // the same, with a socket on which to send the proxy a gate's listener
   give_sockets = 45,       // the same, with a socket on which to send a TCP socket for IPv4, and one for IPv6
-  set_linger = 44,         // the same, with a socket on which a LingerOrder waits
+  answer_call = 44,        // the same, with a socket on which a HeldCall waits
+  show_limits = 46,        // the same, with a socket on which ShownLimits wait
 
   // From init.
   artifact = 50,  // the path; any number of `content` follow

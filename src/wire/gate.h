@@ -6,6 +6,8 @@
 namespace sandboxd::wire {
 
 inline constexpr std::uint16_t kGatePort = 3128;  // on the cell's own loopback
+// Where a session's pip asks the proxy for wheels, as src/inside/runner/installs/pip.py has it.
+inline constexpr const char* kInstallerUrl = "http://installer.invalid/";
 inline constexpr int kProxyLauncherFd = 3;
 
 // Launcher to proxy. The first three fds come from the supervisor, and the rest from the operator's files.
@@ -13,7 +15,7 @@ struct GateOrder {
   enum Fd : std::uint8_t {
     reports,   // to the supervisor, which sends any packet to have the gate closed
     listener,  // a socket on which the cell's init sends it
-    asked,     // JSON: `network`, `secrets` with the placeholder of each, and `trusts_host`
+    asked,     // JSON: `network`, `secrets` with the placeholder of each, `installs` and `trusts_host`
     policy,
     config,
     authorities,  // the configuration's ca_file
@@ -41,6 +43,7 @@ struct GateReport {
     connection,  // the destination, the address; once it has ended
     secret,      // the destination, the secret's name; before it is sent
     closed,
+    install,  // pip's request; with a socket for the answer, which is a file of wheels or else why not
   };
   Kind kind{};
   std::uint64_t sent = 0, received = 0;

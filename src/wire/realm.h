@@ -81,6 +81,13 @@ struct UidsMapped {
   std::uint32_t first = 0;
 };
 
+// What a cell tells its programs of its limits.
+struct ShownLimits {
+  std::uint64_t memory_mib = 0, processes = 0, millicpus = 0;
+
+  [[nodiscard]] constexpr std::uint64_t cpu_count() const { return (millicpus + 999) / 1000; }
+};
+
 // Launcher to cell maker. Its fds: the cell's socket, the cgroup files, any writable root, then the volumes
 // and datasets. Its text: their places, as volumes/NAME and data/NAME, each ended by a NUL. For a restart,
 // its fds are those of a ForkOrder. For a layer, they are a socket for the report, init's pidfd, and the
@@ -90,7 +97,7 @@ struct CellOrder {
   std::uint64_t cell = 0;
   std::uint64_t slot = 0;
   std::uint64_t disk_mib = 0;
-  std::uint64_t cpu_count = 0;
+  ShownLimits limits;
   std::uint64_t cgroup_files = 0;
   Stopwatch stopwatch;
   Kind kind{};

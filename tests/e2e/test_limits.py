@@ -35,11 +35,6 @@ def test_cpus_slows_a_job_down(client):
     assert "cpus" in result["limits_hit"]
 
 
-@pytest.mark.parametrize(("cpus", "count"), [(0.5, 1), (1.5, 2), (4, 4)])
-def test_cpu_count_is_rounded_up(client, cpus, count):
-    assert client.output_of("import os; print(os.cpu_count())", limits={"cpus": cpus}) == f"{count}\n"
-
-
 def test_usage_matches_what_the_job_did(client):
     code = "import time\nheld = b'x' * (50 << 20)\nwhile time.process_time() < 0.3: pass\nprint(time.process_time())"
     result = client.run(code)

@@ -13,8 +13,7 @@ ONE_CPU = {"budget": {"cpus": 1, "memory_mib": 8192}}
 LONG = {"wall_s": 600}
 ASLEEP = "import time; print('up', flush=True); time.sleep(300)"
 # So that work competes on a host of any size.
-THE_CPU = min(os.sched_getaffinity(0))
-PIN = f"import os; os.sched_setaffinity(0, [{THE_CPU}])\n"
+PINNED = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))]
 AWAIT_SIGNAL = """import signal, time
 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
 print('up', flush=True)
@@ -97,7 +96,7 @@ def test_one_caller_can_use_all_of_a_large_host(start_daemon):
 
 @pytest.mark.in_vm
 def test_background_work_is_counted_and_yields_to_a_job(start_daemon):
-    own = start_daemon(config=ONE_CPU)
+    own = start_daemon(config=ONE_CPU, wrapper=PINNED)
     client = own.client
     sessions = [client.open() for _ in range(6 if SLOWNESS == 1 else 2)]
     for session in sessions:
@@ -113,9 +112,7 @@ def test_background_work_is_counted_and_yields_to_a_job(start_daemon):
         return len(found) == len(sessions) and found
 
     spinners = eventually(find_spinners)
-    for pid in spinners:
-        os.sched_setaffinity(pid, [THE_CPU])
-    request, _ = client.start({"code": PIN + "print('up', flush=True)\n" + computing_for(1), "limits": {"wall_s": 3}})
+    request, _ = client.start({"code": "print('up', flush=True)\n" + computing_for(1), "limits": {"wall_s": 3}})
     before = cpu_ticks_of_background()
     result = client.answer(request)
     assert result["status"] == "ok"
@@ -132,8 +129,8 @@ def command_of(pid):
 
 @pytest.mark.in_vm
 def test_sleepers_that_wake_together_are_not_charged_for_each_other(start_daemon):
-    own = start_daemon(config=ONE_CPU)
-    code = PIN + AWAIT_SIGNAL + computing_for(0.3)
+    own = start_daemon(config=ONE_CPU, wrapper=PINNED)
+    code = AWAIT_SIGNAL + computing_for(0.3)
     sessions = [own.client.open() for _ in range(10)]
     requests = [session.start("session.run", code=code, **LONG) for session in sessions]
     wake(own, len(sessions))
@@ -145,9 +142,9 @@ def test_sleepers_that_wake_together_are_not_charged_for_each_other(start_daemon
 
 @pytest.mark.in_vm
 def test_jobs_that_share_a_cpu_do_not_time_out(start_daemon):
-    client = start_daemon(config={"budget": {"cpus": 10}}).client
+    client = start_daemon(config={"budget": {"cpus": 10}}, wrapper=PINNED).client
     eventually(lambda: stats(client)["pools"][0]["ready"] == SPARES)
-    job = {"code": PIN + computing_for(0.4), "limits": {"wall_s": 1.5}}
+    job = {"code": computing_for(0.4), "limits": {"wall_s": 1.5}}
     results = [client.answer(request) for request in [client.send("job.run", job=job) for _ in range(SPARES)]]
     assert [result["status"] for result in results] == ["ok"] * SPARES
     assert max(result["usage"]["wall_ms"] for result in results) > 1500
@@ -163,8 +160,9 @@ def test_a_caller_whose_jobs_wait_leaves_memory_for_another(start_daemon):
 
 
 @pytest.mark.in_vm
-def test_a_job_s_own_processes_and_limit_do_not_stop_its_clock(client):
-    crowd = PIN + "for _ in range(3): os.fork()\n" + computing_for(5)
+def test_a_job_s_own_processes_and_limit_do_not_stop_its_clock(start_daemon):
+    client = start_daemon(config={"budget": {"cpus": 4}}, wrapper=PINNED).client
+    crowd = "import os\nfor _ in range(3): os.fork()\n" + computing_for(5)
     for code, cpus in ((crowd, 4), (crowd, 0.2)):
         result = client.run(code, limits={"wall_s": 0.5, "cpus": cpus})
         assert result["status"] == "timeout"

@@ -76,3 +76,19 @@ def test_a_private_address_in_network_allow_is_explained(start_daemon):
     assert "network.allow_private; network.allow counts only for public addresses" in refused.message
     linted = sbx("policy", "lint", own.folder / "policies").stdout
     assert "127.0.0.1:8080, which is not a public address" in linted and "move it to allow_private" in linted
+
+
+@pytest.mark.parametrize(
+    ("code", "has_hint"),
+    [
+        ("%matplotlib inline", True),
+        ("import os\r\nif os:\r\n    !pip install x\r\n", True),
+        ("names = !ls", True),
+        ("print(5 %)", False),
+        ("ok = 1 if not! 2 else 3", False),
+        ("raise SyntaxError('%')", False),
+    ],
+)
+def test_a_magic_in_a_job_gets_a_hint(client, code, has_hint):
+    result = client.run(code)
+    assert (result["exception"]["type"], "only in a session" in result["message"]) == ("SyntaxError", has_hint)

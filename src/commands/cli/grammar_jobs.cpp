@@ -38,6 +38,7 @@ void CommandLine::add_environment_options(CLI::App& command, JobSource& job) {
 }
 
 void CommandLine::add_no_memory_option(CLI::App& command, JobSource& job) {
+  command.add_flag("--installs", job.installs, "Let pip install the policy's packages, with no network");
   command
       .add_flag("--no-memory", job.takes_only_files,
                 "Take only that snapshot's files, not its variables and processes")

@@ -80,6 +80,7 @@ Result<LoadedJob> with_options(LoadedJob loaded, const JobSource& source) {
   if (!source.network.empty()) loaded.job["network"] = TRY(parse_network(source.network));
   if (!source.volumes.empty()) loaded.job["volumes"] = source.volumes;
   if (source.gpus) loaded.job["gpus"] = *source.gpus;
+  if (source.installs) loaded.job["installs"] = true;
   TRY(set_environment(loaded.job, source.environment));
   if (source.takes_only_files && loaded.job.contains("from")) loaded.job["from_memory"] = false;
   return loaded;

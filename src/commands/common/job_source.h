@@ -21,6 +21,7 @@ struct JobSource {
   std::int64_t valid_s = 3600;       // until its deadline, if it is signed and has none
   std::vector<std::string> volumes;
   std::optional<unsigned> gpus;
+  bool installs = false;                           // of a session
   std::map<std::string, std::string> environment;  // the job's image, from, user, cwd and save_as
   bool takes_only_files = false;                   // of the snapshot that a session starts from
 };

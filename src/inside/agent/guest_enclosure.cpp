@@ -14,6 +14,7 @@
 #include "base/sys/process.h"
 #include "confine/mounts.h"
 #include "inside/init/init_service.h"
+#include "inside/init/limit_views.h"
 #include "inside/init/writable_cell.h"
 #include "wire/frames.h"
 #include "wire/guest.h"
@@ -53,6 +54,7 @@ Result<> ward(int status_socket, const std::function<void()>& become_first) {
   const std::string proc = std::string(wire::kImageFolder) + "/proc";
   TRY(check(::umount2(proc.c_str(), MNT_DETACH), "unmount", proc));
   TRY(mount_new("proc", proc, MS_NOSUID | MS_NODEV | MS_NOEXEC, ""));
+  TRY(cover_proc_with_views(wire::kImageFolder));
   const pid_t first = TRY(check(::fork(), "fork"));
   if (first == 0) become_first();
   TRY(keep_only_fds({status_socket}));
@@ -62,6 +64,14 @@ Result<> ward(int status_socket, const std::function<void()>& become_first) {
   int status = 0;
   while (TRY(check(::waitpid(-1, &status, __WALL), "wait")) != first) continue;
   return write_all(0, std::to_string(status));
+}
+
+// Under gVisor, which has as many as the host, this changes only what the process is told.
+Result<> keep_to_first_cpus(pid_t process, std::uint64_t count) {
+  cpu_set_t cpus{};
+  for (std::uint64_t cpu = 0; cpu < std::min(count, kMaxShownCpus); ++cpu) CPU_SET(cpu, &cpus);
+  TRY(check(::sched_setaffinity(process, sizeof cpus, &cpus), "choose the job's CPUs"));
+  return {};
 }
 
 std::string last_line_in(int pipe) {
@@ -173,6 +183,7 @@ Result<> GuestEnclosure::start_first_process(bool is_restart) {
   fds.clear();
   TRY(await_report(reports.ours.get(), wire::Report::Kind::job_ready, first_));
   TRY(limit_users_processes());
+  TRY(keep_to_first_cpus(first_, root_.cpu_count()));
   streams_ = {Watch(loop_, std::move(input.write)), Watch(loop_, std::move(output.read)),
               Watch(loop_, std::move(errors.read)), Watch(loop_, std::move(runner.ours))};
   return await_first_process();
@@ -220,6 +231,7 @@ Result<> GuestEnclosure::limit(const CellSpec& spec) {
   const AsRoot as_root;
   memory_bytes_ = spec.memory_mib * kMiB;
   if (spec.has_packages) TRY(GuestRoot::show_packages());
+  TRY(root_.show_limits(spec.memory_mib, spec.processes));
   max_processes_ = spec.processes;
   TRY(cgroup_.limit(spec.processes, memory_bytes_));
   return limit_users_processes();

@@ -5,6 +5,7 @@
 #include "base/sys/files.h"
 #include "confine/devices.h"
 #include "confine/mounts.h"
+#include "inside/init/limit_views.h"
 
 namespace sandboxd {
 namespace {
@@ -32,12 +33,13 @@ Result<> bind_read_only(const std::string& source, const std::string& target, un
 }
 
 // In the working directory.
-Result<Fd> add_kernels_files(std::uint64_t cpu_count) {
+Result<Fd> add_kernels_files(const std::string& processor, const wire::ShownLimits& limits) {
   TRY(make_devices());
   TRY(mount_as_able("devpts", "dev/pts", MS_NOSUID | MS_NOEXEC, "",
                     "newinstance,ptmxmode=0666,mode=0600,max=32"));
   TRY(mount_new("proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, ""));
-  TRY(list_cpus(cpu_count));
+  TRY(make_limit_views(".", processor, limits, 0));
+  TRY(cover_proc_with_views("."));
   Fd root = TRY(open_folder("."));
   TRY(check(::chdir("/"), "enter", "/"));
   return root;
@@ -47,8 +49,6 @@ Result<Fd> add_kernels_files(std::uint64_t cpu_count) {
 Result<> enter_writable(std::uint64_t disk_mib) {
   constexpr std::uint64_t kMaxSharedMemoryMib = 4096;
   TRY(check(::chdir(wire::kImageFolder), "enter", wire::kImageFolder));
-  TRY(mount_new("tmpfs", "sys", MS_NOSUID | MS_NODEV | MS_NOEXEC, kSmall));
-  TRY(make_folders("sys/devices/system/cpu"));
   TRY(mount_new("tmpfs", "dev", MS_NOSUID | MS_NOEXEC, kSmall));
   TRY(make_folders("dev/shm"));
   return mount_new("tmpfs", "dev/shm", MS_NOSUID | MS_NODEV,
@@ -59,6 +59,8 @@ Result<> enter_writable(std::uint64_t disk_mib) {
 
 Result<GuestRoot> GuestRoot::plan(const CellArguments& cell) {
   GuestRoot root;
+  root.processor_ = TRY(describe_processor());
+  root.limits_ = cell.template_limits;
   if (cell.users != wire::Users::of_read_only) return root;
   TRY(bind_read_only(wire::kImageFolder, wire::kImageFolder));
   root.read_only_ = TRY(CellRoot::plan(cell.switches));
@@ -78,10 +80,10 @@ Result<Fd> GuestRoot::make_for_template() const {
   constexpr std::uint64_t kDiskMib = 64;
   TRY(mount_own(kTemplatesFolder, kDiskMib, 0));
   TRY(bind_mount(wire::kRuntimeFolder, std::string(".") + wire::kRuntimeFolder));
-  return add_kernels_files(1);
+  return add_kernels_files(processor_, limits_);
 }
 
-Result<Fd> GuestRoot::make_for_cell(const wire::Wake& shape) const {
+Result<Fd> GuestRoot::make_for_cell(const wire::Wake& shape) {
   TRY(mount_own(wire::kStagingFolder, shape.disk_mib, wire::kSandboxUid));
   TRY(bind_read_only(wire::kRuntimeFolder, std::string(".") + wire::kRuntimeFolder));
   const std::string datasets = exists(kSharedFolder) ? std::string(kSharedFolder) + "/data" : "/data";
@@ -92,10 +94,15 @@ Result<Fd> GuestRoot::make_for_cell(const wire::Wake& shape) const {
     TRY(make_folders("volumes"));
     TRY(bind_mount("/volumes", "volumes"));
   }
-  Fd root = TRY(add_kernels_files(shape.cpu_count));
+  limits_.millicpus = shape.cpu_count * 1000;
+  return add_kernels_files(processor_, limits_);
+}
+
+Result<> GuestRoot::show_limits(std::uint64_t memory_mib, std::uint64_t processes) const {
+  const std::string root = read_only_ ? wire::kStagingFolder : wire::kImageFolder;
+  TRY(update_limit_views(root, {memory_mib, processes, limits_.millicpus}));
   // Not /dev, since gVisor would then refuse to write to /dev/null.
-  if (!read_only_) TRY(make_read_only(std::string(wire::kImageFolder) + "/sys", MS_NOEXEC));
-  return root;
+  return read_only_ ? Result<>{} : make_read_only(root + "/sys", MS_NOEXEC);
 }
 
 Result<> GuestRoot::show_packages() {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/sys/files.h"
+
 namespace sandboxd {
 
 Result<CellArguments> CellArguments::parse(std::span<const std::string> arguments) {
@@ -9,13 +11,15 @@ Result<CellArguments> CellArguments::parse(std::span<const std::string> argument
     return CellArguments{arguments.front() == "any_user" ? wire::Users::any : wire::Users::sandbox};
   }
   const auto separator = std::ranges::find(arguments, "--");
-  if (separator == arguments.begin() || arguments.end() - separator < 2) {
+  if (separator - arguments.begin() < 2 || arguments.end() - separator < 2) {
     return fail("only sandboxd starts this program");
   }
-  return CellArguments{.switches = {.native_code = arguments.front() == "native",
-                                    .programs = {arguments.begin() + 1, separator},
-                                    .interpreter = *(separator + 1)},
-                       .template_command = {separator + 1, arguments.end()}};
+  CellArguments cell{.switches = {.native_code = arguments.front() == "native",
+                                  .programs = {arguments.begin() + 2, separator},
+                                  .interpreter = *(separator + 1)},
+                     .template_command = {separator + 1, arguments.end()}};
+  cell.template_limits.memory_mib = leading_number(arguments[1]).value_or(0);
+  return cell;
 }
 
 }  // namespace sandboxd

@@ -15,6 +15,7 @@ struct CellArguments {
   // The rest is for a read-only cell.
   RootSwitches switches;
   std::vector<std::string> template_command;
+  wire::ShownLimits template_limits{.processes = 64, .millicpus = 1000};  // for what it preloads
 
   static Result<CellArguments> parse(std::span<const std::string> arguments);
 };

@@ -10,8 +10,8 @@
 #include "confine/capabilities.h"
 #include "confine/loopback.h"
 #include "confine/users.h"
+#include "inside/init/held_calls.h"
 #include "inside/init/init_service.h"
-#include "inside/init/linger.h"
 #include "inside/init/runtime_root.h"
 #include "inside/init/writable_cell.h"
 #include "wire/report.h"
@@ -27,8 +27,9 @@ constexpr int kFilesNamespaceFd = 2;  // only in a writable cell
 
 Result<RootShape> shape_of(const CellRecipe& recipe, const wire::CellOrder& order, Packet& attachments) {
   RootShape shape{.disk_mib = order.disk_mib,
-                  .cpu_count = order.cpu_count,
+                  .limits = order.limits,
                   .owner = wire::job_uid(order.slot),
+                  .init = wire::init_uid(order.slot),
                   .gpus = order.gpus};
   const std::vector<std::string> names = split(attachments.bytes, '\0');
   std::size_t next = 1 + order.cgroup_files;
@@ -53,7 +54,7 @@ Result<Fd> take_own_identity(const wire::CellOrder& order, bool is_writable) {
   return files;
 }
 
-// Before any of the job's files is looked at. Either step puts the job's sockets out of set_linger()'s reach.
+// Before any of the job's files is looked at. Either step puts the job's fds and memory out of init's reach.
 Result<> give_up_authority(wire::Users users) {
   TRY(users == wire::Users::of_read_only ? drop_capabilities()
                                          : enter_with_file_access(TRY(duplicate(kFilesNamespaceFd)), users));
@@ -115,7 +116,7 @@ Result<std::vector<Fd>> set_up(const CellRecipe& recipe, wire::CellOrder order, 
   return kept;
 }
 
-InitRules rules_of(const CellRecipe& recipe, int last_entrance) {
+InitRules rules_of(const CellRecipe& recipe, const wire::ShownLimits& limits, int last_entrance) {
   const wire::Users users = recipe.users_of_init();
   // It is in the job's cgroup, so that what it writes counts as the session's memory.
   const auto become_file_server = [users, last_entrance]() -> Result<> {
@@ -128,7 +129,7 @@ InitRules rules_of(const CellRecipe& recipe, int last_entrance) {
     ::kill(-1, SIGKILL);  // a file server that was not yet in the cgroup when that was emptied
     return give_up_authority(users);
   };
-  return {users, recipe.filter, become_file_server, become_collector};
+  return {users, recipe.filter, become_file_server, become_collector, limits};
 }
 
 }  // namespace
@@ -142,7 +143,9 @@ int run_cell_init(const CellRecipe& recipe, const wire::CellOrder& order, Packet
   std::ranges::transform(*kept, std::back_inserter(numbers), &Fd::get);
   // Lets go of the realm's sockets. The cell ends when the supervisor closes the first of these.
   if (!keep_only_fds(numbers)) return 1;
-  return serve_supervisor(kSupervisorFd, rules_of(recipe, static_cast<int>(numbers.size()) - 1)) ? 0 : 1;
+  return serve_supervisor(kSupervisorFd, rules_of(recipe, order.limits, static_cast<int>(numbers.size()) - 1))
+             ? 0
+             : 1;
 }
 
 }  // namespace sandboxd

@@ -16,6 +16,7 @@ struct CellRecipe {
   int forks = -1;  // the socket to the template
   wire::Users users{};
   wire::Runtime runtime = wire::Runtime::none;  // with one, `root` is not used
+  wire::ShownLimits template_limits;
 
   [[nodiscard]] bool is_guest() const { return runtime != wire::Runtime::none; }
   // Init never looks at the files of a guest.

@@ -61,8 +61,10 @@ Result<> become_template(const CellRecipe& recipe, const std::vector<std::string
   // Without GPUs, a module that starts CUDA would fail unseen, and every fork would remember that. With them
   // it leaves one open, and the launcher refuses the template.
   const std::uint64_t gpus = exists(wire::kGpuPlacesFile) ? UINT64_MAX : 0;
-  TRY(recipe.root.enter(
-      {.disk_mib = kTemplateDiskMib, .cpu_count = 1, .has_own_processes = false, .gpus = gpus}));
+  TRY(recipe.root.enter({.disk_mib = kTemplateDiskMib,
+                         .limits = recipe.template_limits,
+                         .has_own_processes = false,
+                         .gpus = gpus}));
   return std::unexpected(execute(command));
 }
 
@@ -206,11 +208,13 @@ Result<CellRecipe> recipe_from(const std::vector<std::string>& arguments, std::v
   const std::string filter = TRY(read_file(wire::kFilterFile));
   if (cell.users == wire::Users::of_read_only) {
     command = cell.template_command;
-    return CellRecipe{TRY(CellRoot::plan(cell.switches)), filter};
+    return CellRecipe{.root = TRY(CellRoot::plan(cell.switches)),
+                      .filter = filter,
+                      .template_limits = cell.template_limits};
   }
   command = {wire::kKeeperProgram};
   TRY(cap_kernel_objects_of_cells());
-  return CellRecipe{.root = CellRoot::writable(), .filter = filter, .users = cell.users};
+  return CellRecipe{.root = TRY(CellRoot::writable()), .filter = filter, .users = cell.users};
 }
 
 Result<> serve(const std::vector<std::string>& arguments) {

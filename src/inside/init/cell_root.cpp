@@ -6,6 +6,7 @@
 #include "base/sys/files.h"
 #include "confine/mounts.h"
 #include "inside/init/gpu_parts.h"
+#include "inside/init/limit_views.h"
 #include "inside/init/programs.h"
 #include "wire/realm.h"
 
@@ -13,9 +14,7 @@ namespace sandboxd {
 namespace {
 
 constexpr const char* kHome = "home/sandbox";
-constexpr std::array kOwnFolders{
-    "data", "dev", "home", "proc", "sys", "sys/devices", "sys/devices/system", "sys/devices/system/cpu",
-    "var"};
+constexpr std::array kOwnFolders{"data", "dev", "home", "proc", "sys", "var"};
 constexpr std::array<std::pair<const char*, mode_t>, 5> kWritableFolders{
     {{"workspace", 0755}, {kHome, 0755}, {"tmp", 01777}, {"var/tmp", 01777}, {"dev/shm", 01777}}};
 
@@ -47,8 +46,6 @@ Result<> attach_writable(const RootShape& shape) {
   for (const char* folder : {"data", "volumes"}) {
     if (shape.has_mount_in(folder)) TRY(mount_new("tmpfs", folder, MS_NOSUID | MS_NODEV | MS_NOEXEC, kSmall));
   }
-  TRY(mount_new("tmpfs", "sys", MS_NOSUID | MS_NODEV | MS_NOEXEC, kSmall));
-  TRY(make_folders("sys/devices/system/cpu"));
   TRY(mount_cell_devices(shape.gpus));
   const std::uint64_t mib = std::min(shape.disk_mib, kMaxSharedMemoryMib);
   return mount_new("tmpfs", "dev/shm", MS_NOSUID | MS_NODEV,
@@ -56,11 +53,6 @@ Result<> attach_writable(const RootShape& shape) {
 }
 
 }  // namespace
-
-Result<> list_cpus(std::uint64_t count) {
-  return write_file("sys/devices/system/cpu/online",
-                    count == 1 ? "0\n" : "0-" + std::to_string(count - 1) + "\n");
-}
 
 Result<> cover_root() {
   TRY(check(::mount(".", "/", nullptr, MS_MOVE, nullptr), "move the root"));
@@ -76,7 +68,7 @@ bool RootShape::has_mount_in(const std::string& folder) const {
 Result<CellRoot> CellRoot::plan(const RootSwitches& switches) {
   CellRoot root;
   root.native_code_ = switches.native_code;
-  root.own_bytes_ = in_whole_pages(1);  // the list of CPUs
+  root.processor_ = TRY(describe_processor());
   TRY(root.plan_image_folder("",
                              {"data", "dev", "home", "proc", "sys", "tmp", "var", "workspace", ".sandboxd"}));
   if (exists(in_image("var"))) TRY(root.plan_image_folder("var/", {"tmp"}));
@@ -85,9 +77,10 @@ Result<CellRoot> CellRoot::plan(const RootSwitches& switches) {
   return root;
 }
 
-CellRoot CellRoot::writable() {
+Result<CellRoot> CellRoot::writable() {
   using Use = PathGrant::Use;
   CellRoot root;
+  root.processor_ = TRY(describe_processor());
   root.grants_ = {{"/", Use::change}, {"/", Use::run}, {"/dev", Use::read_and_write}};
   return root;
 }
@@ -202,7 +195,7 @@ Result<> CellRoot::put_together(const RootShape& shape) const {
 
 Result<> CellRoot::enter(const RootShape& shape) const {
   TRY(shape.writable_root ? attach_writable(shape) : put_together(shape));
-  TRY(list_cpus(shape.cpu_count));
+  TRY(make_limit_views(".", processor_, shape.limits, shape.init));
   TRY(bind_mount(wire::kRuntimeFolder, std::string(".") + wire::kRuntimeFolder));
   TRY(mount_driver_files(shape.gpus));
   TRY(mount_new("devpts", "dev/pts", MS_NOSUID | MS_NOEXEC, "newinstance,ptmxmode=0666,mode=0600,max=32"));
@@ -210,6 +203,7 @@ Result<> CellRoot::enter(const RootShape& shape) const {
   const char* hiding = shape.writable_root ? "" : "hidepid=invisible";
   TRY(shape.has_own_processes ? mount_new("proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, hiding)
                               : bind_mount("/proc", "proc"));
+  TRY(cover_proc_with_views("."));
   for (const auto& [path, mount] : shape.mounts) {
     TRY(mount_at(path, mount));
     if (!native_code_) TRY(restrict_mount(path, MOUNT_ATTR_NOEXEC));

@@ -9,6 +9,7 @@
 
 #include "base/sys/fd.h"
 #include "confine/landlock.h"
+#include "wire/realm.h"
 
 namespace sandboxd {
 
@@ -20,8 +21,8 @@ struct RootSwitches {
 
 struct RootShape {
   std::uint64_t disk_mib = 0;
-  std::uint64_t cpu_count = 0;
-  uid_t owner = 0;
+  wire::ShownLimits limits;
+  uid_t owner = 0, init = 0;
   bool has_own_processes = true;                   // the caller is pid 1 of a new namespace
   std::vector<std::pair<std::string, Fd>> mounts;  // each with its place: data/NAME or volumes/NAME
   Fd writable_root;
@@ -30,8 +31,6 @@ struct RootShape {
   [[nodiscard]] bool has_mount_in(const std::string& folder) const;
 };
 
-// In the working directory, which is to be a cell's root.
-Result<> list_cpus(std::uint64_t count);
 // Makes the working directory the root. Covering the old one is much quicker than pivot_root.
 Result<> cover_root();
 
@@ -42,7 +41,7 @@ class CellRoot {
   // Reads the realm's image once, so that making a cell only walks lists.
   static Result<CellRoot> plan(const RootSwitches& switches);
   // For cells that come with a root of their own.
-  static CellRoot writable();
+  static Result<CellRoot> writable();
 
   // Puts a root together in the caller's new mount namespace, and enters it.
   Result<> enter(const RootShape& shape) const;
@@ -69,6 +68,7 @@ class CellRoot {
   Result<> put_together(const RootShape& shape) const;
 
   bool native_code_ = true;
+  std::string processor_;
   std::vector<Entry> image_entries_, home_entries_;
   std::uint64_t own_bytes_ = 0;  // what our files take, on top of the job's budget
   std::vector<PathGrant> grants_;

@@ -57,10 +57,6 @@ Result<> mount_driver_files(std::uint64_t gpus) {
   TRY(mount_empty(folder));
   TRY(place_parts(gpus, folder));
   TRY(restrict_mount(folder, MOUNT_ATTR_RDONLY));
-  // On arm64, torch does not start without these.
-  for (const std::string name : {"possible", "present"}) {
-    TRY(link_at("sys/devices/system/cpu/" + name, "online"));
-  }
   return place_parts(gpus, "./sys");
 }
 

@@ -1,5 +1,7 @@
 #include "inside/init/init_service.h"
 
+#include <sys/fsuid.h>
+
 #include "base/sys/files.h"
 #include "base/sys/packet.h"
 #include "base/sys/process.h"
@@ -8,10 +10,12 @@
 #include "confine/seccomp.h"
 #include "inside/init/collector.h"
 #include "inside/init/file_server.h"
-#include "inside/init/linger.h"
+#include "inside/init/held_calls.h"
+#include "inside/init/limit_views.h"
 #include "inside/init/own_sockets.h"
 #include "wire/frames.h"
 #include "wire/gate.h"
+#include "wire/init.h"
 
 namespace sandboxd {
 namespace {
@@ -40,11 +44,24 @@ Result<> send_listener(int socket, Fd& proxy) {
   return {};
 }
 
-Result<> serve_linger(int socket) {
+Result<> serve_held_call(int socket, const wire::ShownLimits& limits) {
   const Packet order = TRY(receive_packet(socket));
   // If there is no answer, the supervisor sees its socket close.
-  if (!order.fds.empty()) std::ignore = set_linger(order.fds.front().get());
+  if (!order.fds.empty()) std::ignore = answer_held_call(order.fds.front().get(), limits);
   return {};
+}
+
+// Before the job has begun. Init owns those files, but otherwise opens files as the job does.
+Result<wire::ShownLimits> show_limits(int socket) {
+  const Packet order = TRY(receive_packet(socket));
+  if (order.fds.empty()) return fail("an order came without its socket");
+  const int asker = order.fds.front().get();
+  const auto limits = TRY(TRY(receive_packet(asker)).take_header<wire::ShownLimits>());
+  const int of_job = ::setfsuid(::getuid());
+  TRY(update_limit_views("", limits));
+  ::setfsuid(static_cast<uid_t>(of_job));
+  TRY(send_packet(asker, Packet::of(wire::InitAnswer{})));
+  return limits;
 }
 
 }  // namespace
@@ -53,6 +70,7 @@ Result<> serve_linger(int socket) {
 Result<> serve_supervisor(int socket, const InitRules& rules) {
   std::vector<std::string> globs;
   std::string folder = "/workspace";
+  wire::ShownLimits limits = rules.limits;
   Fd proxy;
   while (true) {
     give_own_sockets(proxy, socket);
@@ -68,8 +86,10 @@ Result<> serve_supervisor(int socket, const InitRules& rules) {
       TRY(send_listener(socket, proxy));
     } else if (header.kind == wire::Frame::start_file_server) {
       TRY(start_file_server(socket, rules));
-    } else if (header.kind == wire::Frame::set_linger) {
-      TRY(serve_linger(socket));
+    } else if (header.kind == wire::Frame::answer_call) {
+      TRY(serve_held_call(socket, limits));
+    } else if (header.kind == wire::Frame::show_limits) {
+      limits = TRY(show_limits(socket));
     } else {
       TRY(rules.become_collector());
       proxy.reset();

@@ -14,6 +14,7 @@ struct InitRules {
   std::string_view filter;
   // Each leaves it no more authority than that takes.
   std::function<Result<>()> become_file_server, become_collector;
+  wire::ShownLimits limits;  // those that the cell was made with
 };
 
 // Carries out the frames to init. Returns only when the socket fails.

@@ -1,5 +1,6 @@
-"""Installs a job's packages, in a cell of their own: install.py INDEX [REQUIREMENT...], where INDEX may be empty.
+"""Installs a job's packages, in a cell of their own: install.py FORM INDEX [REQUIREMENT...].
 
+FORM is a PackageForm of src/contract/packages.h, and INDEX may be empty.
 It leaves the file `layer`, in the frames of src/wire/frames.h, and prints each package as NAME==VERSION.
 """
 
@@ -16,11 +17,13 @@ import runpy
 import shutil
 import struct
 import sys
+import tarfile
 from pathlib import Path
 
 BASE = Path(os.environ["PYTHONUSERBASE"])
 MOUNTED_AT = "/.sandboxd/packages"
 WHEELS = "/data/wheels"
+DOWNLOADS, CACHE = Path("/tmp/downloads"), Path("/tmp/cache")
 FOLDER, FILE, PROGRAM = 3, 4, 5
 # Exit codes, which src/supervisor/store/layers.cpp reads.
 NO_SUCH_PACKAGE, PACKAGES_CONFLICT, INDEX_UNREACHABLE = 10, 11, 12
@@ -63,17 +66,15 @@ def watch_pip() -> set[int]:
     return codes
 
 
-def install(index: str, requirements: list[str]) -> None:
-    """As a user's own, so that what the image has already counts, and what is newer goes ahead of it."""
+def run_pip(command: list[str], index: str, requirements: list[str]) -> None:
     sources = ["--index-url", index] if index else []
     if os.path.exists(WHEELS):
         sources += ["--find-links", WHEELS, *([] if index else ["--no-index"])]
-    options = ["--user", "--only-binary=:all:", "--no-compile", "--no-cache-dir", "--no-input", "--retries=1"]
-    options += ["--disable-pip-version-check", "--no-warn-script-location", "--progress-bar=off"]
+    options = ["--only-binary=:all:", "--no-input", "--retries=1", "--disable-pip-version-check", "--progress-bar=off"]
     # The operator has chosen it, so a plain http:// index is meant.
     if plain := re.match(r"(?i)http://(?:.*@)?([^/]+)", index):
         options += ["--trusted-host", plain[1]]
-    sys.argv = ["pip", "install", *options, *sources, "--", *requirements]
+    sys.argv = ["pip", *command, *options, *sources, "--", *requirements]
     find_pip()
     codes = watch_pip()
     try:
@@ -109,13 +110,34 @@ def pack(layer: Path) -> None:
             path.unlink()  # the cell has room for it only once
 
 
-def main(index: str, *requirements: str) -> None:
+def replace_by_wheels(site: Path, index: str) -> None:
+    """Only an install tells which wheels the image lacks. Its downloads are still in pip's cache."""
+    pins = [f"{each.metadata['Name']}=={each.version}" for each in importlib.metadata.distributions(path=[str(site)])]
+    shutil.rmtree(BASE)
+    if pins:
+        run_pip(["download", "--no-deps", f"--dest={DOWNLOADS}", f"--cache-dir={CACHE}"], index, pins)
+    shutil.rmtree(CACHE, ignore_errors=True)
+    BASE.mkdir()
+    with tarfile.open(BASE / "wheels.tar", "w") as archive:
+        for wheel in sorted(DOWNLOADS.glob("*.whl")):
+            archive.add(wheel, wheel.name)
+            wheel.unlink()
+
+
+def main(form: str, index: str, *requirements: str) -> None:
     within = "lib/python{}.{}/site-packages".format(*sys.version_info)
     (BASE / within).mkdir(parents=True)
-    install(index, list(requirements))
+    # As a user's own, so that what the image has already counts, and what is newer goes ahead of it.
+    install = ["install", "--user", "--no-compile", "--no-warn-script-location"]
+    install += ["--no-cache-dir" if form == "layer" else f"--cache-dir={CACHE}"]
+    install += ["--ignore-installed"] if form == "all-wheels" else []
+    run_pip(install, index, list(requirements))
     packages = versions(BASE / within, list(requirements))
-    unchecked = py_compile.PycInvalidationMode.UNCHECKED_HASH
-    compileall.compile_dir(BASE / within, ddir=f"{MOUNTED_AT}/{within}", quiet=2, invalidation_mode=unchecked)
+    if form == "layer":
+        unchecked = py_compile.PycInvalidationMode.UNCHECKED_HASH
+        compileall.compile_dir(BASE / within, ddir=f"{MOUNTED_AT}/{within}", quiet=2, invalidation_mode=unchecked)
+    else:
+        replace_by_wheels(BASE / within, index)
     pack(Path("layer"))
     print(*packages, sep="\n")
 

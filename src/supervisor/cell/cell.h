@@ -44,6 +44,13 @@ struct SaveOrder {
   bool has_memory = false;  // only of a cell that goes on, and whose plan allows it
 };
 
+// From a session's pip, whose text cannot be trusted.
+struct InstallRequest {
+  std::string text;
+  // With the path of an archive of wheels, which need stay only meanwhile. The cell may be gone by then.
+  std::function<void(const Checked<std::string>& archive)> answer;
+};
+
 // A never-used sandbox, of whatever kind. All that crosses this interface is a message or a run of bytes, so
 // one byte stream could carry it. Destroying the object destroys the sandbox; its processes must go first.
 class Cell {
@@ -54,6 +61,7 @@ class Cell {
     std::function<void(Ending ending)> lost;
     std::function<void()> killed;  // its processes are being ended; this may be raised from within kill()
     std::function<void(const char* type, Json facts)> audit;
+    std::function<void(const InstallRequest& request)> install;  // only where the plan has installs
   };
 
   Cell() = default;

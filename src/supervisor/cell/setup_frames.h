@@ -40,6 +40,7 @@ inline std::string environment_frames(const Plan& plan) {
   std::string frames = plan.job.grading ? variable_frames({{"PYTHONUNBUFFERED", ""}}) : "";
   frames += variable_frames(plan.job.variables) + variable_frames(plan.gpu_variables());
   if (plan.layer) frames += wire::frame(wire::Frame::packages);
+  if (plan.job.installs) frames += wire::frame(wire::Frame::installs);
   const std::uint64_t stack_mib = plan.limits.whole(Limit::stack_mib);
   if (plan.environment || stack_mib != Limits::defaults().whole(Limit::stack_mib)) {
     frames += wire::frame(wire::Frame::stack, std::to_string(stack_mib));

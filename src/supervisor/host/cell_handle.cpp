@@ -28,6 +28,13 @@ Ending broken_policy(const std::string& why) {
   return Ending::refused(Status::sandbox_error, {Cause::policy_broken, why, "/policy"}, why);
 }
 
+// Gives the socket on which init will answer.
+Result<Fd> show_limits(int init, const wire::CgroupLimits& limits) {
+  const wire::ShownLimits shown{limits.memory_mib, limits.processes, limits.millicpus};
+  return wire::ask_init(init, wire::Frame::show_limits, TRY(make_socket_pair(SOCK_SEQPACKET)),
+                        Packet::of(shown));
+}
+
 }  // namespace
 
 CellShape CellShape::of(const Plan& plan) {
@@ -263,7 +270,18 @@ void CellHandle::rehearse() {
 void CellHandle::set_limits(const wire::CgroupLimits& limits) {
   state_ = State::changing;
   limits_ = limits;
-  link_.send({.kind = RequestKind::set_limits, .cell = id_, .limits = limits});
+  const auto enforce = [this] {
+    link_.send({.kind = RequestKind::set_limits, .cell = id_, .limits = limits_});
+  };
+  if (is_guest()) return enforce();  // its agent shows them
+  Result<Fd> answer = show_limits(init_.get(), limits);
+  if (!answer) return lose(Ending::fault(Cause::setup_failed, answer.error().message));
+  limits_shown_ = Watch(loop_, std::move(*answer));
+  limits_shown_.when_readable([this, enforce] {
+    const int error = wire::answer_from_init(limits_shown_.fd()).error;
+    limits_shown_.close();
+    error == 0 ? enforce() : lose(Ending::fault(Cause::setup_failed, "the cell's init has ended"));
+  });
 }
 
 void CellHandle::attach_layer(const Layer& layer) {
@@ -298,7 +316,9 @@ void CellHandle::serve_refusals() {
   // The next call waits meanwhile, so that a job cannot fill init's socket.
   init_answer_ = Watch(loop_, std::move(*answer));
   init_answer_.when_readable([this, passed = *call]() mutable {
-    passed.error = answer_from_init(init_answer_.fd());
+    const wire::InitAnswer made = wire::answer_from_init(init_answer_.fd());
+    passed.error = made.error;
+    passed.value = made.value;
     init_answer_.close();
     answer_call(passed);
   });

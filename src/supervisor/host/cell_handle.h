@@ -138,7 +138,7 @@ class CellHandle final : public Enclosure {
   DiskLink disk_link_{loop_, link_, id_, meter_};
   std::chrono::microseconds cpu_before_job_{}, wait_before_job_{};
   std::uint64_t memory_before_job_ = 0, peak_before_job_ = 0;
-  Watch refusals_, init_answer_;
+  Watch refusals_, init_answer_, limits_shown_;
   std::uint64_t refusal_count_ = 0;
   Timer pause_;
   Reservation memory_;

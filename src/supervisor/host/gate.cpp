@@ -28,14 +28,21 @@ Variables proxy_variables(const Destinations& asked) {
   return variables;
 }
 
+void answer_install(const std::shared_ptr<Fd>& proxy, const Checked<std::string>& archive) {
+  Result<Fd> file = archive ? open_at(AT_FDCWD, *archive, O_RDONLY) : fail(archive.error().message);
+  const Packet answer = file ? Packet{"0", fd_list(std::move(*file))} : Packet{file.error().message};
+  std::ignore = send_packet(proxy->get(), answer, MSG_DONTWAIT);  // fails only if pip has given up
+}
+
 }  // namespace
 
 Result<std::unique_ptr<Gate>> Gate::order(EventLoop& loop, LauncherLink& link, const Plan& plan, int init,
                                           Events events) {
-  Variables variables = proxy_variables(plan.job.network);
+  Variables variables = plan.has_network() ? proxy_variables(plan.job.network) : Variables();
   std::erase_if(variables, [&](const auto& variable) { return plan.job.variables.contains(variable.first); });
   Json asked{{"network", texts_of(plan.job.network)},
              {"secrets", Json::object()},
+             {"installs", plan.job.installs},
              {"trusts_host", plan.policy->listing.name.ends_with(kInstallerSuffix)}};
   for (const std::string& name : plan.job.secrets) {
     asked["secrets"][name] = variables[plan.policy->rules.secrets.at(name).variable] =
@@ -50,6 +57,8 @@ Result<std::unique_ptr<Gate>> Gate::order(EventLoop& loop, LauncherLink& link, c
   auto gate = std::make_unique<Gate>(loop, link.proxy(), std::move(reports.ours), std::move(variables),
                                      std::move(events));
   if (plan.environment) gate->authorities_path_ = wire::kAuthoritiesInWritableCell;
+  gate->has_network_ = plan.has_network();
+  gate->has_installs_ = plan.job.installs;
   return gate;
 }
 
@@ -76,6 +85,11 @@ void Gate::on_report(Packet packet) {
         report->kind == Kind::open ? take_authorities(packet) : fail(printable(packet.bytes));
     return opened ? events.opened() : events.broken("open the job's way out: " + opened.error().message);
   }
+  if (report->kind == Kind::install) {
+    if (!has_installs_ || packet.fds.size() != 1) return;
+    const auto proxy = std::make_shared<Fd>(std::move(packet.fds.front()));
+    return events_.install({packet.bytes, std::bind_front(answer_install, proxy)});
+  }
   std::string_view texts = packet.bytes;
   const std::string destination = printable(wire::take_field(texts));
   const std::string detail = printable(texts);
@@ -94,7 +108,7 @@ void Gate::on_report(Packet packet) {
 
 Result<> Gate::take_authorities(const Packet& packet) {
   if (packet.fds.size() != 1) return fail("the supervisor has too many open files");
-  authorities_ = TRY(read_all(packet.fds.front().get(), 4 * kMiB));
+  if (has_network_) authorities_ = TRY(read_all(packet.fds.front().get(), 4 * kMiB));
   if (authorities_.empty()) return {};
   for (const char* name : {"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO",
                            "PIP_CERT", "NODE_EXTRA_CA_CERTS"}) {

@@ -3,7 +3,7 @@
 #include <functional>
 #include <memory>
 
-#include "contract/plan.h"
+#include "supervisor/cell/cell.h"
 #include "supervisor/host/launcher_link.h"
 
 namespace sandboxd {
@@ -17,6 +17,7 @@ class Gate {
     std::function<void(const std::string& cause)> broken;  // the same
     std::function<void(const std::string& destination, const std::string& reason)> denied;
     std::function<void(const char* type, Json facts)> audit;
+    std::function<void(const InstallRequest& request)> install;
   };
 
   // `init` is the socket to the cell's.
@@ -43,6 +44,7 @@ class Gate {
   std::string authorities_;
   const char* authorities_path_ = "/var/tmp/.sandboxd-ca.pem";
   Events events_;
+  bool has_network_ = false, has_installs_ = false;
   bool is_open_ = false, is_closing_ = false, is_closed_ = false;
   Channel reports_;
 };

@@ -64,7 +64,8 @@ void HostCell::open_gate() {
                        [this](const std::string& destination, const std::string& reason) {
                          note_denial({Denial::Kind::network, destination}, reason);
                        },
-                   .audit = events_.audit});
+                   .audit = events_.audit,
+                   .install = events_.install});
   if (!gate) return lose(Ending::fault(Cause::setup_failed, gate.error().message));
   gate_ = std::move(*gate);
 }

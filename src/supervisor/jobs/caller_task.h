@@ -48,12 +48,12 @@ class CallerTask : public Task {
   [[nodiscard]] std::string key_id() const { return store_.id_of(store_key_); }
 
   Store& store_;
+  Packages& packages_;
   Calls waiters_;
 
  private:
   void answer_waiters(std::string result, const std::optional<Refusal>& refusal);
 
-  Packages& packages_;
   std::shared_ptr<const StoreKey> store_key_;
   Calls keeping_waiters_;
   std::shared_ptr<Call> present_caller_;

@@ -36,7 +36,7 @@ Job adviser_for(const Plan& plan) {
                        {"names", std::move(names)},
                        {"program", plan.job.is_command ? Json(plan.job.arguments.front()) : Json()},
                        {"packages", !plan.job.packages.empty()},
-                       {"network", plan.has_gate()},
+                       {"network", plan.has_network()},
                        {"datasets", plan.job.datasets},
                        {"subprocess", allow.subprocess},
                        {"sockets", allow.sockets},

@@ -14,6 +14,7 @@ class Packages {
 
   // Null if they are not in the cache.
   std::shared_ptr<const Layer> find(const Plan& plan) { return layers_.find(Layers::key_of(plan)); }
+  [[nodiscard]] std::string archive_of(const Layer& wheels) const { return layers_.archive_of(wheels); }
   // Plans with the same packages share one installer. `done` may be called before this returns.
   void install(const Caller& caller, const Plan& plan, Layers::Waiter done);
 

@@ -35,6 +35,9 @@ class SessionTask final : public CallerTask {
 
  private:
   void announce();
+  void fetch_wheels(const InstallRequest& request);
+  // Gives the path of their archive.
+  Checked<std::string> audit_install(Json facts, const Checked<std::shared_ptr<const Layer>>& wheels);
 
   std::shared_ptr<Call> opener_;  // until it is open
   std::weak_ptr<Call> closer_;

@@ -48,7 +48,7 @@ void CellLease::prepare(Cell& cell) {
   const auto tell_killed = [this, &cell] {
     if (&cell == cell_.get() && on_killed_ && run_ && run_->first_cause()) on_killed_(*run_->first_cause());
   };
-  cell.prepare({on_ready, on_lost, tell_killed, events_.audit});
+  cell.prepare({on_ready, on_lost, tell_killed, events_.audit, events_.install});
 }
 
 std::unique_ptr<Run> CellLease::start_first(Cell& cell, const Plan& plan) {

@@ -36,6 +36,7 @@ class Work {
     std::function<void(const std::optional<std::string>& path)> wants_upload;
     std::function<void(Stream stream, std::string_view bytes)> output;  // optional
     std::function<void(const char* type, Json facts)> audit;
+    std::function<void(const InstallRequest& request)> install;  // of a session
     std::function<void(Outcome outcome)> ended;
   };
 

@@ -23,6 +23,10 @@ class Layers {
   static std::string key_of(const Plan& plan);
   // Null if it is not built.
   std::shared_ptr<const Layer> find(const std::string& key);
+  // Of a layer whose form is wheels.
+  [[nodiscard]] std::string archive_of(const Layer& layer) const {
+    return path_of(layer.key + "/root/wheels.tar");
+  }
   // Gives whether this is the first to wait, who must then have installer_of() run, and finish() called.
   bool await(const std::string& key, Waiter waiter);
 

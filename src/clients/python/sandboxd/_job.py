@@ -68,6 +68,7 @@ class SessionFields(TypedDict, total=False):
     limits: Limits
     datasets: Sequence[str]
     packages: Sequence[str]
+    installs: bool  # only for a session
     network: Sequence[str]
     secrets: Sequence[str]
     labels: Mapping[str, str]

@@ -89,6 +89,8 @@ export interface SessionJob {
   limits?: Partial<Limits>;
   datasets?: string[];
   packages?: string[];
+  /** Only for a session: pip may install what the policy's `packages.allow` lists, with no network. */
+  installs?: boolean;
   network?: string[];
   secrets?: string[];
   classification?: Classification;
@@ -186,6 +188,7 @@ export interface Contract {
   /** Both fields are null until the job has left the queue. */
   gpus?: { name: string | null; sharing: "exclusive" | "time_sliced" | "mig" | null }[];
   packages?: string[];
+  installs?: true;
   network?: string[];
   secrets?: string[];
   classification?: Classification;

@@ -50,6 +50,8 @@ class Delivery:
                 self.arguments.append(os.fsdecode(payload))
             elif kind == frames.PACKAGES:
                 self.has_packages = True
+            elif kind == frames.INSTALLS:
+                grants.offer_installer()
             elif kind == frames.AUTHORITIES:
                 grants.trust(payload)
             elif kind in (frames.INPUT, frames.INPUT_ON_DISK):

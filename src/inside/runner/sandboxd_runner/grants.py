@@ -1,12 +1,17 @@
-"""Puts to use what a job has been granted besides its image: packages, and certificates to trust."""
+"""Puts to use what a job has been granted besides its image: packages, the installer, and certificates to trust."""
 
 import os
 import sys
+from _frozen_importlib_external import FileFinder, _get_supported_file_loaders  # type: ignore[attr-defined]
 
 from . import on_demand
 
 PACKAGES = "/.sandboxd/packages"
-SITE = f"{PACKAGES}/lib/python{sys.version_info[0]}.{sys.version_info[1]}/site-packages"
+USER_BASE = "/home/sandbox/.local"
+SITE, USER_SITE = (
+    f"{base}/lib/python{sys.version_info[0]}.{sys.version_info[1]}/site-packages" for base in (PACKAGES, USER_BASE)
+)
+INSTALLS = "/.sandboxd/installs"
 AUTHORITIES = "/var/tmp/.sandboxd-ca.pem"  # as src/supervisor/gate.cpp has it
 IMAGE_AUTHORITIES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
 
@@ -19,21 +24,46 @@ def trust(certificates: bytes) -> None:
         file.write(certificates)
 
 
+def offer_installer() -> None:
+    """Each new interpreter then finds our pip.py ahead of pip itself."""
+    os.environ["PYTHONPATH"] = ":".join(filter(None, (INSTALLS, os.environ.get("PYTHONPATH"))))
+
+
 def announce_packages() -> list[str]:
-    """To every new interpreter, as the user's own. Gives the names at their top."""
-    os.environ["PYTHONUSERBASE"] = PACKAGES
+    """To every new interpreter, behind what the user installs. Gives the names at their top."""
+    os.environ["PYTHONUSERBASE"] = USER_BASE
     os.environ["PATH"] = f"{PACKAGES}/bin:{os.environ.get('PATH', '')}"
+    try:
+        os.makedirs(USER_SITE, exist_ok=True)
+        os.symlink("/.sandboxd/packages.pth", f"{USER_SITE}/sandboxd.pth")
+    except OSError:
+        pass  # an earlier interpreter of the session has made it, or the job has filled its disk
     return os.listdir(SITE)
 
 
 def use_packages(names: list[str]) -> None:
     """In this interpreter, as `site` would have at its start."""
     site = sys.modules["site"]
-    vars(site).update(USER_BASE=PACKAGES, USER_SITE=SITE)
-    is_of_image = [folder.endswith("-packages") for folder in sys.path]
-    sys.path.insert([*is_of_image, True].index(True), SITE)
+    vars(site).update(USER_BASE=USER_BASE, USER_SITE=USER_SITE)
+    put_ahead_of_image(SITE)
+    put_ahead_of_image(USER_SITE)
     for name in sorted(names):
         if name.endswith(".pth"):
             site.addpackage(SITE, name, None)
     if "matplotlib" in names:
         on_demand.offer_displays()
+
+
+def watch_user_site() -> None:
+    """For a session, where pip may make that folder later. An import would note once that it is missing."""
+    site = sys.modules["site"]
+    if site.ENABLE_USER_SITE:
+        folder = site.getusersitepackages()
+        put_ahead_of_image(folder)
+        sys.path_importer_cache[folder] = FileFinder(folder, *_get_supported_file_loaders())
+
+
+def put_ahead_of_image(folder: str) -> None:
+    if folder not in sys.path:
+        holds_packages = [each.endswith("-packages") for each in sys.path]
+        sys.path.insert([*holds_packages, True].index(True), folder)
