@@ -59,6 +59,12 @@ def test_a_sessions_commands_and_later_interpreters_see_them(open_session):
     check_views(session.run(LOOK)["stdout"], memory_mib=300)
 
 
+def test_files_move_as_usual_once_the_views_have_changed(client):
+    code = "import os; os.mkdir('out', 0o700); os.open('out/own', os.O_CREAT, 0o600)"
+    result = client.run(code, outputs=["out/"], limits={"memory_mib": 100})
+    assert [artifact["path"] for artifact in result["artifacts"]] == ["out/own"]
+
+
 @pytest.mark.in_vm
 @pytest.mark.parametrize("user", ["root", "nobody"])
 def test_any_user_of_a_writable_cell_sees_them(writable_daemon, user):

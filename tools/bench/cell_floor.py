@@ -22,8 +22,8 @@ MS_BIND, MS_MOVE, MS_REC, MS_PRIVATE = 0x1000, 0x2000, 0x4000, 0x40000
 AT_FDCWD, MNT_DETACH, OPEN_TREE_CLONE, MOVE_MOUNT_F_EMPTY_PATH = -100, 2, 1, 4
 PR_SET_DUMPABLE, SIOCSIFFLAGS, IFF_UP = 4, 0x8914, 1
 NOBODY = 65534
-OWN_FOLDERS = ["data", "dev", "home", "proc", "sys", "sys/devices", "sys/devices/system", "sys/devices/system/cpu"]
-OWN_FOLDERS += ["var", ".sandboxd"]
+OWN_FOLDERS = ["data", "dev", "home", "proc", "sys", "var", ".sandboxd"]
+LIMIT_VIEWS = ["meminfo", "cpuinfo", "online", "cgroup.controllers", "memory.max", "pids.max", "cpu.max"]
 WRITABLE_FOLDERS = ["workspace", "home/sandbox", "tmp", "var/tmp", "dev/shm"]
 
 libc = ctypes.CDLL(None, use_errno=True)
@@ -102,10 +102,12 @@ def plan_cell() -> list[Step]:
         *(partial(os.chown, path, NOBODY, NOBODY) for path in WRITABLE_FOLDERS),
         *plan_image_folder(""),
         *plan_image_folder("var/"),
-        partial(write, "sys/devices/system/cpu/online", "0\n", flags=os.O_CREAT),
+        mount("tmpfs", "sys", "tmpfs", options="mode=0755,size=8m"),
+        *(partial(write, f"sys/{name}", "0\n", flags=os.O_CREAT) for name in LIMIT_VIEWS),
         mount("/.sandboxd", ".sandboxd", flags=MS_BIND),
         mount_devices,
         mount("proc", "proc", "proc", options="hidepid=invisible"),
+        *(mount(f"sys/{name}", f"proc/{name}", flags=MS_BIND) for name in ("meminfo", "cpuinfo")),
         mount(".", "/", flags=MS_MOVE),
         partial(os.chroot, "."),
         raise_loopback,

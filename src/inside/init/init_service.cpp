@@ -2,6 +2,8 @@
 
 #include <sys/fsuid.h>
 
+#include <thread>
+
 #include "base/sys/files.h"
 #include "base/sys/packet.h"
 #include "base/sys/process.h"
@@ -51,15 +53,19 @@ Result<> serve_held_call(int socket, const wire::ShownLimits& limits) {
   return {};
 }
 
-// Before the job has begun. Init owns those files, but otherwise opens files as the job does.
+// Before the job has begun.
 Result<wire::ShownLimits> show_limits(int socket) {
   const Packet order = TRY(receive_packet(socket));
   if (order.fds.empty()) return fail("an order came without its socket");
   const int asker = order.fds.front().get();
   const auto limits = TRY(TRY(receive_packet(asker)).take_header<wire::ShownLimits>());
-  const int of_job = ::setfsuid(::getuid());
-  TRY(update_limit_views("", limits));
-  ::setfsuid(static_cast<uid_t>(of_job));
+  // Init's own uid owns those files. It opens all others as the job does, and could not change back to that.
+  Result<> updated;
+  std::thread([&] {
+    ::setfsuid(::getuid());
+    updated = update_limit_views("", limits);
+  }).join();
+  TRY(std::move(updated));
   TRY(send_packet(asker, Packet::of(wire::InitAnswer{})));
   return limits;
 }
