@@ -34,7 +34,8 @@ struct Job {
   std::vector<std::string> datasets, volumes, secrets;
   std::size_t gpus = 0;
   std::vector<Requirement> packages;
-  PackageForm package_form = PackageForm::layer;
+  // What the installer is to make of them: "layer", or for a session's pip "wheels" and any options.
+  std::string package_form = "layer";
   bool installs = false;  // a session's pip may ask the installer
   Destinations network;
   std::map<std::string, std::string> labels;

@@ -1,7 +1,6 @@
 #include "contract/packages.h"
 
 #include <algorithm>
-#include <array>
 
 #include "base/codec/json.h"
 #include "base/codec/text.h"
@@ -35,11 +34,6 @@ std::string normal_name(std::string_view name) {
     }
   }
   return normal;
-}
-
-const char* name_of(PackageForm form) {
-  constexpr std::array kNames{"layer", "wheels", "all-wheels"};
-  return kNames.at(std::to_underlying(form));
 }
 
 Checked<std::vector<Requirement>> Requirement::parse_all(const Field& field) {

@@ -20,15 +20,6 @@ struct Requirement {
   auto operator<=>(const Requirement&) const = default;
 };
 
-// What the installer makes of some requirements.
-enum class PackageForm : std::uint8_t {
-  layer,
-  wheels,      // an archive of those that the image lacks, for a session's pip
-  all_wheels,  // also of those that it has, for a virtual environment
-};
-// As src/inside/runner/install.py takes it.
-const char* name_of(PackageForm form);
-
 // A policy's `packages`.
 struct PackageRules {
   std::vector<std::string> allow;  // globs of names

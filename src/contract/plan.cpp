@@ -368,10 +368,15 @@ Checked<Plan> resolve_call(Job call, const Plan& session) {
 Checked<Plan> resolve_install(std::string_view request, const Plan& session) {
   const Json json = parse_json(request).value_or(Json());
   const Field root(json, "pip's request");
-  TRY(root.has_only({"packages", "all"}));
+  TRY(root.has_only({"packages", "options"}));
   Plan plan{.policy = session.policy};
   plan.job.packages = TRY(Requirement::parse_all(root["packages"]));
-  plan.job.package_form = TRY(root["all"].flag(false)) ? PackageForm::all_wheels : PackageForm::wheels;
+  plan.job.package_form = "wheels";
+  for (const Field& option : TRY(root["options"].items(4))) {
+    TRY(option.text());
+    plan.job.package_form +=
+        " " + TRY(option.one_of({"--ignore-installed", "--no-deps", "--pre", "--upgrade"}, {}));
+  }
   if (plan.job.packages.empty()) return root["packages"].wrong("must name a package");
   TRY(grant_packages(plan.job.packages, *plan.policy));
   return plan;

@@ -6,7 +6,7 @@
 namespace sandboxd::wire {
 
 inline constexpr std::uint16_t kGatePort = 3128;  // on the cell's own loopback
-// Where a session's pip asks the proxy for wheels, as src/inside/runner/installs/pip.py has it.
+// Where a session's pip asks the proxy for wheels, as src/inside/runner/fetch_wheels.py has it.
 inline constexpr const char* kInstallerUrl = "http://installer.invalid/";
 inline constexpr int kProxyLauncherFd = 3;
 

@@ -4,10 +4,10 @@ import base64
 import json
 
 import pytest
-from harness import SHIPPED, refusal
+from harness import SHIPPED, eventually, refusal
 from world import OUTSIDE, write_wheel
 
-INDEX = "https://api.example.com/simple"
+INDEX, INDEX_HOST = "https://api.example.com/simple", "api.example.com:443"
 
 
 @pytest.fixture
@@ -35,15 +35,19 @@ def succeed(session, script):
 
 
 def installs_of(daemon, session):
-    events = [event for event in daemon.events(session.id) if event["type"] == "session.install"]
-    return [(event.get("asked"), event.get("packages") or event["cause"]) for event in events]
+    """The names that each asked for, and what came of it."""
+    events = daemon.events(session.id)
+    names = {event["install"]: event["names"] for event in events if event["type"] == "session.install"}
+    results = [event for event in events if event["type"] == "session.install_result"]
+    return [(names.get(event["install"]), event.get("packages") or event["cause"]) for event in results]
 
 
 def test_what_pip_installs_is_imported_and_run_at_once(open_session, folder):
-    session = open_session(files=own_wheel(folder, "own", "1.0"))
+    editable = {"own.pth": "/workspace/source"}
+    session = open_session(files={**own_wheel(folder, "own", "1.0", files=editable), "source/linked.py": ""})
     assert session.run("import own")["exception"]["type"] == "ModuleNotFoundError"
     assert succeed(session, "pip install -q own*.whl && own") == "own ran\n"
-    assert session.value_of("import own; own.VERSION") == "'1.0'"
+    assert session.value_of("import linked, own; own.VERSION") == "'1.0'"
 
 
 def test_pip_works_beside_packages_and_goes_ahead_of_them(start_daemon, wheels, folder):
@@ -89,7 +93,49 @@ def test_pip_keeps_its_habits(start_daemon, wheels, folder):
     assert "Requirement already satisfied: own" in succeed(session, "pip install own")
     assert "Successfully installed base-2.0" in succeed(session, "pip install --upgrade base")
     assert succeed(session, "pip install -q --target there base && ls there/*.py") == "there/base.py\n"
-    assert [asked for asked, _ in installs_of(daemon, session)] == [["base", "base==1.5", "other"], ["base"], ["base"]]
+    assert [asked for asked, _ in installs_of(daemon, session)] == [["base", "base", "other"], ["base"], ["base"]]
+
+
+def test_the_installer_is_asked_what_pip_was(start_daemon, wheels, folder):
+    write_wheel(wheels, "top_level", "2.0", requires=["base>=2"])
+    write_wheel(wheels, "absent", "1.0", requires=["nowhere"])
+    files = own_wheel(folder, "own", "1.0", requires=["private", "other; extra == 'more'"], extras=["more"])
+    files |= {**own_wheel(folder, "private", "1.0"), "random.py": "raise SystemExit('of the user')"}
+    daemon = start_daemon({"default": policy_with(wheels=str(wheels))})
+    session = daemon.client.open(installs=True, files=files)
+    for arguments, installed in [
+        ("--find-links . 'own[more]' base==1.5", "base-1.5 other-1.0 own-1.0 private-1.0"),
+        ("'base<2' top-level", "top-level-1.0"),
+        ("--no-deps absent own==1.0", "absent-1.0"),
+    ]:
+        assert f"Successfully installed {installed}" in succeed(session, f"python3 -m pip install {arguments}")
+
+
+def test_with_a_network_pip_keeps_to_the_index_that_it_is_given(start_online, world, wheels):
+    write_wheel(world.site / "simple/other", "other", "0.1")
+    daemon = start_online({"default": {**policy_with(wheels=str(wheels)), "network": {"allow": [INDEX_HOST]}}})
+    files = {"needs.txt": f"--index-url {INDEX}\nother\n"}
+    session = daemon.client.open(installs=True, network=[INDEX_HOST], files=files)
+    assert "Successfully installed other-0.1" in succeed(session, "pip install -r needs.txt")
+
+
+def test_the_installer_gets_the_cpus_of_the_call_that_waits_for_it(start_daemon, wheels):
+    config = {"budget": {"cpus": 1, "strict": True}}
+    session = start_daemon({"default": policy_with(wheels=str(wheels))}, config).client.open(installs=True)
+    assert succeed(session, "pip install -q other && other") == "other ran\n"
+
+
+def test_a_request_is_audited_before_the_installer_runs_and_only_so_many_wait(start_daemon, wheels):
+    daemon = start_daemon({"default": policy_with(wheels=str(wheels))})
+    session = daemon.client.open(installs=True)
+    code = "import time; print('up', flush=True); time.sleep(1); held = []\nfor _ in range(9):\n"
+    code += f"    {request_code(json.dumps({'packages': ['base===hush']}))}; held.append(c)\ntime.sleep(60)"
+    session.start("session.run", code=code, wall_s=60)
+    daemon.client.call("admin.pause")
+    assert eventually(lambda: installs_of(daemon, session)) == [(None, "too_many_requests")]
+    session.close()
+    assert [event["names"] for event in daemon.events() if event["type"] == "session.install"] == [["base"]] * 8
+    assert b"hush" not in b"".join(daemon.audit_lines())
 
 
 def test_what_cannot_be_installed_is_explained_and_audited(start_daemon, wheels):
@@ -101,20 +147,23 @@ def test_what_cannot_be_installed_is_explained_and_audited(start_daemon, wheels)
     assert installs_of(daemon, session) == [(None, "not_in_policy"), (["absent"], "no_such_package")]
 
 
+def request_code(request):
+    """Of code that does without pip."""
+    connect = "import http.client as h; c = h.HTTPConnection('127.0.0.1', 3128)"
+    return f"{connect}; c.request('GET', 'http://installer.invalid/', headers={{'Install': {request!r}}})"
+
+
 def ask_installer(session, request):
-    """As code that does without pip. Gives the status."""
-    code = "import http.client as h; c = h.HTTPConnection('127.0.0.1', 3128)\n"
-    code += f"c.request('GET', 'http://installer.invalid/', headers={{'Install': {request!r}}}); c.getresponse().status"
-    return int(session.value_of(code))
+    return int(session.value_of(f"{request_code(request)}; c.getresponse().status"))
 
 
 def test_the_installer_takes_only_names_and_only_so_often(start_daemon, wheels):
-    policy = {**policy_with(wheels=str(wheels)), "network": {"allow": ["api.example.com:443"]}}
+    policy = {**policy_with(wheels=str(wheels)), "network": {"allow": [INDEX_HOST]}}
     daemon = start_daemon({"default": policy})
-    assert ask_installer(daemon.client.open(network=["api.example.com:443"]), '{"packages": ["base"]}') == 403
+    assert ask_installer(daemon.client.open(network=[INDEX_HOST]), '{"packages": ["base"]}') == 403
     session = daemon.client.open(installs=True)
     odd = [json.dumps({"packages": [text]}) for text in ("base @ file:///x.whl", "--index-url=x", "../base")]
-    odd += ["{", "[]", "{}", '{"packages": ["base"], "index": "x"}']
+    odd += ["{", "[]", "{}", '{"packages": ["base"], "index": "x"}', '{"packages": ["base"], "options": ["-e"]}']
     assert {ask_installer(session, request) for request in odd} == {422}
     assert ask_installer(session, "x" * 20_000) == 431
     assert [ask_installer(session, "{}") for _ in range(257 - len(odd))][-2:] == [422, 429]

@@ -207,10 +207,11 @@ def certify(folder, names):
     return context
 
 
-def write_wheel(folder, name, version, files=None, requires=()):
+def write_wheel(folder, name, version, files=None, requires=(), extras=()):
     os.makedirs(folder, exist_ok=True)
     info = f"{name}-{version}.dist-info"
     metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+    metadata += "".join(f"Provides-Extra: {each}\n" for each in extras)
     contents = {
         f"{name}.py": f"VERSION = '{version}'\ndef main(): print('{name} ran')\n",
         f"{info}/METADATA": metadata + "".join(f"Requires-Dist: {each}\n" for each in requires),

@@ -10,4 +10,4 @@ set_target_properties(runner PROPERTIES PREFIX "" OUTPUT_NAME native SUFFIX .abi
 set(modules __init__ calls definitions delivery displays ending evaluation figures fork_savings frames grants
             on_demand rehearsal sample_job script session start streams template tools warm_up)
 list(TRANSFORM modules REPLACE ".+" "sandboxd_runner/\\0.py")
-sandboxd_copy(${SANDBOXD_LIBEXEC}/runner boot.py install.py installs/pip.py packages.pth ${modules})
+sandboxd_copy(${SANDBOXD_LIBEXEC}/runner boot.py fetch_wheels.py install.py installs/pip.py packages.pth ${modules})

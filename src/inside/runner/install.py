@@ -1,6 +1,6 @@
 """Installs a job's packages, in a cell of their own: install.py FORM INDEX [REQUIREMENT...].
 
-FORM is a PackageForm of src/contract/packages.h, and INDEX may be empty.
+FORM is "layer", or "wheels" and any options for pip, with blanks between. INDEX may be empty.
 It leaves the file `layer`, in the frames of src/wire/frames.h, and prints each package as NAME==VERSION.
 """
 
@@ -130,8 +130,7 @@ def main(form: str, index: str, *requirements: str) -> None:
     # As a user's own, so that what the image has already counts, and what is newer goes ahead of it.
     install = ["install", "--user", "--no-compile", "--no-warn-script-location"]
     install += ["--no-cache-dir" if form == "layer" else f"--cache-dir={CACHE}"]
-    install += ["--ignore-installed"] if form == "all-wheels" else []
-    run_pip(install, index, list(requirements))
+    run_pip([*install, *form.split()[1:]], index, list(requirements))
     packages = versions(BASE / within, list(requirements))
     if form == "layer":
         unchecked = py_compile.PycInvalidationMode.UNCHECKED_HASH

@@ -46,9 +46,11 @@ struct SaveOrder {
 
 // From a session's pip, whose text cannot be trusted.
 struct InstallRequest {
-  std::string text;
   // With the path of an archive of wheels, which need stay only meanwhile. The cell may be gone by then.
-  std::function<void(const Checked<std::string>& archive)> answer;
+  using Answer = std::function<void(const Checked<std::string>& archive)>;
+
+  std::string text;
+  Answer answer;
 };
 
 // A never-used sandbox, of whatever kind. All that crosses this interface is a message or a run of bytes, so

@@ -80,7 +80,8 @@ CellHandle::CellHandle(EventLoop& loop, LauncherLink& link, std::shared_ptr<Temp
       shape_(std::move(shape)),
       limits_(limits),
       id_(link.enroll(std::bind_front(&CellHandle::on_notice, this))),
-      pause_(loop) {
+      pause_(loop),
+      refusal_pause_(loop) {
   template_->attach(id_, *this);
   if (template_->state() == Template::State::ready) {
     follow_template();
@@ -154,7 +155,7 @@ void CellHandle::on_notice(wire::Notice::Kind kind, Packet packet) {
     return emit(events.not_restarted, why);
   }
   if (kind == Kind::interrupted) return emit(events.interrupted);
-  if (kind == Kind::limits_set && state_ == State::changing) return become_ready();
+  if (kind == Kind::limits_set && state_ == State::changing) return finish_change();
   if (kind == Kind::no_dataset) {
     return lose(Ending::refused(Status::sandbox_error, {Cause::no_such_dataset, why, "/datasets"}, why));
   }
@@ -182,6 +183,8 @@ void CellHandle::adopt(Packet cell_ready) {
   }
   const auto watch = [&](std::size_t index) { return Watch(loop_, std::move(fds[index])); };
   streams_ = {watch(Index::input), watch(Index::output), watch(Index::errors), watch(Index::runner)};
+  refusal_pause_.cancel();  // of the process that this one replaces
+  init_answer_.close();
   if (is_guest()) {
     fds.clear();  // gVisor makes a seccomp listener of its own, and a process can have only one
   } else {
@@ -270,22 +273,27 @@ void CellHandle::rehearse() {
 void CellHandle::set_limits(const wire::CgroupLimits& limits) {
   state_ = State::changing;
   limits_ = limits;
-  const auto enforce = [this] {
-    link_.send({.kind = RequestKind::set_limits, .cell = id_, .limits = limits_});
-  };
-  if (is_guest()) return enforce();  // its agent shows them
+  link_.send({.kind = RequestKind::set_limits, .cell = id_, .limits = limits});
+  changes_left_ = 1;
+  if (is_guest()) return;  // its agent shows them
   Result<Fd> answer = show_limits(init_.get(), limits);
   if (!answer) return lose(Ending::fault(Cause::setup_failed, answer.error().message));
+  ++changes_left_;
   limits_shown_ = Watch(loop_, std::move(*answer));
-  limits_shown_.when_readable([this, enforce] {
+  limits_shown_.when_readable([this] {
     const int error = wire::answer_from_init(limits_shown_.fd()).error;
     limits_shown_.close();
-    error == 0 ? enforce() : lose(Ending::fault(Cause::setup_failed, "the cell's init has ended"));
+    error == 0 ? finish_change() : lose(Ending::fault(Cause::setup_failed, "the cell's init has ended"));
   });
+}
+
+void CellHandle::finish_change() {
+  if (--changes_left_ == 0 && state_ == State::changing) become_ready();
 }
 
 void CellHandle::attach_layer(const Layer& layer) {
   state_ = State::changing;
+  changes_left_ = 1;
   has_layer_ = true;
   link_.send({.kind = RequestKind::attach_layer, .cell = id_}, layer.key);
 }
@@ -325,14 +333,16 @@ void CellHandle::serve_refusals() {
 }
 
 void CellHandle::answer_call(const std::optional<WaitingCall>& call) {
-  if (call) refuse_call(refusals_.fd(), *call);
-
-  const auto wait = [this] { refusals_.when_readable([this] { serve_refusals(); }); };
-  // With no call waiting, the job may be dead, and the listener then stays readable.
+  const auto answer = [this, call] {
+    if (call) refuse_call(refusals_.fd(), *call);
+    refusals_.when_readable([this] { serve_refusals(); });
+  };
+  // With no call waiting, the job may be dead, and the listener then stays readable. The pause comes ahead of
+  // an answer, since a signal can break off only a call that has not been received.
   if (!call || ++refusal_count_ % kRefusalBurst == 0) {
-    pause_.after(kRefusalPause, wait);
+    refusal_pause_.after(kRefusalPause, answer);
   } else {
-    wait();
+    answer();
   }
   if (call && !call->name.empty()) emit(events.refused, call->name);
 }

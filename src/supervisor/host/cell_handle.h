@@ -113,6 +113,7 @@ class CellHandle final : public Enclosure {
   void answer_call(const std::optional<WaitingCall>& call);
   [[nodiscard]] bool is_restarted() const { return job_id_ != id_; }
   [[nodiscard]] bool ends_job(const WaitingCall& call) const;
+  void finish_change();
   void become_ready();
   void let_go_of_disk();
   void lose(const Ending& ending);
@@ -140,7 +141,8 @@ class CellHandle final : public Enclosure {
   std::uint64_t memory_before_job_ = 0, peak_before_job_ = 0;
   Watch refusals_, init_answer_, limits_shown_;
   std::uint64_t refusal_count_ = 0;
-  Timer pause_;
+  int changes_left_ = 0;  // that the launcher and init have yet to confirm
+  Timer pause_, refusal_pause_;
   Reservation memory_;
 };
 

@@ -1,8 +1,6 @@
 #include "supervisor/jobs/session_task.h"
 
-#include "base/codec/text.h"
 #include "contract/verdict.h"
-#include "supervisor/jobs/packages.h"
 
 namespace sandboxd {
 
@@ -27,7 +25,10 @@ void SessionTask::start_work(Grant grant) {
     started(is_fresh);
   };
   events.ready = [this] { announce(); };
-  events.install = std::bind_front(&SessionTask::fetch_wheels, this);
+  installs_.emplace(context_, packages_, *this);
+  events.install = [this](const InstallRequest& request) {
+    if (installs_ && open_session() != nullptr) installs_->take(request, open_session()->lend_turn());
+  };
   work_ = std::make_unique<Session>(context_.loop, context_.audit, context_.admission, id_, work_order(),
                                     demand_, std::move(grant), std::move(events));
 }
@@ -37,30 +38,6 @@ void SessionTask::announce() {
   opener_.reset();
   release_caller()->answer({{"id", id_}, {"contract", contract()}});
   refill_pool();
-}
-
-void SessionTask::fetch_wheels(const InstallRequest& request) {
-  const Checked<Plan> install = resolve_install(request.text, plan_);
-  if (!install) return request.answer(audit_install(Json::object(), std::unexpected(install.error())));
-  const auto take =
-      [this, weak = weak_from_this(), answer = request.answer,
-       asked = texts_of(install->job.packages)](const Checked<std::shared_ptr<const Layer>>& wheels) {
-        const auto self = weak.lock();
-        if (self && state() == State::running) answer(audit_install({{"asked", asked}}, wheels));
-      };
-  if (const auto cached = packages_.find(*install)) return take(cached);
-  packages_.install(caller_, *install, take);
-}
-
-Checked<std::string> SessionTask::audit_install(Json facts,
-                                                const Checked<std::shared_ptr<const Layer>>& wheels) {
-  if (wheels) {
-    facts["packages"] = (*wheels)->packages;
-  } else {
-    facts["cause"] = name_of(wheels.error().cause);
-  }
-  TRY(audited(context_.audit.try_record({"session.install", id_, caller_.to_json(), std::move(facts)})));
-  return packages_.archive_of(*TRY(wheels));
 }
 
 Session* SessionTask::open_session() const {
@@ -92,6 +69,7 @@ bool SessionTask::is_handed_over() const {
 }
 
 void SessionTask::deliver(Outcome outcome) {
+  installs_.reset();
   const Ending& ending = outcome.ending;
   if (opener_) opener_->refuse(ending.refusal.value_or(Refusal{ending.cause, verdict(plan_, outcome)}));
   CallerTask::deliver(std::move(outcome));

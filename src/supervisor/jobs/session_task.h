@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "supervisor/jobs/caller_task.h"
+#include "supervisor/jobs/session_installs.h"
 #include "supervisor/session/session.h"
 
 namespace sandboxd {
@@ -35,12 +36,10 @@ class SessionTask final : public CallerTask {
 
  private:
   void announce();
-  void fetch_wheels(const InstallRequest& request);
-  // Gives the path of their archive.
-  Checked<std::string> audit_install(Json facts, const Checked<std::shared_ptr<const Layer>>& wheels);
 
   std::shared_ptr<Call> opener_;  // until it is open
   std::weak_ptr<Call> closer_;
+  std::optional<SessionInstalls> installs_;  // while it has a cell
   bool started_fresh_ = false;
 };
 

@@ -163,7 +163,17 @@ void Session::note_request() {
 
 // Under a strict budget, a write needs the memory that comes with a turn.
 bool Session::needs_turn(const Step& step) const {
-  return step.needs_turn() || (admission_.is_strict() && step.lane() == Step::Lane::write);
+  if (admission_.is_strict() && step.lane() == Step::Lane::write) return true;
+  return step.needs_turn() && (turn_loans_ == 0 || !step.has_begun());
+}
+
+Reservation Session::lend_turn() {
+  ++turn_loans_;
+  advance_soon();
+  return Reservation(lifetime_.guard([this] {
+    --turn_loans_;
+    advance_soon();
+  }));
 }
 
 Checked<> Session::take(const std::shared_ptr<Call>& call, SessionWork work) {

@@ -44,6 +44,8 @@ class Session final : public Work {
   Checked<> snapshot(const std::shared_ptr<Call>& call, SnapshotCall details);
   // `adopt` must put the new plan in the place of the order's.
   Checked<> restore(const std::shared_ptr<Call>& call, Plan plan, std::function<void(const Plan&)> adopt);
+  // While this is held, the calls that are under way need no turn. An installer may need their CPUs.
+  Reservation lend_turn();
   // Gives whether there was anything to interrupt.
   bool interrupt();
   std::optional<Process> find_process(const std::string& process_id);
@@ -92,7 +94,7 @@ class Session final : public Work {
                        steps_.push_back(std::move(step));
                        advance_soon();
                      }};
-  std::uint64_t calls_ = 0, answers_under_way_ = 0;
+  std::uint64_t calls_ = 0, answers_under_way_ = 0, turn_loans_ = 0;
   bool is_advance_due_ = false;
   Clock::time_point last_active_ = Clock::now(), last_request_, next_look_;
 };

@@ -6,6 +6,11 @@ from _frozen_importlib_external import FileFinder, _get_supported_file_loaders  
 
 from . import on_demand
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+
 PACKAGES = "/.sandboxd/packages"
 USER_BASE = "/home/sandbox/.local"
 SITE, USER_SITE = (
@@ -54,13 +59,34 @@ def use_packages(names: list[str]) -> None:
         on_demand.offer_displays()
 
 
+class UserSiteFinder(FileFinder):
+    """Also follows each new .pth file, such as that of an editable install, as a new interpreter would."""
+
+    def __init__(self, folder: str) -> None:
+        super().__init__(folder, *_get_supported_file_loaders())
+        self.followed = self.list_pth_files()
+
+    def list_pth_files(self) -> set[str]:
+        try:
+            return {name for name in os.listdir(self.path) if name.endswith(".pth")}
+        except OSError:
+            return set()
+
+    def find_spec(self, name: str, target: "ModuleType | None" = None) -> "ModuleSpec | None":
+        new = self.list_pth_files() - self.followed
+        self.followed |= new  # first, since they may import
+        for file in sorted(new):
+            sys.modules["site"].addpackage(self.path, file, None)
+        return super().find_spec(name, target)
+
+
 def watch_user_site() -> None:
     """For a session, where pip may make that folder later. An import would note once that it is missing."""
     site = sys.modules["site"]
     if site.ENABLE_USER_SITE:
         folder = site.getusersitepackages()
         put_ahead_of_image(folder)
-        sys.path_importer_cache[folder] = FileFinder(folder, *_get_supported_file_loaders())
+        sys.path_importer_cache[folder] = UserSiteFinder(folder)
 
 
 def put_ahead_of_image(folder: str) -> None:
