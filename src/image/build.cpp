@@ -7,6 +7,7 @@
 #include "base/sys/files.h"
 #include "base/sys/process.h"
 #include "confine/mounts.h"
+#include "image/alternatives.h"
 #include "image/debs.h"
 #include "image/digest.h"
 #include "image/python_packages.h"
@@ -36,18 +37,28 @@ Result<> add_packages(const Recipe& recipe, const char* kind, const std::vector<
   return {};
 }
 
-Result<std::vector<Package>> install_debs(const Recipe& recipe, const std::string& root,
-                                          const std::string& scratch, const Announce& announce) {
+struct InstalledDebs {
+  std::vector<Package> packages;
+  std::vector<Alternative> alternatives;
+};
+
+Result<InstalledDebs> install_debs(const Recipe& recipe, const std::string& root, const std::string& scratch,
+                                   const Announce& announce) {
   std::vector<std::string> names = recipe.debs;
   if (!recipe.is_lock()) names.insert(names.end(), kBaseDebs.begin(), kBaseDebs.end());
-  if (!recipe.is_lock() && recipe.python.empty()) names.insert(names.end(), {"python3", "python3-pip-whl"});
+  if (!recipe.is_lock() && recipe.python.empty()) {
+    names.insert(names.end(), {"python3", "python3-pip-whl", "python3-venv"});
+  }
   for (const Package& deb : recipe.locked_of("deb")) names.push_back(deb.name + "=" + deb.version);
   announce("downloading packages with apt");
   const std::vector<std::string> debs = TRY(download_debs(names, scratch));
   announce("unpacking " + std::to_string(debs.size()) + " packages");
-  std::vector<Package> packages;
-  for (const std::string& deb : debs) packages.push_back(TRY(unpack_deb(deb, root)));
-  return packages;
+  InstalledDebs installed;
+  for (const std::string& deb : debs) {
+    installed.packages.push_back(TRY(unpack_deb(deb, root)));
+    std::ranges::move(TRY(alternatives_of(deb)), std::back_inserter(installed.alternatives));
+  }
+  return installed;
 }
 
 // Debian's python3-pip would bring setuptools, whose hook slows every start of the interpreter. In a cell pip
@@ -68,11 +79,22 @@ Result<> unpack_pip(const std::string& root, const std::string& interpreter) {
 
 Result<> compile_bytecode(const std::string& root, const std::string& interpreter) {
   // Unchecked, since the sources never change. Some packages ship files that do not compile, as test data.
-  const std::string script =
-      "import compileall, py_compile, sys\n"
-      "for folder in filter(None, sys.path):\n"
-      "    compileall.compile_dir(folder, force=True, quiet=2, "
-      "invalidation_mode=py_compile.PycInvalidationMode.UNCHECKED_HASH)";
+  // Libraries' own tests are nearly half of the work, and jobs seldom import them. What a process compiled
+  // before can show in its bytecode, so the files are dealt out alike on every host, whatever its CPUs.
+  const std::string script = R"(
+import compileall, os, py_compile, sys
+WORKERS = 4
+sources = sorted({
+    f'{folder}/{name}' for top in filter(None, sys.path) for folder, _, names in os.walk(top) for name in names
+    if name.endswith('.py') and 'tests' not in folder.split('/')})
+for worker in range(WORKERS):
+    if os.fork() == 0:
+        for source in sources[worker::WORKERS]:
+            compileall.compile_file(
+                source, force=True, quiet=2, invalidation_mode=py_compile.PycInvalidationMode.UNCHECKED_HASH)
+        os._exit(0)
+sys.exit(any([os.wait()[1] for _ in range(WORKERS)]))
+)";
   TRY(run_in_image(root, {interpreter, "-B", "-W", "ignore", "-c", script}));
   return {};
 }
@@ -89,7 +111,8 @@ Result<Manifest> build_draft(const Recipe& recipe, const std::string& folder, co
   Manifest manifest{
       .interpreter = "/usr/bin/python3", .architecture = host_architecture(), .name = recipe.name};
   TRY(make_skeleton(root));
-  TRY(add_packages(recipe, "deb", TRY(install_debs(recipe, root, scratch + "/apt", announce)), manifest));
+  const InstalledDebs debs = TRY(install_debs(recipe, root, scratch + "/apt", announce));
+  TRY(add_packages(recipe, "deb", debs.packages, manifest));
   if (!recipe.python.empty()) {
     announce("installing Python " + recipe.python + " with micromamba");
     TRY(add_packages(recipe, "conda", TRY(install_conda_python(recipe, root, scratch + "/conda")), manifest));
@@ -98,6 +121,7 @@ Result<Manifest> build_draft(const Recipe& recipe, const std::string& folder, co
   }
   TRY(write_system_files(root, manifest.interpreter));
   TRY(settle_permissions(root, 0));
+  TRY(link_alternatives(debs.alternatives, root));
   TRY(run_in_image(root, {"/sbin/ldconfig"}));
   TRY(remove_tree(root + "/var/cache"));
   manifest.python = TRY(run_in_image(

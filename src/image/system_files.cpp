@@ -102,6 +102,9 @@ Result<> write_system_files(const std::string& root, const std::string& interpre
                                      {"/etc/mtab", "/proc/self/mounts"}}) {
     TRY(link_if_absent(root + path, target));
   }
+  // pandas imports pyarrow, whose jemalloc would start a thread that no template can fork. jemalloc takes its
+  // options from the target of this link.
+  TRY(link_if_absent(root + "/etc/je_arrow_malloc.conf", "background_thread:false"));
   return bundle_certificates(root);
 }
 
