@@ -3,6 +3,7 @@
 #include <set>
 
 #include "base/codec/json.h"
+#include "base/codec/percent.h"
 #include "base/sys/files.h"
 #include "image/system_records.h"
 
@@ -13,20 +14,6 @@ Distribution distribution_of(const Image& image) {
   if (image.manifest.is_layered()) return image.manifest.distribution;
   const auto root = open_folder(image.root());
   return root ? read_distribution(*root) : Distribution();
-}
-
-std::string percent_encoded(std::string_view text) {
-  constexpr std::string_view kDigits = "0123456789ABCDEF";
-  std::string encoded;
-  for (const char letter : text) {
-    const auto byte = static_cast<unsigned char>(letter);
-    if (std::isalnum(byte) != 0 || std::string_view(".-_~").contains(letter)) {
-      encoded += letter;
-    } else {
-      encoded.append({'%', kDigits[byte >> 4U], kDigits[byte & 15U]});
-    }
-  }
-  return encoded;
 }
 
 bool is_of_system(const Package& package) {

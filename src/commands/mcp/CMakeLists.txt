@@ -1,1 +1,3 @@
-sandboxd_library(mcp SOURCES answer.cpp descriptions.cpp message.cpp sandbox.cpp server.cpp tools.cpp USES commands_common)
+sandboxd_library(mcp
+  SOURCES advice.cpp answer.cpp descriptions.cpp display_text.cpp message.cpp sandbox.cpp server.cpp sharing.cpp tools.cpp
+  USES commands_common)

@@ -4,6 +4,7 @@
 
 #include "base/codec/crypto.h"
 #include "base/codec/text.h"
+#include "commands/mcp/display_text.h"
 
 namespace sandboxd::mcp {
 namespace {
@@ -55,27 +56,12 @@ std::optional<Image> image_in(const Json& forms) {
   return std::nullopt;
 }
 
-std::string text_in(const Json& forms) {
-  for (const char* type : {"text/markdown", "text/plain", "text/html", "text/latex"}) {
-    const auto form = forms.find(type);
-    if (form != forms.end() && form->is_string()) return *form;
-  }
-  return "[a display that is neither text nor a picture]";
-}
-
-// Raising output_kib would show the model no more, so advice to do only that is left out.
-bool needs_explaining(const Json& result) {
-  const bool is_only_cut = result["status"] == "ok" && result["limits_hit"] == Json::array({"output_kib"}) &&
-                           result["denials"].empty() && result.value("state_kept", true);
-  return !is_only_cut && !result["message"].get_ref<const std::string&>().empty();
-}
-
 class ImageCollector {
  public:
   // Gives the bundle's text, unless it is a picture.
   std::string take(const Json& bundle) {
     std::optional<Image> image = image_in(bundle["data"]);
-    if (!image) return text_in(bundle["data"]);
+    if (!image) return display_text(bundle["data"]);
     // A figure that is the last expression is also a display.
     if (std::ranges::count(images, image->bytes, &Image::bytes) > 0) return "";
     if (images.size() == kMaxImages || image->bytes.size() > room_) {
@@ -96,12 +82,14 @@ class ImageCollector {
 
 }  // namespace
 
-Json Answer::to_json() const {
+Json Answer::to_json(bool with_link) const {
   Json content = Json::array();
   for (const std::string& text : texts) content.push_back({{"type", "text"}, {"text", text}});
   for (const Image& image : images) {
     content.push_back({{"type", "image"}, {"data", to_base64(image.bytes)}, {"mimeType", image.type}});
   }
+  if (!attachment.is_null()) content.push_back(attachment);
+  if (with_link && !link.is_null()) content.push_back(link);
   Json result{{"content", std::move(content)}, {"isError", is_error}};
   if (!new_handle.empty()) {
     const std::string advice = "[to go on in this sandbox, give sandbox=" + in_quotes(new_handle) + "]";
@@ -120,7 +108,7 @@ std::string image_type(std::string_view bytes) {
   return "";
 }
 
-Answer answer_from(const Json& result, std::size_t text_bytes) {
+Answer answer_from(const Json& result, std::size_t text_bytes, const std::string& advice) {
   ImageCollector collector;
   std::string displayed;
   for (const Json& bundle : result["displays"]) add_line(displayed, collector.take(bundle));
@@ -140,7 +128,7 @@ Answer answer_from(const Json& result, std::size_t text_bytes) {
   if (const std::size_t missing = collector.left_out + result["skipped"].size(); missing > 0) {
     add_line(text, "[displays left out: " + std::to_string(missing) + "; show fewer or smaller ones]");
   }
-  if (needs_explaining(result)) add_line(text, "[" + result["message"].get<std::string>() + "]");
+  if (!advice.empty()) add_line(text, "[" + advice + "]");
 
   Answer answer{{}, std::move(collector.images), result["status"] != "ok"};
   if (const Json cause = result.value("cause", Json()); cause.is_string()) answer.cause = cause;

@@ -22,14 +22,16 @@ struct Answer {
   bool is_error = false;
   std::string cause;       // for the client's program; the model does not see it
   std::string new_handle;  // by which later calls name the sandbox that this one made
+  Json attachment, link;   // a file for the user, as an embedded resource or a resource link
 
-  [[nodiscard]] Json to_json() const;
+  // Older protocol versions have no resource links.
+  [[nodiscard]] Json to_json(bool with_link) const;
 };
 
 // The MIME type of a picture that models read, by its first bytes. Empty for anything else.
 std::string image_type(std::string_view bytes);
 
 // From the result of session.run or session.exec. Its streams, displays and value share `text_bytes`.
-Answer answer_from(const Json& result, std::size_t text_bytes);
+Answer answer_from(const Json& result, std::size_t text_bytes, const std::string& advice);
 
 }  // namespace sandboxd::mcp

@@ -3,6 +3,7 @@
 #include <span>
 
 #include "base/codec/text.h"
+#include "contract/packages.h"
 
 namespace sandboxd::mcp {
 namespace {
@@ -35,12 +36,21 @@ bool is_writable(const Terms& terms) { return terms.contract.value("filesystem",
 std::string python_of(const Terms& terms) {
   // A snapshot, or an earlier command, may have brought another Python than the image's.
   if (is_writable(terms)) {
-    return " It is the sandbox's python3, which must be 3.10 or later. If there is none, use run_command.";
+    return " It is the sandbox's python3, which must be 3.10 or later. If there is none, use run_command."
+           " Magics and ! lines work if it has IPython.";
   }
   Words packages = terms.contract.value("packages", Words());
   std::ranges::copy(terms.policy.value("image_packages", Words()), std::back_inserter(packages));
-  return " It is Python " + terms.contract["python"].get<std::string>() + " with the standard library" +
-         (packages.empty() ? ". Count on no other package." : " and: " + listed(packages) + ".");
+  const bool has_ipython = std::ranges::any_of(packages, [](const std::string& package) {
+    return normal_name(package.substr(0, package.find_first_of("[=<>!~ "))) == "ipython";
+  });
+  const std::string magics = has_ipython ? " IPython's magics, such as %time, and ! lines work."
+                                         : " Magics and ! lines need IPython, which it lacks.";
+  const bool can_install = terms.contract.value("installs", false);
+  const std::string no_packages = can_install ? "." : ". Count on no other package.";
+  return magics + (can_install && has_ipython ? " So does %pip install." : "") + " It is Python " +
+         terms.contract["python"].get<std::string>() + " with the standard library" +
+         (packages.empty() ? no_packages : " and: " + listed(packages) + ".");
 }
 
 std::string limits_of(const Terms& terms) {
@@ -69,11 +79,23 @@ std::string system_of(const Terms& terms) {
          in_quotes(terms.contract["user"].get<std::string>()) + ". Without bash, commands run in sh.";
 }
 
-std::string reach_of(const Terms& terms) {
+std::string network_of(const Terms& terms) {
   const Words hosts = terms.contract.value("network", Words());
+  const bool can_install = terms.contract.value("installs", false);
+  if (hosts.empty() && !can_install) return " It has no network, so nothing can be downloaded or installed.";
   std::string text = hosts.empty()
-                         ? " It has no network, so nothing can be downloaded or installed."
+                         ? " It has no network."
                          : " Its only network is an HTTP proxy, already set, to: " + listed(hosts) + ".";
+  if (!can_install) return text;
+  const Words allowed = terms.policy.value("packages", Words());
+  return text + " The command `pip install NAME` needs no network, and works for " +
+         (std::ranges::count(allowed, "*") > 0 ? "any package that has a wheel"
+                                               : "the names that match: " + listed(allowed)) +
+         ".";
+}
+
+std::string reach_of(const Terms& terms) {
+  std::string text = network_of(terms);
   Words secrets;
   for (const std::string& name : terms.contract.value("secrets", Words())) {
     const Json secret = terms.policy["secrets"].value(name, Json::object());
@@ -133,7 +155,8 @@ Json schema(Json properties, const Words& required) {
 
 }  // namespace
 
-Json describe_tools(const Result<Terms>& terms, std::size_t text_bytes, bool with_handles) {
+Json describe_tools(const Result<Terms>& terms, const FileSharer& sharer, std::size_t text_bytes,
+                    bool with_handles) {
   const Facts facts = facts_of(terms);
   const std::string bytes = std::to_string(text_bytes) + " bytes";
   const std::string bounds =
@@ -165,7 +188,8 @@ Json describe_tools(const Result<Terms>& terms, std::size_t text_bytes, bool wit
       "Runs Python in the sandbox, as a notebook does: variables, imports and files stay between calls. "
       "Gives "
       "what the code printed, the value of its last expression, and as images any matplotlib figures and "
-      "pictures given to display(). The working folder is " +
+      "pictures given to display(). Other charts, such as Plotly's, cannot be shown; write one to a file to "
+      "share it. The working folder is " +
           facts.folder + "." + bounds + facts.python,
       schema({{"code", text_argument("Python source")}, {"wall_s", facts.wall_s}}, {"code"}), runs);
   add("run_command", "Run a command",
@@ -179,6 +203,12 @@ Json describe_tools(const Result<Terms>& terms, std::size_t text_bytes, bool wit
       schema({{"path", path}, {"offset", offset}}, {"path"}), reads);
   add("write_file", "Write a file", "Creates or replaces a text file in the sandbox, and makes its folders.",
       schema({{"path", path}, {"content", text_argument("The whole text")}}, {"path", "content"}), replaces);
+  const Json adds{{"destructiveHint", false}, {"openWorldHint", false}};
+  add("share_file", "Give the user a file",
+      "Gives the user a file of the sandbox, such as a report, a spreadsheet or a chart. They cannot open "
+      "the sandbox's paths, so use this for each file that they should have. " +
+          sharer.terms(),
+      schema({{"path", path}}, {"path"}), adds);
   if (terms && terms->undo_calls > 0) {
     const Json calls{{"type", "integer"},
                      {"minimum", 1},

@@ -10,7 +10,7 @@ namespace {
 
 constexpr std::string_view kModern = "2026-07-28";
 constexpr std::string_view kNewestLegacy = "2025-11-25";
-// But for batches, the legacy versions differ only in fields that an older client ignores.
+// But for batches and resource links, the legacy versions differ only in fields that an older client ignores.
 constexpr std::array<std::string_view, 5> kVersions{kModern, kNewestLegacy, "2025-06-18", kVersionWithBatches,
                                                     "2024-11-05"};
 

@@ -40,6 +40,8 @@ struct Request {
 
 // The one version whose clients may send an array of messages.
 inline constexpr std::string_view kVersionWithBatches = "2025-03-26";
+// Versions are dates, so they compare as text.
+inline constexpr std::string_view kFirstVersionWithLinks = "2025-06-18";
 
 Result<Json, RpcError> parse_line(const LineReader::Line& line);
 Result<Request, RpcError> parse_request(Json message);

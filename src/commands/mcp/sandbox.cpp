@@ -13,7 +13,19 @@ namespace {
 
 std::unexpected<ToolError> tool_error(const ClientError& error, const char* advice = "") {
   const int code = error.json().value(Json::json_pointer("/data/errno"), 0);
-  return std::unexpected(ToolError({std::string(error.what()) + advice, code}, error.cause()));
+  return std::unexpected(
+      ToolError({std::string(error.what()) + advice, code}, error.cause(), ToolError::Origin::call));
+}
+
+std::unexpected<ToolError> setup_error(ToolError error) {
+  error.origin = ToolError::Origin::setup;
+  return std::unexpected(std::move(error));
+}
+
+template <class T, class E>
+ToolResult<T> as_setup(Result<T, E> result) {
+  if (!result) return setup_error(std::move(result).error());
+  return std::move(*result);
 }
 
 ToolResult<Json> to_result(Json answer) {
@@ -73,8 +85,8 @@ Result<cli::LoadedJob> Sandbox::load() const {
 
 ToolResult<> Sandbox::connect() try {
   if (daemon_) return {};
-  auto reached = cli::Daemon::reach(options_, cli::need_of(TRY(load()).job));
-  if (!reached) return std::unexpected(ToolError(reached.error(), "daemon_unreachable"));
+  auto reached = cli::Daemon::reach(options_, cli::need_of(TRY(as_setup(load())).job));
+  if (!reached) return setup_error({reached.error(), "daemon_unreachable"});
   daemon_ = std::move(*reached);
   options_.socket = daemon_->socket();  // of several hosts, the one that its sessions are on
   return {};
@@ -100,11 +112,11 @@ Result<Terms> Sandbox::terms() try {
 }
 
 ToolResult<> Sandbox::open() {
-  cli::LoadedJob loaded = TRY(load());
+  cli::LoadedJob loaded = TRY(as_setup(load()));
   if (!loaded.job.value("volumes", Json()).empty()) TRY(check_volumes_are_free());
   const bool has_files = TRY(resume_saved(loaded));
   Json answer = TRY(request("session.open", {{"job", std::move(loaded.job)}}, std::move(loaded.uploads)));
-  const Json opened = TRY(to_result(std::move(answer)));
+  const Json opened = TRY(as_setup(to_result(std::move(answer))));
   session_.id = opened["id"];
   session_.is_writable = opened["contract"].value("filesystem", "") == "writable";
   session_.can_save_memory = cli::can_save_memory(opened["contract"]);
@@ -176,7 +188,9 @@ ToolResult<Undone> Sandbox::undo(std::size_t calls) {
   if (most == 0) return fail("there is no call that can be undone");
   if (calls > most) return fail("the calls that can be undone are only the last " + std::to_string(most));
   const ToolResult<std::string> snapshot = session_.checkpoints.at(calls - 1).snapshot;
-  if (!snapshot) return fail("the files could not be saved before that call: " + snapshot.error().message);
+  if (!snapshot) {
+    return setup_error(Error{"the files could not be saved before that call: " + snapshot.error().message});
+  }
   Undone undone;
   for (std::size_t index = 0; index < calls; ++index) {
     undone.calls.push_back(session_.checkpoints.at(index).what);

@@ -21,8 +21,15 @@ struct ClientHooks {
 
 // An error's code is the errno of a file_error.
 struct ToolError : Error {
-  ToolError(Error error, std::string why = {}) : Error(std::move(error)), cause(std::move(why)) {}
+  // Who the message is written for: `tool` for the model, `call` and `setup` for whoever uses the daemon.
+  // Nothing in a call's arguments can mend the setup, which is the job file, the daemon and opening a
+  // session.
+  enum class Origin : std::uint8_t { tool, call, setup };
+
+  ToolError(Error error, std::string why = {}, Origin from = Origin::tool)
+      : Error(std::move(error)), cause(std::move(why)), origin(from) {}
   std::string cause;  // empty if there is no word for it
+  Origin origin;
 };
 template <class T = void>
 using ToolResult = Result<T, ToolError>;

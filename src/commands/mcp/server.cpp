@@ -28,9 +28,11 @@ struct Call {
 // Everything else is answered meanwhile.
 class Server {
  public:
-  Server(const cli::DaemonOptions& daemon, const cli::JobSource& job, const Options& options, Fd signals)
+  Server(const cli::DaemonOptions& daemon, const cli::JobSource& job, const Options& options,
+         FileSharer sharer, Fd signals)
       : signals_(std::move(signals)),
         text_bytes_(options.text_bytes),
+        sharer_(std::move(sharer)),
         sandbox_(daemon, job, options.undo_calls,
                  {STDIN_FILENO, signals_.get(), [this] { on_input(); }, [this] { return intent_; }}) {}
 
@@ -118,7 +120,8 @@ class Server {
     }
     const Result<Terms> terms = sandbox_.terms();
     if (!terms) cli::complain(terms.error().message);
-    return request.cacheable_response({{"tools", describe_tools(terms, text_bytes_, request.is_modern)}});
+    return request.cacheable_response(
+        {{"tools", describe_tools(terms, sharer_, text_bytes_, request.is_modern)}});
   }
 
   Result<void, RpcError> queue(Request request, const Batch& batch) {
@@ -149,13 +152,14 @@ class Server {
     waiting_.pop_front();
     running_ = request.id;
     Answer answer = call_tool(request.params["name"].get<std::string>(), request.params["arguments"],
-                              sandbox_, text_bytes_);
+                              sandbox_, sharer_, text_bytes_);
     running_.reset();
     if (intent_ == Intent::proceed) {
       const std::string notice = sandbox_.take_notice();
       if (!notice.empty()) answer.texts.insert(answer.texts.begin(), "[" + notice + "]");
       answer.new_handle = sandbox_.new_handle();
-      respond(request.response(answer.to_json()), batch);
+      const bool takes_links = request.is_modern || agreed_version_ >= kFirstVersionWithLinks;
+      respond(request.response(answer.to_json(takes_links)), batch);
     }
     sandbox_.leave();
     if (intent_ == Intent::cancel) intent_ = Intent::proceed;
@@ -184,6 +188,7 @@ class Server {
 
   Fd signals_;
   std::size_t text_bytes_;
+  FileSharer sharer_;
   Sandbox sandbox_;
   LineReader lines_{kMaxMessageBytes};
   std::deque<Call> waiting_;
@@ -203,7 +208,8 @@ Result<int> serve(const cli::DaemonOptions& daemon, const cli::JobSource& job, c
     cli::complain("waiting for MCP messages; this command belongs in an MCP client's configuration");
   }
   std::ignore = std::signal(SIGPIPE, SIG_IGN);
-  Server(daemon, job, options, TRY(open_signal_fd({SIGHUP, SIGINT, SIGTERM}))).run();
+  FileSharer sharer = TRY(FileSharer::create(options.share_dir, options.share_mib));
+  Server(daemon, job, options, std::move(sharer), TRY(open_signal_fd({SIGHUP, SIGINT, SIGTERM}))).run();
   return 0;
 }
 

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/codec/text.h"
+#include "commands/mcp/advice.h"
 
 namespace sandboxd::mcp {
 namespace {
@@ -19,14 +20,14 @@ ToolResult<T> valid(Checked<T> checked) {
 
 class ToolCall {
  public:
-  ToolCall(const Json& arguments, Sandbox& sandbox, std::size_t text_bytes)
-      : arguments_(arguments, "the arguments"), sandbox_(sandbox), text_bytes_(text_bytes) {}
+  ToolCall(const Json& arguments, Sandbox& sandbox, FileSharer& sharer, std::size_t text_bytes)
+      : arguments_(arguments, "the arguments"), sandbox_(sandbox), sharer_(sharer), text_bytes_(text_bytes) {}
 
   ToolResult<Answer> run_python() {
     TRY(takes({"code", "wall_s"}));
     const std::string code = TRY(valid(arguments_["code"].text()));
     TRY(sandbox_.checkpoint("run_python " + in_quotes(code)));
-    return answer_from(TRY(run("session.run", {{"code", code}})), text_bytes_);
+    return answer_to(TRY(run("session.run", {{"code", code}})));
   }
 
   ToolResult<Answer> run_command() {
@@ -38,7 +39,7 @@ class ToolCall {
     if (result.value("exec_errno", 0) == ENOENT) {
       result = TRY(run("session.exec", {{"argv", {"sh", "-c", "--", command}}}));
     }
-    return answer_from(result, text_bytes_);
+    return answer_to(result);
   }
 
   ToolResult<Answer> read_file() {
@@ -66,6 +67,11 @@ class ToolCall {
     const std::uint64_t size =
         TRY(sandbox_.call("session.write", {{"path", path}, {"content", content.json()}}))["size"];
     return Answer{{"Wrote " + std::to_string(size) + " bytes to " + in_quotes(path) + "."}};
+  }
+
+  ToolResult<Answer> share_file() {
+    TRY(takes({"path"}));
+    return sharer_.share(sandbox_, TRY(valid(arguments_["path"].text())));
   }
 
   ToolResult<Answer> undo() {
@@ -101,6 +107,14 @@ class ToolCall {
   ToolResult<Json> run(const char* method, Json params) {
     if (const Field wall_s = arguments_["wall_s"]) params["wall_s"] = wall_s.json();
     return sandbox_.call(method, std::move(params));
+  }
+
+  Answer answer_to(const Json& result) {
+    double max_wall_s = 0;
+    if (result["status"] == "timeout") {
+      if (const Result<Terms> terms = sandbox_.terms()) max_wall_s = terms->policy["max_limits"]["wall_s"];
+    }
+    return answer_from(result, text_bytes_, advice_on_result(result, max_wall_s));
   }
 
   ToolResult<Json> read(const std::string& path, std::uint64_t offset, std::size_t length) {
@@ -147,6 +161,7 @@ class ToolCall {
 
   Field arguments_;
   Sandbox& sandbox_;
+  FileSharer& sharer_;
   std::size_t text_bytes_;
 };
 
@@ -155,10 +170,11 @@ struct Tool {
   ToolResult<Answer> (ToolCall::*work)();
 };
 
-constexpr std::array<Tool, 6> kTools{{{"run_python", &ToolCall::run_python},
+constexpr std::array<Tool, 7> kTools{{{"run_python", &ToolCall::run_python},
                                       {"run_command", &ToolCall::run_command},
                                       {"read_file", &ToolCall::read_file},
                                       {"write_file", &ToolCall::write_file},
+                                      {"share_file", &ToolCall::share_file},
                                       {"undo", &ToolCall::undo},
                                       {"reset", &ToolCall::reset}}};
 
@@ -170,10 +186,12 @@ Names tool_names() {
   return names;
 }
 
-Answer call_tool(std::string_view name, const Json& arguments, Sandbox& sandbox, std::size_t text_bytes) {
-  ToolCall call(arguments, sandbox, text_bytes);
+Answer call_tool(std::string_view name, const Json& arguments, Sandbox& sandbox, FileSharer& sharer,
+                 std::size_t text_bytes) {
+  ToolCall call(arguments, sandbox, sharer, text_bytes);
   ToolResult<Answer> answer = std::invoke(std::ranges::find(kTools, name, &Tool::name)->work, call);
-  return answer ? std::move(*answer) : Answer{{answer.error().message}, {}, true, answer.error().cause};
+  return answer ? std::move(*answer)
+                : Answer{{advice_on_error(answer.error())}, {}, true, answer.error().cause};
 }
 
 }  // namespace sandboxd::mcp

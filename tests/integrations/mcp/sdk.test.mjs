@@ -34,11 +34,14 @@ for (const [version, options] of [
     assert.equal(client.getNegotiatedProtocolVersion(), version);
     assert.equal(client.getServerVersion().name, "sandboxd");
     const { tools } = await client.listTools();
-    assert.deepEqual(tools.map(({ name }) => name), ["run_python", "run_command", "read_file", "write_file", "reset"]);
+    const names = tools.map(({ name }) => name);
+    assert.deepEqual(names, ["run_python", "run_command", "read_file", "write_file", "share_file", "reset"]);
 
     await use("write_file", { path: "in", content: "21" });
     assert.equal(await textOf("run_command", { command: "cat in in | tee out" }), "2121");
     assert.equal(await textOf("read_file", { path: "out" }), "2121");
+    const [, shared] = (await use("share_file", { path: "out" })).content;
+    assert.deepEqual([atob(shared.resource.blob), shared.annotations.audience], ["2121", ["user"]]);
     const plot = await use("run_python", { code: "import matplotlib.pyplot as plt; plt.plot([1, 2]);" });
     assert.equal(plot.content[0].mimeType, "image/png");
     assert.equal(Buffer.from(plot.content[0].data, "base64").toString("latin1", 1, 4), "PNG");

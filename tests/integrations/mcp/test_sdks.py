@@ -12,7 +12,7 @@ import pytest
 from harness import PATIENCE_S, REPOSITORY, SBX, Session, eventually
 from mcp import Client, MCPError, StdioServerParameters
 
-TOOLS = ["run_python", "run_command", "read_file", "write_file", "reset"]
+TOOLS = ["run_python", "run_command", "read_file", "write_file", "share_file", "reset"]
 
 
 @pytest.fixture
@@ -46,6 +46,8 @@ def test_the_python_sdk(server, daemon, mode, version):
             await first("write_file", path="in", content="21")
             assert (await first("run_command", command="cat in in | tee out")).text == "2121"
             assert (await first("read_file", path="out")).text == "2121"
+            shared = (await client.call_tool("share_file", {"path": "out"})).content[1]
+            assert (base64.b64decode(shared.resource.blob), shared.annotations.audience) == (b"2121", ["user"])
             plot = await first("run_python", code="import matplotlib.pyplot as plt; plt.plot([1, 2]);")
             assert (plot.mime_type, base64.b64decode(plot.data, validate=True)[:4]) == ("image/png", b"\x89PNG")
             await cancel_once_begun(client, daemon)
