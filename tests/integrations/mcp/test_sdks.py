@@ -71,6 +71,17 @@ def test_the_python_sdk_carries_a_handle(server):
     anyio.run(converse)
 
 
+def test_the_python_sdk_takes_the_link_to_a_saved_file(server, folder):
+    async def converse():
+        saving = StdioServerParameters(**server | {"args": [*server["args"], "--share-dir", str(folder)]})
+        async with Client(saving, read_timeout_seconds=PATIENCE_S) as client:
+            await client.call_tool("write_file", {"path": "a.txt", "content": "21"})
+            link = (await client.call_tool("share_file", {"path": "a.txt"})).content[1]
+            assert (str(link.uri), link.mime_type) == ((folder / "a.txt").as_uri(), "text/plain")
+
+    anyio.run(converse)
+
+
 def test_the_typescript_sdk(server):
     script = Path(os.environ["SANDBOXD_NODE_PACKAGES"]) / "mcp/sdk.test.mjs"
     environment = {**os.environ, "MCP_SERVER": json.dumps(server)}

@@ -49,7 +49,7 @@ def test_the_model_is_told_of_limits_and_bad_commands(tmp_path, monkeypatch):
     assert environment.execute({"command": "echo $FORWARDED$http_proxy $PWD"})["output"] == "a /srv\n"
     late = environment.execute({"command": "echo so far; sleep 25"}, timeout=1)
     assert (late["output"], late["returncode"], late["extra"]["exception_type"]) == ("so far\n", -1, "TimeoutExpired")
-    assert "memory_mib" in environment.execute({"command": "python3 -c \"b'x' * (256 << 20)\""})["exception_info"]
+    assert "of memory" in environment.execute({"command": "python3 -c \"b'x' * (256 << 20)\""})["exception_info"]
     assert environment.execute({"command": "echo \0"})["returncode"] == -1
     assert environment.execute({"command": "rmdir /srv"})["returncode"] == 0
     assert "cannot enter" in environment.execute({"command": "ls"})["exception_info"]

@@ -37,7 +37,7 @@ def test_a_config_file_sets_the_sessions_fields_and_limits_show_in_inspects_term
         assert (await sandbox.exec(["printenv", "A"], timeout=10**6)).stdout == "b\n"
         assert (await sandbox.exec(["absent"])).returncode == 127
         greedy = await sandbox.exec(["python3", "-c", "b'x' * (256 << 20)"])
-        assert (greedy.returncode, "memory_mib" in greedy.stderr) == (137, True)
+        assert (greedy.returncode, "MiB of memory" in greedy.stderr) == (137, True)
         with pytest.raises(OutputLimitExceededError):
             await sandbox.exec(["seq", "10000"])
         with pytest.raises(PermissionError):

@@ -4,6 +4,7 @@ import re
 import sandboxd
 from deepagents import create_deep_agent
 from deepagents.backends.protocol import ExecuteResponse
+from display_samples import DISPLAYS, TOO_MANY
 from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage
 from langchain_tests.integration_tests import ToolsIntegrationTests
@@ -100,6 +101,26 @@ def test_the_tool_states_its_limits_and_cuts_output_for_a_model(client):
     assert text.startswith("ax")
     assert "xz\n" in text
     assert "variables are gone" in text
+
+
+def test_the_tool_says_what_was_drawn(session):
+    tool = python_tool(session)
+    picture = ({"image/png": "AAAA", "text/plain": "a plot"}, "[a picture, which cannot be shown here]\na plot")
+    for forms, text in [*DISPLAYS, picture]:
+        assert tool.invoke({"code": f"display({forms!r}, raw=True)"}) == text
+    assert "[displays left out: " in tool.invoke({"code": TOO_MANY})
+
+
+def test_the_tool_gives_only_cures_that_a_model_can_apply(client):
+    with client.session(limits={"memory_mib": 64, "disk_mib": 4}) as session:
+        tool = python_tool(session)
+        for code, cure in [
+            ("b'x' * (256 << 20)", "work in smaller pieces"),
+            ("import socket; socket.gethostbyname('a.invalid')", "tell the user which host"),
+            ("open('a', 'wb').write(bytes(8 << 20))", "delete the files"),
+        ]:
+            text = tool.invoke({"code": code})
+            assert (cure in text, "limits." in text) == (True, False)
 
 
 class TestLangChainsToolSuite(ToolsIntegrationTests):

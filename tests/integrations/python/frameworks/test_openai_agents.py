@@ -43,4 +43,5 @@ def test_a_plot_reaches_the_model_as_an_image():
     asyncio.run(main())
     ((text, image),) = seen_by(model)
     assert text["text"].startswith("drawn")
+    assert "cannot be shown" not in text["text"]
     assert base64.b64decode(image["image_url"].removeprefix("data:image/png;base64,")).startswith(b"\x89PNG")

@@ -55,6 +55,11 @@ def test_tools_and_variables_come_back_after_the_interpreter_is_lost(session):
     assert "variables are gone" in agent.memory.steps[1].error.message
 
 
+def test_the_logs_say_what_was_drawn(session):
+    logs = SandboxdExecutor(session)("display({'image/svg+xml': '<svg/>', 'text/plain': 'a map'}, raw=True)").logs
+    assert logs == "[an SVG picture, which cannot be shown here]\na map\n"
+
+
 def test_a_managed_agent_is_a_tool(client, session):
     with client.session() as other:
         helper = agent_for(other, "final_answer(6 * 7)", name="helper", description="Helps.")

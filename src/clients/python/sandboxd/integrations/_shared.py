@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import signal
+from collections.abc import Collection
 
 from .. import AsyncSession, Result, Session
 from .._connection import Json
 from .._daemon import Daemon
-from .._result import shorten, text_of
+from .._result import shorten
 from .._runtime import Asyncio, Blocking, complete
+from ._advice import advice_on_result
+from ._displays import display_text, skipped_note
 
 MAX_MODEL_CHARACTERS = 20_000
 
@@ -54,7 +57,7 @@ def sandbox_notes(result: Result) -> str:
     """What the output alone does not say: a limit, a refusal, or lost variables."""
     limits = set(result.limits_hit) - {"cpus"}  # which only slows the code
     is_plain = result.status in ("ok", "error") and result.state_kept and not (limits or result.denials)
-    return "" if is_plain else result.message
+    return "" if is_plain else advice_on_result(result)
 
 
 def stderr_notes(result: Result) -> str:
@@ -66,11 +69,11 @@ def stderr_with_notes(result: Result) -> str:
     return lines(result.stderr, notes) if (notes := stderr_notes(result)) else result.stderr
 
 
-def text_for_model(result: Result) -> str:
-    shown = [text_of(bundle) for bundle in (*result.displays, result.value)]
+def text_for_model(result: Result, shown_images: Collection[str] = ()) -> str:
+    shown = [display_text(bundle, shown_images) for bundle in (*result.displays, result.value)]
     output = shorten(lines(result.background_output, result.stdout, *shown, result.stderr), MAX_MODEL_CHARACTERS)
-    ending = sandbox_notes(result) if result.ok or result.exception else result.message
-    return lines(output, shorten(ending, MAX_MODEL_CHARACTERS // 10)) or "(no output)"
+    advice = shorten(advice_on_result(result), MAX_MODEL_CHARACTERS // 10)
+    return lines(output, skipped_note(result), advice) or "(no output)"
 
 
 def shell_status(result: Result) -> int:

@@ -63,7 +63,7 @@ class SandboxdEnvironment:
             return _failure("", type(error).__name__, str(error))
         output = result.stdout + result.stderr
         if result.status in ("timeout", "cpu_limit"):
-            return _failure(output, "TimeoutExpired", result.message)
+            return _failure(output, "TimeoutExpired", sandbox_notes(result))
         if result.status in ("sandbox_error", "cancelled"):
             result.check()
         first, _, submission = output.lstrip().partition("\n")

@@ -9,6 +9,7 @@ from agents import Tool, ToolOutputImage, ToolOutputText, function_tool
 from .. import AsyncSession, SandboxdError, Session
 from .._connection import MIB
 from .._result import image_url_of, shorten
+from ._advice import advice_on_error
 from ._shared import MAX_MODEL_CHARACTERS, SessionHandles, text_for_model
 
 __all__ = ["sandbox_tools"]
@@ -25,8 +26,9 @@ def sandbox_tools(session: Session | AsyncSession) -> list[Tool]:
     async def run_python(code: str) -> str | list[ToolOutputText | ToolOutputImage]:
         result = await cell.run(code)
         urls = [url for bundle in (*result.displays, result.value or {}) if (url := image_url_of(bundle))]
-        images = [ToolOutputImage(image_url=url) for url in urls if len(url) <= _MAX_IMAGE_URL_BYTES][:_MAX_IMAGES]
-        text = text_for_model(result)
+        shown = [url for url in urls if len(url) <= _MAX_IMAGE_URL_BYTES][:_MAX_IMAGES]
+        images = [ToolOutputImage(image_url=url) for url in shown]
+        text = text_for_model(result, shown)
         if len(images) < len(urls):
             text += f"\n[{len(urls) - len(images)} images left out; show fewer or smaller ones]"
         return [ToolOutputText(text=text), *images] if images else text
@@ -43,7 +45,9 @@ def sandbox_tools(session: Session | AsyncSession) -> list[Tool]:
         return f"Wrote {path}."
 
     def explain(context: object, error: Exception) -> str:
-        return str(error) if isinstance(error, SandboxdError) else "The arguments were not valid for this tool."
+        if isinstance(error, SandboxdError):
+            return advice_on_error(error)
+        return "The arguments were not valid for this tool."
 
     paths = "A path is absolute, or relative to /workspace."
     descriptions: dict[Callable[..., object], str] = {

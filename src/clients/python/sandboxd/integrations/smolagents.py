@@ -10,8 +10,10 @@ from smolagents import Tool
 from smolagents.local_python_executor import CodeOutput, InterpreterError, PythonExecutor
 
 from .. import AsyncSession, Session
-from .._result import shorten, text_of
-from ._shared import MAX_MODEL_CHARACTERS, SessionHandles, lines, sandbox_notes
+from .._result import shorten
+from ._advice import advice_on_result
+from ._displays import display_text, skipped_note
+from ._shared import MAX_MODEL_CHARACTERS, SessionHandles, lines
 
 __all__ = ["SandboxdExecutor"]
 
@@ -81,11 +83,12 @@ class SandboxdExecutor(PythonExecutor):
         self._is_defined = result.state_kept
 
         traceback = result.exception.traceback if result.exception else ""
-        printed = lines(result.stdout, *map(text_of, result.displays), result.stderr.removesuffix(traceback))
+        shown = lines(*map(display_text, result.displays), skipped_note(result))
+        printed = lines(result.stdout, shown, result.stderr.removesuffix(traceback))
         logs = self.state["_print_outputs"] = printed and shorten(printed, MAX_MODEL_CHARACTERS) + "\n"
         if answers:
             return CodeOutput(output=answers[0], logs=logs, is_final_answer=True)
         if not result.ok:
-            explanation = lines(traceback, sandbox_notes(result)) or result.message
+            explanation = lines(traceback, advice_on_result(result))
             raise InterpreterError(shorten(explanation, MAX_MODEL_CHARACTERS))
-        return CodeOutput(output=text_of(result.value) or None, logs=logs, is_final_answer=False)
+        return CodeOutput(output=display_text(result.value) or None, logs=logs, is_final_answer=False)
