@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <sstream>
+#include <tuple>
 
 #include "base/sys/files.h"
 #include "image/tool.h"
@@ -44,7 +45,8 @@ Result<std::vector<Alternative>> alternatives_of(const std::string& deb) {
 }
 
 Result<> link_alternatives(std::vector<Alternative> alternatives, const std::string& root) {
-  std::ranges::stable_sort(alternatives, std::greater(), &Alternative::priority);
+  std::ranges::sort(alternatives, std::greater(),
+                    [](const Alternative& each) { return std::tie(each.priority, each.target); });
   // In the image, where no link that a package left leads to the host's files.
   const std::string script =
       "while [ $# -gt 0 ]; do\n"

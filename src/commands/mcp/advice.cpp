@@ -22,8 +22,9 @@ std::string limit_of(const Json& result, const char* name) {
 
 std::string advice_on_time(const Json& result, double max_wall_s) {
   const std::string stopped = "The call was stopped after " + limit_of(result, "wall_s") + " s; ";
-  if (result["contract"]["limits"]["wall_s"] >= max_wall_s)
+  if (result["contract"]["limits"]["wall_s"] >= max_wall_s) {
     return stopped + "split the work into shorter calls.";
+  }
   return stopped + "raise wall_s, up to " + number_text(max_wall_s) +
          ", or split the work into shorter calls.";
 }
@@ -60,14 +61,16 @@ std::string advice_on_limit(const Json& result, const Json& limit) {
     return "A process was killed for needing more than " + limit_of(result, "memory_mib") +
            " MiB of memory; " + kFreeMemory + ".";
   }
-  if (limit == "disk_mib")
+  if (limit == "disk_mib") {
     return "The " + limit_of(result, "disk_mib") + " MiB of disk are full; " + kFreeDisk + ".";
+  }
   if (limit == "processes") {
     return "The sandbox cannot have more than " + limit_of(result, "processes") +
            " processes and threads; use fewer workers, and end those in the background.";
   }
-  if (limit == "cpus")
+  if (limit == "cpus") {
     return "It was slowed to " + limit_of(result, "cpus") + " CPU, so more workers will not help.";
+  }
   return "";
 }
 
@@ -114,8 +117,9 @@ std::string advice_on_result(const Json& result, double max_wall_s) {
   if (!result.value("state_kept", true)) add("The interpreter has ended, so its variables are gone.");
   // What the daemon says with no field to show for it must not be lost.
   const auto& message = result["message"].get_ref<const std::string&>();
-  if (text.empty() && !message.empty() && result["limits_hit"].empty() && result["skipped"].empty())
+  if (text.empty() && !message.empty() && result["limits_hit"].empty() && result["skipped"].empty()) {
     return message;
+  }
   return text;
 }
 
@@ -130,8 +134,9 @@ std::string advice_on_error(const ToolError& error) {
   }
   if (error.origin == ToolError::Origin::setup) return for_the_user(error.message);
   if (error.code == ENOSPC) return std::string("The sandbox's disk is full; ") + kFreeDisk + ".";
-  if (error.code == ENOMEM)
+  if (error.code == ENOMEM) {
     return std::string("The sandbox's memory, which holds its files too, is full; ") + kFreeMemory + ".";
+  }
   const bool is_of_arguments = reason_of(cause) == Reason::invalid_request ||
                                reason_of(cause) == Reason::too_large || cause == Cause::file_error ||
                                cause == Cause::over_ceiling;

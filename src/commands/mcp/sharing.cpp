@@ -25,8 +25,9 @@ std::string safe_name(const std::string& path) {
   std::string name = all_visible(fs::path(path).filename().string());
   std::ranges::replace(name, '\\', '_');
   // The end has the extension.
-  if (name.size() > kMaxBytes)
+  if (name.size() > kMaxBytes) {
     name = std::string(without_partial_start(std::string_view(name).substr(name.size() - kMaxBytes)));
+  }
   return name.empty() || name.starts_with('.') || name.starts_with('-') ? "_" + name : name;
 }
 
