@@ -7,6 +7,8 @@ import pytest
 from harness import SHIPPED, eventually, refusal
 from world import OUTSIDE, write_wheel
 
+pytest_plugins = ["mcp_fixtures"]
+
 INDEX, INDEX_HOST = "https://api.example.com/simple", "api.example.com:443"
 
 
@@ -136,6 +138,13 @@ def test_a_request_is_audited_before_the_installer_runs_and_only_so_many_wait(st
     session.close()
     assert [event["names"] for event in daemon.events() if event["type"] == "session.install"] == [["base"]] * 8
     assert b"hush" not in b"".join(daemon.audit_lines())
+
+
+def test_a_model_is_told_what_it_can_install_and_uses_the_magic(start_daemon, start_mcp, wheels):
+    daemon = start_daemon({"default": {**policy_with(wheels=str(wheels)), "image": "data"}})
+    mcp = start_mcp("--installs", socket=daemon.socket)
+    assert "works for the names that match: top-level, base, other, absent." in mcp.descriptions()["run_python"]
+    assert mcp.text_of("run_python", code="%pip install -q other\nimport other; other.VERSION").endswith("'1.0'")
 
 
 def test_what_cannot_be_installed_is_explained_and_audited(start_daemon, wheels):

@@ -19,7 +19,7 @@ class CommandLine {
   void add_daemon_options(CLI::App& command, bool may_stand_alone);
   static void add_policy_options(CLI::App& command, JobSource& job);
   static void add_environment_options(CLI::App& command, JobSource& job);
-  static void add_no_memory_option(CLI::App& command, JobSource& job);  // for those that open a session
+  static void add_session_options(CLI::App& command, JobSource& job);  // for those that open a session
   static void add_code_option(CLI::App& command, JobSource& job);
   // Each gives the option --key.
   static CLI::Option* add_key_options(CLI::App& command, JobSource& job);

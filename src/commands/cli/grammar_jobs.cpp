@@ -37,7 +37,7 @@ void CommandLine::add_environment_options(CLI::App& command, JobSource& job) {
   add_field("--save-as", "save_as", "NAME", "Keep the files at the end, as a snapshot of this name");
 }
 
-void CommandLine::add_no_memory_option(CLI::App& command, JobSource& job) {
+void CommandLine::add_session_options(CLI::App& command, JobSource& job) {
   command.add_flag("--installs", job.installs, "Let pip install the policy's packages, with no network");
   command
       .add_flag("--no-memory", job.takes_only_files,

@@ -15,7 +15,7 @@ void CommandLine::add_mcp() {
       ->type_name("")
       ->expected(0, 1);
   add_policy_options(*command, session_.job);
-  add_no_memory_option(*command, session_.job);
+  add_session_options(*command, session_.job);
   command->add_option("--max-output", options->text_bytes, "How much of a call's output the model gets")
       ->type_name("BYTES")
       ->check(CLI::Range(100, 1'000'000))

@@ -60,7 +60,7 @@ void CommandLine::add_session() {
         ->type_name("")
         ->expected(0, 1);
     add_policy_options(*command, session_.job);
-    add_no_memory_option(*command, session_.job);
+    add_session_options(*command, session_.job);
   }
   for (CLI::App* command : {run, exec, forward, snapshot, restore, fork, close}) {
     command->add_option("ID", session_.id, "As sbx session open printed it")->type_name("")->required();

@@ -98,8 +98,12 @@ Result<Terms> Sandbox::terms() try {
   Json job = TRY(load()).job;
   job.erase("files");
   job["code"] = "";
+  // job.check takes no session, and only a session can have this.
+  const bool has_installs = job["installs"] == true;
+  job.erase("installs");
   TRY(connect());
-  const Json contract = daemon_->client().call("job.check", {{"job", std::move(job)}});
+  Json contract = daemon_->client().call("job.check", {{"job", std::move(job)}});
+  if (has_installs) contract["installs"] = true;
   const Json info = daemon_->client().call("daemon.info");
   for (const Json& policy : info["policies"]) {
     if (policy["name"] == contract["policy"] && policy["problem"].is_null()) {

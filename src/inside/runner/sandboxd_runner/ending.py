@@ -103,6 +103,11 @@ class Ending:
         while sys.modules and (name := next(reversed(sys.modules))) not in self.preloaded:
             del sys.modules[name]
         collect()
+        if self.main_loader() is not None:
+            # typing's caches hold the script's classes, and a preloaded extension can keep them past finalization.
+            for clear_cache in getattr(sys.modules.get("typing"), "_cleanups", ()):
+                clear_cache()
+            collect()
         # The template's objects are frozen, so these are only what the job made.
         kinds = {id(kind): kind for kind in map(type, get_objects())}
         return self.main_loader() is None and not any(hasattr(kind, "__del__") for kind in kinds.values())
