@@ -7,7 +7,8 @@ target_link_options(runner PRIVATE -nostdlib)
 set_target_properties(runner PROPERTIES PREFIX "" OUTPUT_NAME native SUFFIX .abi3.so
                                         LIBRARY_OUTPUT_DIRECTORY ${SANDBOXD_LIBEXEC}/runner/sandboxd_runner)
 
-set(modules __init__ calls definitions delivery displays ending evaluation figures fork_savings frames grants
-            on_demand rehearsal sample_job script session start streams template tools warm_up)
+set(modules __init__ calls definitions delivery descriptions displays ending evaluation figures fonts fork_savings
+            frames grants ipython_display notebook on_demand rehearsal sample_job script session shell start streams
+            template tools viewers warm_up)
 list(TRANSFORM modules REPLACE ".+" "sandboxd_runner/\\0.py")
 sandboxd_copy(${SANDBOXD_LIBEXEC}/runner boot.py fetch_wheels.py install.py installs/pip.py packages.pth ${modules})

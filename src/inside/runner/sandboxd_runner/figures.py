@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 last_shown: "list[Any]" = []
 
 
-def open_figures() -> list[object]:
+def open_figures() -> "list[Any]":
     managers = sys.modules["matplotlib._pylab_helpers"].Gcf.figs
     return [managers[number].canvas.figure for number in sorted(managers)]
 
@@ -25,7 +25,7 @@ def show_and_close(skipped: set[int]) -> None:
         last_shown[:] = [pyplot.gcf()]
         try:
             for figure in figures:
-                if id(figure) not in skipped:
+                if id(figure) not in skipped or figure.stale:
                     displays.display(figure)
         finally:
             pyplot.close("all")

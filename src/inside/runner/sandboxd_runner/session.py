@@ -4,7 +4,7 @@ import os
 import sys
 from _signal import SIGINT, default_int_handler, signal  # type: ignore[import-not-found]
 
-from . import calls, definitions, displays, figures, frames, native, template
+from . import calls, definitions, displays, frames, native, template
 from .ending import Ending, exit_code_of, flush_streams, write_error
 from .streams import Streams
 from .tools import Tools
@@ -68,7 +68,7 @@ class Session:
         if not native.has_socket():  # a fork has come to the end of the code
             flush_streams()
             os._exit(exit_code)
-        figures_code = self.attempt(figures.show_those_left_open)
+        figures_code = self.attempt(self.interpreter.finish)
         self.tools.withdraw()
         self.streams.leave()
         native.send(frames.call_ended(exit_code or figures_code))
@@ -89,8 +89,7 @@ class Session:
 
     def run(self, number: int, source: bytes) -> None:
         value = self.interpreter.run(number, source)
-        if value is not None and native.has_socket():
-            forms = displays.forms_of(value)
+        if value is not None and native.has_socket() and (forms := displays.forms_of(value)):
             text, limit = str(forms["text/plain"]), self.ending.exception_limit
             if len(text) > limit:
                 head, tail = text[: limit // 2], text[len(text) - limit // 2 :]
