@@ -40,7 +40,8 @@ def test_a_job_displays_each_form_of_an_object(client, policy):
         {"text/plain": "<class '__main__.Rich'>"},
         {"text/x-own": "raw"},
     ]
-    assert (result["stdout"], result["stderr"]) == ("", "")
+    failure = "Rich._repr_latex_ failed, so that form is not displayed: ValueError()\n"
+    assert (result["stdout"], result["stderr"]) == ("", failure)
 
 
 def test_a_session_s_value_has_each_form_too(session):

@@ -24,6 +24,7 @@ class Interpreter:
         self.flags = PyCF_ALLOW_TOP_LEVEL_AWAIT
         self.linecache = standard("linecache")
         self.loop = None
+        self.inputs: dict[int, str] = {}  # for IPython's history
         self.values: tuple[object, ...] = ("", "", "")
         notebook.prepare()
 
@@ -31,10 +32,11 @@ class Interpreter:
         """Gives the value of the last expression."""
         file = f"{notebook.FILE_PREFIX}{number}>"
         typed = source.decode(errors="replace").removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+        self.inputs[number] = typed
         displays.json_bytes = 0
         text, tree = self.read(file, source, typed)
         if shell := displays.shell:
-            shell.begin_call(number, typed, text)
+            shell.begin_call(number, self.inputs, text)
             tree = shell.transform_ast(tree)  # this also notes the definitions
         codes = self.compile(file, text, tree)
         if not shell:

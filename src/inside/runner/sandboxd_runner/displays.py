@@ -30,24 +30,31 @@ json_bytes = 0  # sent for this result
 shell: "Any" = None  # a session's IPython, once it has started
 
 
+def tell_of_failure(shown: object, method: str, error: Exception) -> None:
+    if not isinstance(error, NotImplementedError):  # by which an object declines
+        write_error(f"{type(shown).__name__}.{method} failed, so that form is not displayed: {error!r}\n")
+
+
 def rich_form(shown: object, method: str, **options: None) -> object:
     """A form that fails is left out, since there is always the plain one."""
     try:
         # By its type, or a class would seem to have the method, and so would a mock or a proxy.
         form = getattr(shown, method)(**options) if hasattr(type(shown), method) else None
-    except NotImplementedError:
-        return None
     except Exception as error:
-        write_error(f"{type(shown).__name__}.{method} failed, so that form is not displayed: {error!r}\n")
+        tell_of_failure(shown, method, error)
         return None
     return form[0] if isinstance(form, tuple) and form else form  # without the metadata
 
 
 def displays_itself(shown: object) -> bool:
-    try:
-        return hasattr(type(shown), "_ipython_display_") and not shown._ipython_display_()  # type: ignore[attr-defined]
-    except (ImportError, NotImplementedError):  # most need IPython
+    if not hasattr(type(shown), "_ipython_display_"):
         return False
+    try:
+        shown._ipython_display_()  # type: ignore[attr-defined]
+    except Exception as error:  # such as for want of IPython
+        tell_of_failure(shown, "_ipython_display_", error)
+        return False
+    return True
 
 
 def forms_of(shown: object) -> dict[str, object]:

@@ -22,7 +22,9 @@ ADAPTERS = {
     "numba.core.caching": ("notebook", "adapt_numba"),
     "pandas.core.config_init": ("notebook", "adapt_pandas"),
 }
-IPYTHON_LINE = r"\s*([%!?]|[\w\s,.]+=\s*[%!]|[\w.]+\?\??\s*$|pip3? \w)"
+# These only spare a typing error the start of IPython, which decides what the code means.
+IPYTHON_LINE = r"(?m)^[ \t]*(([\w ,.\[\]()*'\"]+= *)?(%%?[a-zA-Z!]|!(?!=))|\?|\S+\?[ \t]*$|pip3? \w)"
+PASTED_OR_AUTOMAGIC = r"\n*[ \t]+\S|\s*(>>> |In \[)|\s*\w+ +[^=\s].*\s*\Z"
 NO_IPYTHON = (
     "needs IPython, which this session's image lacks. Write it as plain Python, with subprocess for a command, "
     "or use a session that has the package ipython"
@@ -79,9 +81,13 @@ def may_be_automagic(text: str, tree: Module, names: dict[str, object]) -> bool:
 
 def translate(text: str, error: SyntaxError | None = None) -> str | None:
     """From IPython's syntax to Python. Where there is none to translate, `error` is made fit to be raised."""
+    re = standard("re")
+    has_magic = re.search(IPYTHON_LINE, text)
+    if error and not (displays.shell or has_magic or re.match(PASTED_OR_AUTOMAGIC, text)):
+        return None
     if not (shell := start_shell()):
-        if error and standard("re").match(IPYTHON_LINE, error.text or ""):
-            error.msg = f"{error.msg}. This line {NO_IPYTHON}"
+        if error and has_magic:
+            error.msg = f"{error.msg}. A line such as %magic or !command {NO_IPYTHON}"
         return None
     blank_lines = text[: len(text) - len(text.lstrip())].count("\n")  # which IPython drops
     try:

@@ -75,10 +75,14 @@ class Shell(InteractiveShell):  # type: ignore[misc]
     # What a magic such as %run has caught. The call goes on, as in a kernel, and then fails with it.
     caught: BaseException | None = None
 
-    def begin_call(self, number: int, typed: str, python: str) -> None:
+    def begin_call(self, number: int, inputs: dict[int, str], python: str) -> None:
+        """Takes the inputs, which are this call's and those of the calls that IPython has not seen."""
         self.execution_count = number
+        for earlier in range(len(self.history_manager.input_hist_raw), number):
+            self.history_manager.store_inputs(earlier, inputs.pop(earlier, ""))
+        typed = inputs.pop(number)
         self.history_manager.store_inputs(number, python, typed)
-        self.call = ExecutionResult(ExecutionInfo(typed, True, False, True, None))
+        self.call = self.last_execution_result = ExecutionResult(ExecutionInfo(typed, True, False, True, None))
         self.events.trigger("pre_execute")
         self.events.trigger("pre_run_cell", self.call.info)
 
@@ -209,6 +213,4 @@ def start() -> None:
     shell.set_hook("show_in_pager", print_page)
     shell.magics_manager.lazy_magics["store"] = "storemagic"
     shell.events.register("post_execute", figures.show_those_left_open)
-    for number, source in enumerate(definitions.sources, 1):
-        shell.history_manager.store_inputs(number, source)
     displays.shell = shell
