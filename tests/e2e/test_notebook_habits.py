@@ -1,7 +1,7 @@
 """Magics, what libraries display, and fonts. test_compare_notebooks.py holds many more cells against a kernel."""
 
 import pytest
-from harness import SLOWNESS
+from harness import SLOWNESS, eventually
 
 BRIEF_S = 0.2 * SLOWNESS
 PLOTLY = "application/vnd.plotly.v1+json"
@@ -46,8 +46,10 @@ def test_ipython_starts_only_for_a_call_that_needs_it_and_leaves_no_trace(open_s
     assert session.run("x = 1 +")["exception"]["type"] == "SyntaxError"
     assert session.value_of("'IPython' in sys.modules") == "False"
     assert session.run("%%bash\necho hi")["stdout"] == "hi\n"
-    left = "_, In, int, threading.active_count(), sorted(os.listdir())"
-    assert session.value_of(left) == "(False, 'mine', <class 'int'>, 1, ['cmd.py', 'token.py'])"
+    assert (
+        session.value_of("_, In, int, sorted(os.listdir())") == "(False, 'mine', <class 'int'>, ['cmd.py', 'token.py'])"
+    )
+    eventually(lambda: session.value_of("threading.active_count()") == "1")
     assert session.run("!find /tmp /var/tmp ~ -name '*.sqlite*'")["stdout"] == ""
 
 

@@ -104,7 +104,7 @@ class Ending:
             del sys.modules[name]
         collect()
         if self.main_loader() is not None:
-            # typing's caches hold the script's classes, and a preloaded extension can keep them past finalization.
+            # typing's caches may hold the job's classes. With pyarrow preloaded, even finalization never frees those.
             for clear_cache in getattr(sys.modules.get("typing"), "_cleanups", ()):
                 clear_cache()
             collect()
