@@ -2,7 +2,7 @@
 
 import builtins
 import sys
-from _ast import Expr, Expression, Interactive, Module, PyCF_ALLOW_TOP_LEVEL_AWAIT, PyCF_ONLY_AST
+from _ast import Expr, Expression, ImportFrom, Interactive, Module, PyCF_ALLOW_TOP_LEVEL_AWAIT, PyCF_ONLY_AST
 
 from . import definitions, displays, figures, notebook
 from .ending import traceback_of
@@ -79,10 +79,15 @@ class Interpreter:
         pieces: list[tuple[object, str]] = []
         if isinstance(last, Expr) and not is_silenced(last, text):
             body, pieces = body[:-1], [(Expression(last.value), "eval")]
+        futures = [each for each in body if is_future(each)] if "__future__" in text else []
+        if futures:  # a kernel takes them anywhere in a cell
+            body = [each for each in body if not is_future(each)]
         if body and displays.shell and displays.shell.ast_node_interactivity == "all":
             pieces.insert(0, (Interactive(body), "single"))
         else:
             pieces.insert(0, (Module(body, []), "exec"))
+        if futures:
+            pieces.insert(0, (Module(futures, []), "exec"))
         codes = []
         for piece, mode in pieces:
             codes.append(compile(piece, file, mode, self.flags, True))  # type: ignore[call-overload]
@@ -121,6 +126,10 @@ class Interpreter:
         if error:
             raise error
         return value
+
+
+def is_future(statement: object) -> bool:
+    return isinstance(statement, ImportFrom) and statement.module == "__future__"
 
 
 def is_silenced(last: Expr, text: str) -> bool:
