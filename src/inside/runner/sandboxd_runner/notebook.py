@@ -132,4 +132,5 @@ def adapt_numba(caching: "ModuleType") -> None:
 
 def adapt_pandas(settings: "ModuleType") -> None:
     """Outside a kernel, pandas leaves out the columns that would not fit a terminal."""
-    settings.cf.set_option("display.max_columns", KERNEL_COLUMNS)
+    if settings.cf.get_option("display.max_columns") == 0:
+        settings.cf.set_option("display.max_columns", KERNEL_COLUMNS)
