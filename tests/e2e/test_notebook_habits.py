@@ -184,7 +184,8 @@ def test_a_figure_that_changes_after_its_display_is_shown_again(shared):
 )
 def test_chinese_japanese_and_korean_labels_have_their_glyphs(shared, setting):
     code = f"import matplotlib.pyplot as plt\nwith plt.rc_context():\n    {setting}\n"
-    code += "    plt.figure(figsize=(1, 1)); plt.title('北京 ひらがな 한국'); plt.plot([-1, 1]); plt.show()"
+    code += "    plt.figure(figsize=(1, 1)); plt.title('北京 ひらがな 한국'); plt.plot([-1, 1])\n"
+    code += "    plt.xlabel('面积 $m^2$'); plt.show()"
     assert len(forms_in(shared.run(code))) == 1
 
 

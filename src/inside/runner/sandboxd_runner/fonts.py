@@ -17,9 +17,13 @@ USUAL_NAMES = (
     *("MS Gothic", "Meiryo", "Yu Gothic", "Hiragino Sans", "IPAexGothic", "IPAGothic"),
     *("Malgun Gothic", "AppleGothic", "NanumGothic"),
 )
+FIRST_CJK_CHARACTER = "\u2e80"
+
+fallback: str | None = None
 
 
 def adapt(module: "ModuleType") -> None:
+    global fallback
     fonts = module.fontManager.ttflist
     present = {font.name for font in fonts}
     fallback = next((name for name in FALLBACKS if name in present), None)
@@ -42,3 +46,20 @@ def adapt(module: "ModuleType") -> None:
         return found if last in found else [*found, last]
 
     module.FontManager._find_fonts_by_props = find_with_fallback
+
+
+def adapt_mathtext(module: "ModuleType") -> None:
+    """A label with $...$ in it is drawn from fonts of its own, even outside the dollars."""
+    if not fallback:
+        return
+    manager, get_glyph = standard("matplotlib.font_manager"), module.UnicodeFonts._get_glyph
+
+    def get_with_fallback(fonts: "Any", name: str, kind: str, symbol: str, *rest: object) -> object:
+        is_cjk = len(symbol) == 1 and symbol >= FIRST_CJK_CHARACTER
+        if is_cjk and not (name == "default" and fonts._get_font(name).get_char_index(ord(symbol))):
+            font = manager.get_font(manager.findfont(manager.FontProperties(family=fallback)))
+            if font.get_char_index(ord(symbol)):
+                return font, ord(symbol), False
+        return get_glyph(fonts, name, kind, symbol, *rest)
+
+    module.UnicodeFonts._get_glyph = get_with_fallback

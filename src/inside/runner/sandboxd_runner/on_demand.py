@@ -16,6 +16,7 @@ PYPLOT = "matplotlib.pyplot"
 adapters = {
     PYPLOT: ("figures", "adapt"),
     "matplotlib.font_manager": ("fonts", "adapt"),
+    "matplotlib._mathtext": ("fonts", "adapt_mathtext"),
     "IPython.core.display_functions": ("ipython_display", "adapt"),
     "plotly.io._renderers": ("viewers", "adapt_plotly"),
     "PIL.ImageShow": ("viewers", "adapt_pillow"),
