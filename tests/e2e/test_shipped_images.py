@@ -56,9 +56,7 @@ plt.savefig("a.png")
 plt.savefig("a.pdf")
 """
     quiet_output(client, code, policy="data")
-    assert (
-        "missing from font" in client.run("import matplotlib; matplotlib.rcdefaults()" + code, policy="data")["stderr"]
-    )
+    assert "missing from font" in client.run(code.replace("北", "क"), policy="data")["stderr"]
 
 
 def test_pyarrow_leaves_no_thread_so_any_policy_can_preload_pandas(start_daemon):
