@@ -37,10 +37,9 @@ class Interpreter:
         text, tree = self.read(file, source, typed)
         if shell := displays.shell:
             shell.begin_call(number, self.inputs, text)
-            tree = shell.transform_ast(tree)  # this also notes the definitions
+            tree = shell.transform_ast(tree)
         codes = self.compile(file, text, tree)
-        if not shell:
-            definitions.sources.append(text)
+        definitions.sources.append(text)
         if any(code.co_flags & CO_COROUTINE for code in codes):
             value = self.run_in_loop(self.evaluate_awaiting(codes))
         else:

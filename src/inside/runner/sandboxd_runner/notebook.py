@@ -132,5 +132,6 @@ def adapt_numba(caching: "ModuleType") -> None:
 
 def adapt_pandas(settings: "ModuleType") -> None:
     """Outside a kernel, pandas leaves out the columns that would not fit a terminal."""
-    if settings.cf.get_option("display.max_columns") == 0:
-        settings.cf.set_option("display.max_columns", KERNEL_COLUMNS)
+    options = settings.cf._global_config["display"]  # set_option would slow the opening of each session
+    if options["max_columns"] == 0:
+        options["max_columns"] = KERNEL_COLUMNS

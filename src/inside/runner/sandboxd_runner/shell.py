@@ -110,8 +110,8 @@ class Shell(InteractiveShell):  # type: ignore[misc]
             loop.close()
 
     def transform_ast(self, node: Any) -> Any:
-        """Each call passes here, and so does the code of %%time and %%capture."""
-        if sys._getframe(1).f_code.co_name != "timeit":  # whose names do not last
+        """What the code under %%time or %%capture defines, a spawned worker needs too."""
+        if sys._getframe(1).f_code.co_name in ("time", "run_cell_async"):
             definitions.sources.append(standard("ast").unparse(node))
         return super().transform_ast(node)
 
