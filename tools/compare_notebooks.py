@@ -54,8 +54,7 @@ def cells_of(notebook: Path) -> list[str]:
 
 
 def run_in_session(socket: str, folder: Path, cells: list[str]) -> list[Result]:
-    with sandboxd.Client(socket).session() as session:
-        session.write(".", folder)
+    with sandboxd.Client(socket).session(files={".": folder}) as session:
         return [session.run(source).json for source in [SEED, *cells]][1:]
 
 

@@ -192,3 +192,15 @@ def test_a_file_that_shrinks_while_its_job_waits_is_an_error(start_daemon, folde
         output, errors = process.communicate(timeout=PATIENCE_S)
     assert (process.returncode, output) == (125, "")
     assert "became shorter" in errors
+
+
+def test_the_next_file_is_asked_for_only_when_a_slow_cell_has_room_for_it(client):
+    files = {f"f{number}": {"upload": True, "size": 200_000} for number in range(100)}
+    job = {"code": "import os; print(len(os.listdir()))", "files": files, "limits": {"cpus": 0.1}}
+    request = client.send("job.run", job=job)
+    writes = []
+    for _ in files:
+        asked = client.await_notification("job.upload")
+        writes.append(client.send("job.write", id=asked["id"], path=asked["path"], content=bytes(200_000)))
+    assert [client.answer(write) for write in writes] == [{"open": False}] * len(files)
+    assert client.answer(request)["stdout"] == "101\n"

@@ -29,7 +29,7 @@ Result<RootShape> shape_of(const CellRecipe& recipe, const wire::CellOrder& orde
   RootShape shape{.disk_mib = order.disk_mib,
                   .limits = order.limits,
                   .owner = wire::job_uid(order.slot),
-                  .init = wire::init_uid(order.slot),
+                  .inits_group = wire::init_uid(order.slot),
                   .gpus = order.gpus};
   const std::vector<std::string> names = split(attachments.bytes, '\0');
   std::size_t next = 1 + order.cgroup_files;
@@ -48,6 +48,8 @@ Result<RootShape> shape_of(const CellRecipe& recipe, const wire::CellOrder& orde
 Result<Fd> take_own_identity(const wire::CellOrder& order, bool is_writable) {
   TRY(take_identity(wire::init_uid(order.slot), wire::init_uid(order.slot)));
   Fd files = is_writable ? TRY(make_namespace_of_users(order.first_uid)) : Fd();
+  // As its saved group, the job's is one that it can come back to. No signal goes by groups.
+  TRY(check(::setresgid(-1, -1, wire::job_uid(order.slot)), "setresgid"));
   ::setfsgid(wire::job_uid(order.slot));
   ::setfsuid(wire::job_uid(order.slot));
   TRY(keep_only_reach_into_job());

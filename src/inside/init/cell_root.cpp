@@ -195,7 +195,7 @@ Result<> CellRoot::put_together(const RootShape& shape) const {
 
 Result<> CellRoot::enter(const RootShape& shape) const {
   TRY(shape.writable_root ? attach_writable(shape) : put_together(shape));
-  TRY(make_limit_views(".", processor_, shape.limits, shape.init));
+  TRY(make_limit_views(".", processor_, shape.limits, shape.inits_group));
   TRY(bind_mount(wire::kRuntimeFolder, std::string(".") + wire::kRuntimeFolder));
   TRY(mount_driver_files(shape.gpus));
   TRY(mount_new("devpts", "dev/pts", MS_NOSUID | MS_NOEXEC, "newinstance,ptmxmode=0666,mode=0600,max=32"));

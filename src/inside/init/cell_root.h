@@ -22,7 +22,8 @@ struct RootSwitches {
 struct RootShape {
   std::uint64_t disk_mib = 0;
   wire::ShownLimits limits;
-  uid_t owner = 0, init = 0;
+  uid_t owner = 0;
+  gid_t inits_group = 0;
   bool has_own_processes = true;                   // the caller is pid 1 of a new namespace
   std::vector<std::pair<std::string, Fd>> mounts;  // each with its place: data/NAME or volumes/NAME
   Fd writable_root;

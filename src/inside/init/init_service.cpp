@@ -2,8 +2,6 @@
 
 #include <sys/fsuid.h>
 
-#include <thread>
-
 #include "base/sys/files.h"
 #include "base/sys/packet.h"
 #include "base/sys/process.h"
@@ -59,13 +57,10 @@ Result<wire::ShownLimits> show_limits(int socket) {
   if (order.fds.empty()) return fail("an order came without its socket");
   const int asker = order.fds.front().get();
   const auto limits = TRY(TRY(receive_packet(asker)).take_header<wire::ShownLimits>());
-  // Init's own uid owns those files. It opens all others as the job does, and could not change back to that.
-  Result<> updated;
-  std::thread([&] {
-    ::setfsuid(::getuid());
-    updated = update_limit_views("", limits);
-  }).join();
-  TRY(std::move(updated));
+  // Init's own group may write those files. It opens all others as the job does.
+  const int of_job = ::setfsgid(::getgid());
+  TRY(update_limit_views("", limits));
+  ::setfsgid(static_cast<gid_t>(of_job));
   TRY(send_packet(asker, Packet::of(wire::InitAnswer{})));
   return limits;
 }

@@ -73,14 +73,15 @@ Result<std::string> describe_processor() {
 }
 
 Result<> make_limit_views(const std::string& root, const std::string& processor,
-                          const wire::ShownLimits& limits, uid_t owner) {
+                          const wire::ShownLimits& limits, gid_t writers) {
   TRY(mount_new("tmpfs", root + "/sys", MS_NOSUID | MS_NODEV | MS_NOEXEC, "mode=0755,size=8388608"));
   for (const char* folder : {kCpuFolder, kCgroupFolder, kFolderForProc}) TRY(make_folders(root + folder));
   TRY(list_cpus(root, processor, std::min(limits.cpu_count(), kMaxShownCpus)));
   TRY(write_file(root + kCgroupFolder + "cgroup.controllers", "cpuset cpu memory pids\n"));
   for (const auto& [path, content] : files_of(limits)) {
     TRY(write_file(root + path, content));
-    TRY(check(::chown((root + path).c_str(), owner, owner), "chown", path));
+    TRY(check(::chown((root + path).c_str(), -1, writers), "chown", path));
+    TRY(check(::chmod((root + path).c_str(), 0664), "chmod", path));
   }
   return {};
 }

@@ -18,9 +18,9 @@ inline constexpr std::uint64_t kMaxShownCpus = 1024;
 // The first entry of /proc/cpuinfo, of which each of a cell's is a copy.
 Result<std::string> describe_processor();
 
-// Mounts the cell's /sys. Only `owner` can change its limits there.
+// Mounts the cell's /sys. Besides root, only the group `writers` can change its limits there.
 Result<> make_limit_views(const std::string& root, const std::string& processor,
-                          const wire::ShownLimits& limits, uid_t owner);
+                          const wire::ShownLimits& limits, gid_t writers);
 // The count of CPUs stays.
 Result<> update_limit_views(const std::string& root, const wire::ShownLimits& limits);
 // For each /proc that is mounted in the cell.

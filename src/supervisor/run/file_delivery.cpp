@@ -50,8 +50,8 @@ void FileDelivery::pack_files() {
     }
     if (file.upload && file.size() > 0) {
       awaited_ = file.upload;
-      feed_.open();
-      return events_.wants_upload(file.upload->name);
+      has_asked_ = false;
+      return feed_.open();
     }
   }
   add_input_file(plan_, unsent);
@@ -102,8 +102,11 @@ void FileDelivery::pass_on(std::string bytes, bool ends_file) {
   send();
 }
 
+// Clients count their unanswered pieces for each file, so the next is asked for only when there are none.
 void FileDelivery::send() {
-  if (feed_.send(process_) && bytes_being_hashed() == 0) feed_.answer_writers();
+  if (!feed_.send(process_) || bytes_being_hashed() > 0) return;
+  feed_.answer_writers();
+  if (awaited_ && !std::exchange(has_asked_, true)) events_.wants_upload(awaited_->name);
 }
 
 void FileDelivery::close() {

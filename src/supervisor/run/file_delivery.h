@@ -40,6 +40,7 @@ class FileDelivery {
   Feed feed_{CellProcess::Inlet::setup};
   JobFiles::const_iterator next_file_;
   std::optional<Upload> awaited_;
+  bool has_asked_ = false;  // for that one
   std::optional<UploadCheck> check_;
 };
 

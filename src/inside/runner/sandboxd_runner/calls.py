@@ -26,7 +26,6 @@ class Interpreter:
         self.loop = None
         self.inputs: dict[int, str] = {}  # for IPython's history
         self.values: tuple[object, ...] = ("", "", "")
-        notebook.prepare()
 
     def run(self, number: int, source: bytes) -> object:
         """Gives the value of the last expression."""

@@ -4,8 +4,6 @@ import os
 import sys
 from _frozen_importlib_external import FileFinder, _get_supported_file_loaders  # type: ignore[attr-defined]
 
-from . import on_demand
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
@@ -55,8 +53,6 @@ def use_packages(names: list[str]) -> None:
     for name in sorted(names):
         if name.endswith(".pth"):
             site.addpackage(SITE, name, None)
-    if "matplotlib" in names:
-        on_demand.offer_displays()
 
 
 class UserSiteFinder(FileFinder):

@@ -4,7 +4,7 @@ import os
 import sys
 from _signal import SIGINT, default_int_handler, signal  # type: ignore[import-not-found]
 
-from . import calls, definitions, displays, frames, native, template
+from . import calls, definitions, displays, frames, grants, native, notebook, template
 from .ending import Ending, exit_code_of, flush_streams, write_error
 from .streams import Streams
 from .tools import Tools
@@ -48,6 +48,9 @@ class Session:
 
     def serve(self) -> None:
         native.send(frames.frame(frames.WAITING, b"%d" % os.getpid()))
+        # While the caller hears that the session is open, and sends its first call.
+        grants.watch_user_site()
+        notebook.prepare()
         while True:
             kind, _, pipes = native.receive()
             if kind == frames.LEAVE:

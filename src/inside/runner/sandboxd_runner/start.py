@@ -80,7 +80,6 @@ class Stages(BaseException):
         else:
             mode = self.start_job(job, wait_for(job, ending), ending)
         if mode == "session":
-            grants.watch_user_site()
             on_demand.load("session").serve(ending)
         if mode == "calls":
             on_demand.load("evaluation").serve(ending)
