@@ -201,6 +201,7 @@ def test_the_next_file_is_asked_for_only_when_a_slow_cell_has_room_for_it(client
     writes = []
     for _ in files:
         asked = client.await_notification("job.upload")
-        writes.append(client.send("job.write", id=asked["id"], path=asked["path"], content=bytes(200_000)))
+        assert all(write in client.answers for write in writes)
+        writes.append(client.send("job.write", id=asked["id"], path=asked["path"], offset=0, content=bytes(200_000)))
     assert [client.answer(write) for write in writes] == [{"open": False}] * len(files)
     assert client.answer(request)["stdout"] == "101\n"
