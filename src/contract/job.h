@@ -22,6 +22,7 @@ struct Job {
 
   Role role = Role::job;
   bool is_command = false;
+  bool installs = false;               // a session's pip may ask the installer
   std::vector<std::string> arguments;  // `argv`, or the `args` of code
   JobFiles files;                      // code is here, as main.py
   std::string input;
@@ -36,7 +37,6 @@ struct Job {
   std::vector<Requirement> packages;
   // What the installer is to make of them: "layer", or for a session's pip "wheels" and any options.
   std::string package_form = "layer";
-  bool installs = false;  // a session's pip may ask the installer
   Destinations network;
   std::map<std::string, std::string> labels;
   std::string image, from, user, folder;  // each may be empty

@@ -92,6 +92,7 @@ for path in ('/workspace/own', '/sys/fs/cgroup/memory.max', '/proc/meminfo', '/s
     ]
 
 
+@pytest.mark.in_vm
 def test_a_wrong_question_fails_as_it_does_outside_and_writes_nothing(client):
     code = """
 import ctypes, errno, mmap

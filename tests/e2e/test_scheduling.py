@@ -1,5 +1,6 @@
 """With default settings, work holds only the CPUs that it uses, and other work cannot make it time out."""
 
+import contextlib
 import os
 import signal
 import time
@@ -12,8 +13,6 @@ ALICE, BOB = 61001, 61002
 ONE_CPU = {"budget": {"cpus": 1, "memory_mib": 8192}}
 LONG = {"wall_s": 600}
 ASLEEP = "import time; print('up', flush=True); time.sleep(300)"
-# So that work competes on a host of any size.
-PINNED = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))]
 AWAIT_SIGNAL = """import signal, time
 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
 print('up', flush=True)
@@ -32,6 +31,15 @@ def stats(client):
 
 def waiting_for(client):
     return [entry.get("waiting_for") for entry in client.call("job.list")["jobs"] if entry["state"] == "queued"]
+
+
+def on_one_cpu(daemon):
+    """So that work competes on a host of any size. Linux 6.1 would undo a taskset, as the daemon changes cgroups."""
+    eventually(lambda: stats(daemon.client)["pools"][0]["ready"] == SPARES)
+    for pid in set(descendants_of(daemon.process.pid)) - {daemon.supervisor()}:
+        with contextlib.suppress(ProcessLookupError):
+            os.sched_setaffinity(pid, [min(os.sched_getaffinity(0))])
+    return daemon
 
 
 def start_spinning(client):
@@ -96,7 +104,7 @@ def test_one_caller_can_use_all_of_a_large_host(start_daemon):
 
 @pytest.mark.in_vm
 def test_background_work_is_counted_and_yields_to_a_job(start_daemon):
-    own = start_daemon(config=ONE_CPU, wrapper=PINNED)
+    own = on_one_cpu(start_daemon(config=ONE_CPU))
     client = own.client
     sessions = [client.open() for _ in range(6 if SLOWNESS == 1 else 2)]
     for session in sessions:
@@ -129,7 +137,7 @@ def command_of(pid):
 
 @pytest.mark.in_vm
 def test_sleepers_that_wake_together_are_not_charged_for_each_other(start_daemon):
-    own = start_daemon(config=ONE_CPU, wrapper=PINNED)
+    own = on_one_cpu(start_daemon(config=ONE_CPU))
     code = AWAIT_SIGNAL + computing_for(0.3)
     sessions = [own.client.open() for _ in range(10)]
     requests = [session.start("session.run", code=code, **LONG) for session in sessions]
@@ -142,8 +150,7 @@ def test_sleepers_that_wake_together_are_not_charged_for_each_other(start_daemon
 
 @pytest.mark.in_vm
 def test_jobs_that_share_a_cpu_do_not_time_out(start_daemon):
-    client = start_daemon(config={"budget": {"cpus": 10}}, wrapper=PINNED).client
-    eventually(lambda: stats(client)["pools"][0]["ready"] == SPARES)
+    client = on_one_cpu(start_daemon(config={"budget": {"cpus": 10}})).client
     job = {"code": computing_for(0.4), "limits": {"wall_s": 1.5}}
     results = [client.answer(request) for request in [client.send("job.run", job=job) for _ in range(SPARES)]]
     assert [result["status"] for result in results] == ["ok"] * SPARES
@@ -161,7 +168,7 @@ def test_a_caller_whose_jobs_wait_leaves_memory_for_another(start_daemon):
 
 @pytest.mark.in_vm
 def test_a_job_s_own_processes_and_limit_do_not_stop_its_clock(start_daemon):
-    client = start_daemon(config={"budget": {"cpus": 4}}, wrapper=PINNED).client
+    client = on_one_cpu(start_daemon(config={"budget": {"cpus": 4}})).client
     crowd = "import os\nfor _ in range(3): os.fork()\n" + computing_for(5)
     for code, cpus in ((crowd, 4), (crowd, 0.2)):
         result = client.run(code, limits={"wall_s": 0.5, "cpus": cpus})

@@ -49,7 +49,7 @@ Result<Fd> take_own_identity(const wire::CellOrder& order, bool is_writable) {
   TRY(take_identity(wire::init_uid(order.slot), wire::init_uid(order.slot)));
   Fd files = is_writable ? TRY(make_namespace_of_users(order.first_uid)) : Fd();
   // As its saved group, the job's is one that it can come back to. No signal goes by groups.
-  TRY(check(::setresgid(-1, -1, wire::job_uid(order.slot)), "setresgid"));
+  TRY(check(::setresgid(::getgid(), ::getgid(), wire::job_uid(order.slot)), "setresgid"));
   ::setfsgid(wire::job_uid(order.slot));
   ::setfsuid(wire::job_uid(order.slot));
   TRY(keep_only_reach_into_job());

@@ -80,7 +80,7 @@ Result<> make_limit_views(const std::string& root, const std::string& processor,
   TRY(write_file(root + kCgroupFolder + "cgroup.controllers", "cpuset cpu memory pids\n"));
   for (const auto& [path, content] : files_of(limits)) {
     TRY(write_file(root + path, content));
-    TRY(check(::chown((root + path).c_str(), -1, writers), "chown", path));
+    TRY(check(::chown((root + path).c_str(), 0, writers), "chown", path));
     TRY(check(::chmod((root + path).c_str(), 0664), "chmod", path));
   }
   return {};
