@@ -85,8 +85,10 @@ def named_refusals(*names):
 
 
 def children_of(pid):
-    found = []
-    for task in Path(f"/proc/{pid}/task").glob("*"):
+    found, tasks = [], []
+    with contextlib.suppress(OSError):  # the process may end at any moment, and so may each thread
+        tasks = list(Path(f"/proc/{pid}/task").iterdir())
+    for task in tasks:
         with contextlib.suppress(OSError):
             found += map(int, (task / "children").read_text().split())
     return found
