@@ -172,7 +172,8 @@ def test_a_terminal_has_a_size_job_control_and_an_end(session, client):
         client.call("process.write", process=process, content=line + "\n")
         await_text(client, process, wanted)
 
-    enter("stty size; echo $TERM", "24 80\r\nxterm-256color\r\n")
+    # Up to the next prompt. Ahead of that, readline reads the size and sets it again, which could undo a resize.
+    enter("stty size; echo $TERM", "24 80\r\nxterm-256color\r\nready> ")
     client.call("process.resize", process=process, rows=50, cols=132)
     enter("stty size", "50 132\r\n")
     enter("sh -c 'echo s$((1 + 1)); exec sleep 600'", "s2")

@@ -179,7 +179,8 @@ def test_running_out_of_memory_ends_one_process_and_not_the_others(open_session)
 @pytest.mark.heavy
 def test_a_session_whose_files_fill_its_memory_still_hands_them_over(open_session):
     session = open_session(limits={"memory_mib": 32}, outputs=["kept"], files={"kept": "x"})
-    assert session.shell("head -c 64M /dev/zero >big")["status"] == "memory_limit"
+    # Under gVisor the limit is checked at intervals, which a quick command could slip between.
+    assert session.shell("head -c 64M /dev/zero >big && sleep 5")["status"] == "memory_limit"
     assert session.run("1")["status"] in ("ok", "memory_limit")  # as the last pages fall
     assert session.close()["artifacts"][0]["content"] == "x"
 
