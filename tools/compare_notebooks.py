@@ -4,7 +4,7 @@
     sudo tools/compare_notebooks.py [--image NAME] [--image-dir DIR] [--env NAME=VALUE] [--verbose] NOTEBOOK...
 
 Both get a copy of the notebook's folder, and no network. The kernel runs outside any cell, under bubblewrap. Fails if
-a cell differs in a way that docs/notebooks.md does not give as intended.
+a cell differs in a way that docs/reference/notebooks.md does not give as intended.
 """
 
 import argparse

@@ -3,8 +3,8 @@
 
     sudo tools/cpython_suite.py [--isolation TIER] [--logs DIR] [MODULE...]
 
-Fails if a module has a test that fails only inside, and is not listed in docs/compatibility.md. Tables under a
-heading that names gVisor count only for that tier.
+Fails if a module has a test that fails only inside, and is not listed in docs/reference/compatibility.md. Tables
+under a heading that names gVisor count only for that tier.
 """
 
 import argparse
@@ -55,7 +55,7 @@ def failures_outside(root: str, module: str) -> set[str]:
 
 
 def listed_modules(isolation: str) -> set[str]:
-    sections = re.split(r"^#+ ", (REPOSITORY / "docs/compatibility.md").read_text(), flags=re.MULTILINE)
+    sections = re.split(r"^#+ ", (REPOSITORY / "docs/reference/compatibility.md").read_text(), flags=re.MULTILINE)
     text = "".join(each for each in sections if isolation == "gvisor" or "gVisor" not in each.partition("\n")[0])
     first_cells = re.findall(r"^\| (`test_[^|]+)", text, re.MULTILINE)
     return set(re.findall(r"`(test_\w+)`", " ".join(first_cells)))

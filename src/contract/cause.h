@@ -21,7 +21,7 @@ enum class Reason : std::uint8_t {
 };
 
 // Why a result is not `ok`, or a request got an error, each with the reason that such an error has. Programs
-// read these words, so none is ever renamed. docs/causes.md explains each.
+// read these words, so none is ever renamed. docs/reference/causes.md explains each.
 #define SANDBOXD_CAUSES(X)               \
   X(invalid_field, invalid_request)      \
   X(unknown_field, invalid_request)      \

@@ -79,7 +79,7 @@ class Fleet(contextlib.ExitStack):
         (self.folder / "job.json").write_text(json.dumps(job))
         return sbx("sign", "--key", key or self.key, self.folder / "job.json", text=False).stdout.strip()
 
-    # What follows is another producer, written from docs/fleet.md.
+    # What follows is another producer, written from docs/reference/fleet.md.
 
     def nats(self):
         return contextlib.closing(Connection(self.server))

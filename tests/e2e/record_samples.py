@@ -159,7 +159,7 @@ def record_images(sample, work):
     (root / "bin/python3").chmod(0o755)
     (root / "bin/python").symlink_to("python3")
     (root / "note.txt").write_text("made up\n")
-    # The digest, as docs/images.md gives it.
+    # The digest, as docs/reference/images.md gives it.
     words = ["sandboxd image 1", *manifest.values(), str(len(packages))]
     words += [package[name] for package in packages for name in ("kind", "name", "version")]
     for path in [root, *sorted(root.rglob("*"))]:

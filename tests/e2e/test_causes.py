@@ -10,7 +10,7 @@ from harness import REPOSITORY, SHIPPED, SLEEP, eventually, refusal
 
 def test_the_docs_list_every_cause_and_give_each_error_its_reason():
     reasons = dict(re.findall(r"^  X\((\w+), (\w+)\)", (REPOSITORY / "src/contract/cause.h").read_text(), re.M))
-    of_results, of_errors = (REPOSITORY / "docs/causes.md").read_text().split("## Errors")
+    of_results, of_errors = (REPOSITORY / "docs/reference/causes.md").read_text().split("## Errors")
     row = re.compile(r"^\| `(?!cause`)(\w+)` \| `(\w+)` \|", re.M)
     assert {cause for cause, _ in row.findall(of_results + of_errors)} == set(reasons)
     assert all(reasons[cause] == reason for cause, reason in row.findall(of_errors))

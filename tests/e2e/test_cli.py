@@ -308,7 +308,7 @@ def test_help_has_examples(command):
 
 
 def test_every_option_that_the_docs_give_to_a_command_exists():
-    pages = [REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md")]
+    pages = [REPOSITORY / "README.md", *REPOSITORY.glob("docs/**/*.md")]
     text = "\n".join(page.read_text().replace("\\\n", " ") for page in pages)
     used = {}
     for command, rest in re.findall(r"\bsbx ([a-z]+(?: [a-z]+)?)((?:(?! -- |\bsbx )[^`|#\n])*)", text):

@@ -30,7 +30,7 @@ int main() try {{
 
 
 def configure(folder, find, *options):
-    (snippet,) = re.findall(r"```cpp\n(.*?)```", (REPOSITORY / "docs/integrations.md").read_text(), re.DOTALL)
+    (snippet,) = re.findall(r"```cpp\n(.*?)```", (REPOSITORY / "docs/reference/integrations.md").read_text(), re.DOTALL)
     includes, statements = snippet.split("\n\n", 1)
     (folder / "main.cpp").write_text(MAIN.format(includes=includes, statements=statements))
     (folder / "CMakeLists.txt").write_text(PROJECT.format(find=find))

@@ -38,7 +38,7 @@ def failure(fleet, *options, url=None):
 
 
 def test_the_documented_users_can_do_their_own_work_and_no_more(fleet, folder):
-    config = re.search(r"```\n(authorization.*?)```", (REPOSITORY / "docs/fleet.md").read_text(), re.S)[1]
+    config = re.search(r"```\n(authorization.*?)```", (REPOSITORY / "docs/reference/fleet.md").read_text(), re.S)[1]
     server = fleet.start_server('WORKER_PASSWORD: "a \\"b\\":c"\nPRODUCER_PASSWORD: hush\n' + config)
     (folder / "login").write_text('\N{ZERO WIDTH NO-BREAK SPACE}worker:a "b":c\r\n')
     fleet.add_worker(fleet.add_daemon(), "--nats-login", folder / "login")

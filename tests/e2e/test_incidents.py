@@ -99,7 +99,7 @@ def test_the_runbook(start_daemon, folder):
     done = suspect.call("job.wait", **suspect.call("job.submit", job=job))
     own.client.run("")
     running, _ = suspect.start()
-    runbook = (REPOSITORY / "docs/operations.md").read_text().split("## In an incident")[1].split("\n## ")[0]
+    runbook = (REPOSITORY / "docs/reference/operations.md").read_text().split("## In an incident")[1].split("\n## ")[0]
     script = "".join(re.findall(r"```sh\n(.*?)```", runbook, re.S))
     variables = {"SANDBOXD_SOCKET": str(own.socket), "PATH": f"{BUILD}/bin:{os.environ['PATH']}"}
     variables |= {"user": "nobody", "job": done["id"], "digest": done["contract"]["image_digest"]}

@@ -154,7 +154,7 @@ def test_the_descriptions_state_what_the_job_is_granted(start_mcp, start_daemon,
 
 
 def test_the_docs_list_each_tool_with_its_arguments(mcp):
-    page = (REPOSITORY / "docs/mcp.md").read_text()
+    page = (REPOSITORY / "docs/reference/mcp.md").read_text()
     for tool in mcp.call("tools/list")["tools"]:
         schema = tool["inputSchema"]
         assert schema["properties"].pop("sandbox")["type"] == "string"

@@ -29,7 +29,7 @@ def test_few_lines_run_as_root_and_the_docs_say_how_many():
     launcher, mounter = sources_of("launcher", "sandboxd"), sources_of("mounter", "mounter")
     assert {"main.cpp", "launcher.cpp", "cgroup.cpp", "event_loop.cpp"} <= {file.name for file in launcher}
     assert {"overlay.cpp", "mounts.cpp"} <= {file.name for file in mounter}
-    docs = (REPOSITORY / "docs/security.md").read_text()
+    docs = (REPOSITORY / "docs/reference/security.md").read_text()
     for sources, most, words in (
         (launcher, MAX_LAUNCHER_LINES, r"about ([\d,]+) of them in the launcher"),
         (launcher | mounter, MAX_ROOT_LINES, r"About ([\d,]+) lines of ours run as root"),

@@ -1,4 +1,4 @@
-"""sbx session, sbx shell, and the examples of docs/sessions.md."""
+"""sbx session, sbx shell, and the examples of docs/reference/sessions.md."""
 
 import fcntl
 import json

@@ -1,4 +1,4 @@
-"""What the shipped images promise in docs/images.md."""
+"""What the shipped images promise in docs/reference/images.md."""
 
 EXTENSION = r"""
 #include <Python.h>

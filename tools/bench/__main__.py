@@ -1,4 +1,4 @@
-"""Measures sandboxd beside its peers, and prints Markdown. docs/performance.md has the method."""
+"""Measures sandboxd beside its peers, and prints Markdown. docs/internals/performance.md has the method."""
 
 import argparse
 import ctypes

@@ -1,4 +1,4 @@
-"""The chart of docs/performance.md, drawn by a job of the `data` policy."""
+"""The chart of docs/internals/performance.md, drawn by a job of the `data` policy."""
 
 import json
 

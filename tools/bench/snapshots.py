@@ -22,7 +22,7 @@ SOURCES = ("src", "tests", "docs", "tools")
 DEPENDENCIES = ("numpy*", "pandas*", "dateutil", "matplotlib*", "contourpy*", "kiwisolver*")  # from the image `data`
 OTHER_IMAGE = "python"
 UNPACK = ["tar", "--no-same-owner", "-xf"]
-EDIT = ["sh", "-c", "head -c 1024 /dev/urandom >>docs/api.md"]
+EDIT = ["sh", "-c", "head -c 1024 /dev/urandom >>docs/reference/api.md"]
 GROUP = 8
 IDLE_BRANCHES, IDLE_TURNS = 64, 3
 

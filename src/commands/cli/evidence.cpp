@@ -14,7 +14,7 @@
 namespace sandboxd::cli {
 namespace {
 
-// Writes the folder that docs/operations.md describes.
+// Writes the folder that docs/reference/operations.md describes.
 class Evidence {
  public:
   Evidence(Client& client, Fd folder) : client_(client), folder_(std::move(folder)) {}

@@ -4,7 +4,7 @@
 
 namespace sandboxd::fleet {
 
-// A fleet's streams, consumers and subjects, as docs/fleet.md gives them.
+// A fleet's streams, consumers and subjects, as docs/reference/fleet.md gives them.
 struct Layout {
   std::string fleet;
 

@@ -1,5 +1,5 @@
 // /.sandboxd/copy moves files in and out of a cell whose image may have no shell and no tar. It has the
-// rights of the job that runs it, and no others. docs/build.md describes its commands.
+// rights of the job that runs it, and no others. docs/reference/build.md describes its commands.
 
 #include <algorithm>
 #include <charconv>

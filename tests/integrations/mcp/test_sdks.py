@@ -1,4 +1,4 @@
-"""sbx mcp, as docs/integrations.md configures it, under the official SDKs. tests/e2e/test_mcp.py has the details."""
+"""sbx mcp, as the docs configure it, under the official SDKs. tests/e2e/test_mcp.py has the details."""
 
 import base64
 import json
@@ -17,7 +17,9 @@ TOOLS = ["run_python", "run_command", "read_file", "write_file", "share_file", "
 
 @pytest.fixture
 def server(daemon):
-    (snippet,) = re.findall(r"```json\n(.*?)```", (REPOSITORY / "docs/integrations.md").read_text(), re.DOTALL)
+    (snippet,) = re.findall(
+        r"```json\n(.*?)```", (REPOSITORY / "docs/reference/integrations.md").read_text(), re.DOTALL
+    )
     environment = {"PATH": f"{SBX.parent}:{os.environ['PATH']}", "SANDBOXD_SOCKET": str(daemon.socket)}
     yield {**json.loads(snippet)["mcpServers"]["sandboxd"], "env": environment}
     eventually(lambda: not daemon.client.call("session.list")["sessions"])

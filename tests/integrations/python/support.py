@@ -38,7 +38,7 @@ def write_files(top, files):
 
 def snippets(page, heading=None):
     """The Python blocks of a page of the docs, or of one of its sections."""
-    text = (REPOSITORY / "docs" / page).read_text()
+    text = (REPOSITORY / "docs/reference" / page).read_text()
     if heading:
         text = text.split(f"\n## {heading}\n")[1].split("\n## ")[0]
     return re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)

@@ -59,7 +59,7 @@ def test_the_package_brings_nothing_else_and_has_the_daemons_version(bare_projec
 
 
 def test_the_snippet_in_the_docs_compiles_strictly_and_runs(bare_project, daemon):
-    (snippet,) = re.findall(r"```ts\n(.*?)```", (REPOSITORY / "docs/integrations.md").read_text(), re.DOTALL)
+    (snippet,) = re.findall(r"```ts\n(.*?)```", (REPOSITORY / "docs/reference/integrations.md").read_text(), re.DOTALL)
     (bare_project / "snippet.ts").write_text(snippet)
     tools = CLIENT / "node_modules"
     options = ["--strict", "--skipLibCheck", "--target", "es2022", "--lib", "es2022", "--module", "nodenext"]

@@ -1,4 +1,4 @@
-// The socket API's own shapes and names. docs/jobs.md gives their meaning.
+// The socket API's own shapes and names. docs/reference/jobs.md gives their meaning.
 
 export type Content = string | Uint8Array;
 

@@ -87,7 +87,9 @@ def contract_of(folder, config=None, **options):
 
 def test_the_documented_command_scores_the_oracles_solution(tmp_path):
     write_files(tmp_path / "my-task", TASK)
-    command = (REPOSITORY / "docs/integrations.md").read_text().split("## Harbor\n\n```sh\n")[1].split("```")[0]
+    command = (
+        (REPOSITORY / "docs/reference/integrations.md").read_text().split("## Harbor\n\n```sh\n")[1].split("```")[0]
+    )
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     subprocess.run(command, shell=True, check=True, env={**os.environ, "PATH": path})
     (result,) = tmp_path.glob("jobs/*/*/result.json")
