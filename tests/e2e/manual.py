@@ -203,6 +203,7 @@ def matches(expected, printed, figures_vary=False):
     def pattern_of_line(words):
         return r"(?:.*\n)*" if words == ["..."] else " ".join(map(pattern_of_word, words)) + "\n"
 
+    printed = re.sub(r"; it was slowed to [^)]*\)", "", printed)  # as any busy job can be, if its host stalls
     pattern = "".join(map(pattern_of_line, lines_of(expected)))
     return bool(re.fullmatch(pattern, "".join(" ".join(words) + "\n" for words in lines_of(printed))))
 
