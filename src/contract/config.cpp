@@ -54,6 +54,12 @@ Checked<AuditRules> parse_audit_rules(const Field& field) {
 
 }  // namespace
 
+Json Budget::to_json() const {
+  Json json{{"cpus", json_number(cpus)}, {"memory_mib", memory_mib}};
+  if (disk_mib) json["disk_mib"] = *disk_mib;
+  return json;
+}
+
 Checked<Config> parse_config(std::string_view text, Budget host) {
   const auto json = parse_json(text);
   if (!json) return refuse(Cause::invalid_json, "it is not valid JSON: " + json.error().message);

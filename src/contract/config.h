@@ -17,6 +17,8 @@ struct Budget {
   std::uint64_t memory_mib = 0;
   bool is_strict = false;                 // a job or call holds all of its limits, used or not
   std::optional<std::uint64_t> disk_mib;  // for writable roots and snapshots
+
+  [[nodiscard]] Json to_json() const;
 };
 
 struct AuditRules {

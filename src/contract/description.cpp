@@ -161,6 +161,7 @@ Json describe(const ActivePolicy& policy) {
           {"network", network},
           {"secrets", secrets},
           {"owner", rules.owner},
+          {"extends", rules.base.empty() ? Json() : Json(rules.base)},
           {"image", rules.image.name},
           {"isolation", name_of(rules.isolation)},
           {"emulated", policy.is_emulated},
@@ -180,6 +181,7 @@ Json describe(const ActivePolicy& policy) {
           {"approve", rules.approve},
           {"per_caller",
            {{"running", rules.max_running}, {"queued", rules.max_queued}, {"sessions", rules.max_sessions}}},
+          {"keep_results", name_of(rules.keeping)},
           {"retain_s", json_number(rules.retention.count())}};
 }
 
@@ -198,6 +200,8 @@ Json explain(const Plan& plan) {
   json["survives"] = {{"outputs", job.outputs},
                       {"retain_s", json_number(rules.retention.count())},
                       {"only_until_delivered", plan.is_regulated()}};
+  if (rules.keeping != Policy::Keeping::none && !plan.is_regulated())
+    json["survives"]["keep_results"] = name_of(rules.keeping);
   return json;
 }
 

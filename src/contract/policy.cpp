@@ -213,6 +213,13 @@ Checked<> parse_controls(const Field& root, Policy& policy) {
   return {};
 }
 
+Checked<> parse_retention(const Field& root, Policy& policy) {
+  policy.retention = std::chrono::duration<double>(TRY(root["retain_s"].number(0, 1e9, 3600)));
+  const std::string keeping = TRY(root["keep_results"].one_of({"none", "failed", "all"}, "none"));
+  if (keeping != "none") policy.keeping = keeping == "all" ? Policy::Keeping::all : Policy::Keeping::failed;
+  return {};
+}
+
 // By default one caller can use the whole host.
 Checked<> parse_per_caller(const Field& field, const Budget& budget, Policy& policy) {
   constexpr double kMaxCount = 1e6;
@@ -279,8 +286,12 @@ Checked<Policy> parse_policy(std::string_view text, const Budget& budget) {
                      "snapshots",
                      "volumes",
                      "isolation",
-                     "gpus"}));
+                     "gpus",
+                     "extends",
+                     "keep_results"}));
   Policy policy;
+  if (root["extends"]) policy.base = TRY(root["extends"].text());
+  if (policy.base.contains('/')) return root["extends"].wrong("must be a policy's name, not a path");
   if (root["owner"]) policy.owner = TRY(root["owner"].text());
   const auto image = ImageReference::parse(TRY(root["image"].text()));
   if (!image) {
@@ -313,7 +324,7 @@ Checked<Policy> parse_policy(std::string_view text, const Budget& budget) {
   policy.session_idle_time = std::chrono::duration<double>(TRY(session["idle_s"].number(0.001, 1e9, 600)));
   policy.session_lifetime =
       std::chrono::duration<double>(TRY(session["lifetime_s"].number(0.001, 1e9, 3600)));
-  policy.retention = std::chrono::duration<double>(TRY(root["retain_s"].number(0, 1e9, 3600)));
+  TRY(parse_retention(root, policy));
   return policy;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <chrono>
 #include <map>
 #include <optional>
@@ -44,7 +45,11 @@ struct Policy {
     Classification classification{};
   };
 
+  // Which results are stored although their caller has been given them.
+  enum class Keeping : std::uint8_t { none, failed, all };
+
   std::string owner;
+  std::string base;  // the name of the one that it extends, whose fields it has taken in
   ImageReference image;
   Isolation isolation{};
   bool is_writable = false, has_any_user = false, allows_debuggers = false;
@@ -67,6 +72,7 @@ struct Policy {
   std::map<std::string, SecretRules> secrets;
   Classification max_classification{};
   bool requires_signature = false;
+  Keeping keeping{};
   std::vector<std::string> approve;
   std::size_t max_running = 0, max_queued = 0, max_sessions = 0;  // for each caller
   bool limits_running_calls = false;  // the first is the policy's own, and so counts sessions' calls too
@@ -76,6 +82,10 @@ struct Policy {
 inline constexpr const char* kUsualPath = "/usr/local/bin:/usr/bin:/bin";
 // Adds the folder in which pip puts the sandbox user's.
 inline std::string with_users_scripts(const std::string& path) { return "/home/sandbox/.local/bin:" + path; }
+
+inline std::string_view name_of(Policy::Keeping keeping) {
+  return std::array{"none", "failed", "all"}.at(std::to_underlying(keeping));
+}
 
 // The defaults of per_caller follow `budget`.
 Checked<Policy> parse_policy(std::string_view text, const Budget& budget = {});

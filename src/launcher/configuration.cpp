@@ -26,14 +26,14 @@ Result<Fd> Configuration::load(Change change) {
   TRY(set_timeouts(sockets.ours.get(), std::chrono::seconds(3)));  // the last of 30 s of silence
   if (!loader_) loader_ = TRY(options_.open_program("loader"));
   if (!loader_state_) loader_state_ = TRY(memory_file("state", ""));
-  const Process loader =
-      TRY(start_service({.name = "loader",
-                         .program = loader_,
-                         .arguments = {must_read_files_ ? "files" : "images", options_.config_file,
-                                       options_.policy_folder, options_.image_folder, options_.prefix,
-                                       std::to_string(host_.cpus), std::to_string(host_.memory_mib)},
-                         .account = {kLoaderUid, kLoaderUid},
-                         .fds = {sockets.theirs.get(), loader_state_.get()}}));
+  const Process loader = TRY(start_service(
+      {.name = "loader",
+       .program = loader_,
+       .arguments = {must_read_files_ ? "files" : "images", options_.config_file, options_.policy_folder,
+                     options_.extra_policy_folder, options_.image_folder, options_.prefix,
+                     std::to_string(host_.cpus), std::to_string(host_.memory_mib)},
+       .account = {kLoaderUid, kLoaderUid},
+       .fds = {sockets.theirs.get(), loader_state_.get()}}));
   sockets.theirs.reset();
   Result<Fd> catalog = serve_loader(sockets.ours.get());
   signal_process(loader.pidfd, SIGKILL);

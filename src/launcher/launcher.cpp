@@ -85,8 +85,9 @@ Result<> Launcher::serve(Packet packet) {
     case Kind::probe_proxy: return proxy_.probe(std::move(packet.fds));
     case Kind::end_proxy: proxy_.end(); return {};
     case Kind::list_images:
-      reload(Configuration::Change::images);
-      tell({NoticeKind::images_listed});
+    case Kind::reload:
+      reload(request.kind == Kind::reload ? Configuration::Change::files : Configuration::Change::images);
+      tell({NoticeKind::loaded});
       return {};
   }
   return fail("the supervisor sent an unknown request");

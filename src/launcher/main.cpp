@@ -54,9 +54,12 @@ Result<> link_snapshots(const Options& options) {
 
 Result<Fd> open_api(const Options& options, Leftovers& leftovers) {
   if (options.is_private()) return Fd(options.private_fd);
-  if (::sd_listen_fds(1) == 1) return Fd(SD_LISTEN_FDS_START);
-  Fd socket = TRY(listen_at(options.socket));
-  leftovers.paths.push_back(options.socket);
+  const bool is_handed_over = ::sd_listen_fds(1) == 1;
+  Fd socket = is_handed_over ? Fd(SD_LISTEN_FDS_START) : TRY(listen_at(options.socket));
+  if (!is_handed_over) leftovers.paths.push_back(options.socket);
+  const std::string link = options.socket + kImageLinkSuffix;
+  if (read_link(link)) ::unlink(link.c_str());  // a crash has left it
+  if (::symlink(options.image_folder.c_str(), link.c_str()) == 0) leftovers.paths.push_back(link);
   return socket;
 }
 
@@ -79,7 +82,7 @@ Fd watch_images(const Options& options) {
       ::inotify_add_watch(changes.get(), options.image_folder.c_str(), IN_MOVED_TO | IN_DELETE) >= 0) {
     return changes;
   }
-  log::warning("cannot watch " + options.image_folder + "; send SIGHUP after building an image");
+  log::warning("cannot watch " + options.image_folder + "; run sbx reload after building an image");
   return {};
 }
 
@@ -178,6 +181,9 @@ int run(int argc, char** argv) {
       ->capture_default_str();
   app.add_option("--policy-dir", options.policy_folder,
                  "Policies [/etc/sandboxd/policies, or else the shipped ones]")
+      ->type_name("DIR");
+  app.add_option("--extra-policy-dir", options.extra_policy_folder,
+                 "Policies to add to those [/etc/sandboxd/policies.d, without --policy-dir]")
       ->type_name("DIR");
   app.add_option("--private-fd", options.private_fd)->group("");  // for sbx --standalone
   CLI11_PARSE(app, argc, argv);

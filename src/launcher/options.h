@@ -7,7 +7,7 @@
 namespace sandboxd {
 
 struct Options {
-  std::string config_file, socket, state_folder, image_folder, policy_folder;
+  std::string config_file, socket, state_folder, image_folder, policy_folder, extra_policy_folder;
   std::string prefix;   // of bin/, libexec/ and share/
   int private_fd = -1;  // the one connection of a private daemon
 

@@ -1,6 +1,5 @@
 #include "loader/catalog_builder.h"
 
-#include <filesystem>
 #include <set>
 
 #include "base/codec/crypto.h"
@@ -9,6 +8,7 @@
 #include "base/sys/files.h"
 #include "confine/trusted.h"
 #include "contract/globs.h"
+#include "contract/policy_folders.h"
 #include "image/store.h"
 #include "loader/launcher_link.h"
 #include "loader/revision_report.h"
@@ -25,28 +25,6 @@ Result<std::string> read_operators_file(const std::string& path, bool is_secret 
 }
 
 bool is_absent(const std::string& path) { return !open_by_launcher(path, true); }
-
-Result<Policy> parse_policy_file(const std::string& text, const std::string& path) {
-  auto rules = parse_policy(text);
-  if (!rules) return fail(rules.error().message + "; mend " + path + ", then send sandboxd SIGHUP");
-  return std::move(*rules);
-}
-
-// A warm-up's file becomes part of the text, so that the policy's hash and revision follow it.
-Result<std::string> read_policy(const std::string& path) {
-  std::string text = TRY(read_operators_file(path));
-  const Policy rules = TRY(parse_policy_file(text, path));
-  if (rules.warm_up_path.empty()) return text;
-
-  const std::string file = std::filesystem::path(path).parent_path() / rules.warm_up_path;
-  const std::string source = TRY(during("/warm_up/path", read_operators_file(file)));
-  if (!is_utf8(source)) return fail("/warm_up/path: " + file + " is not UTF-8; save it so");
-  Json whole = TRY(parse_json(text));
-  whole["warm_up"] = source;
-  text = to_text(whole);
-  TRY(parse_policy_file(text, file));
-  return text;
-}
 
 ImageListing listing_of(const Image& image) {
   const Manifest& manifest = image.manifest;
@@ -99,25 +77,42 @@ Result<> CatalogBuilder::replace_files() {
                return files.keys[file] = TRY(read_operators_file(file, is_secret));
              })));
 
-  std::string folder = paths_.policy_folder;
-  if (folder.empty()) {
-    folder = is_absent(kOperatorsPolicyFolder) ? paths_.prefix + "/share/sandboxd/policies"
-                                               : kOperatorsPolicyFolder;
-  }
-  std::map<std::string, PolicyFile> policy_files;
-  for (const std::string& file :
-       TRY(list_opened_folder(TRY(during("the policy folder", open_by_launcher(folder)))))) {
-    if (file.starts_with('.') || !file.ends_with(kSuffix)) continue;
-    const auto text = read_policy(folder + "/" + file);
-    policy_files[file.substr(0, file.size() - kSuffix.size())] =
-        text ? PolicyFile{.text = *text} : PolicyFile{.problem = text.error().message};
-  }
+  auto policy_files = TRY(read_policies());
   files_ = std::move(files);
   policy_files_ = std::move(policy_files);
   std::erase_if(in_force_, [&](const auto& entry) {
     return !policy_files_.contains(entry.first.substr(0, entry.first.find(kInstallerSuffix)));
   });
   return {};
+}
+
+Result<std::map<std::string, CatalogBuilder::PolicyFile>> CatalogBuilder::read_policies() const {
+  const std::string shipped = paths_.prefix + "/share/sandboxd/policies";
+  std::vector folders{paths_.policy_folder};
+  if (paths_.policy_folder.empty()) {
+    folders = {is_absent(kOperatorsPolicyFolder) ? shipped : kOperatorsPolicyFolder};
+  }
+  if (!paths_.extra_policy_folder.empty()) {
+    folders.push_back(paths_.extra_policy_folder);
+  } else if (paths_.policy_folder.empty() && !is_absent(kExtraPolicyFolder)) {
+    folders.emplace_back(kExtraPolicyFolder);
+  }
+  // A shipped policy can be extended even where it is not in force.
+  PolicyFolders bases{{shipped}, [](const std::string& path) { return read_operators_file(path); }};
+  bases.folders.insert(bases.folders.end(), folders.begin(), folders.end());
+
+  std::map<std::string, PolicyFile> policy_files;
+  for (const std::string& folder : folders) {
+    Fd opened = TRY(during("the policy folder", open_by_launcher(folder)));
+    for (const std::string& file : TRY(list_opened_folder(std::move(opened)))) {
+      if (file.starts_with('.') || !file.ends_with(kSuffix)) continue;
+      const auto text = bases.read_policy(folder + "/" + file);
+      policy_files[file.substr(0, file.size() - kSuffix.size())] =
+          text ? PolicyFile{.text = *text}
+               : PolicyFile{.problem = text.error().message + "; mend that, then run `sudo sbx reload`"};
+    }
+  }
+  return policy_files;
 }
 
 CatalogBuilder::MarkedImages CatalogBuilder::images_of(const Policy& rules, const Image& own) {

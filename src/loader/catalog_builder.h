@@ -11,7 +11,7 @@
 namespace sandboxd::loader {
 
 struct Paths {
-  std::string config_file, policy_folder, image_folder, prefix;
+  std::string config_file, policy_folder, extra_policy_folder, image_folder, prefix;
 };
 
 // Works out the configuration and the policies that are in force, from the operator's files and from what was
@@ -41,6 +41,7 @@ class CatalogBuilder {
   };
 
   Result<> replace_files();
+  [[nodiscard]] Result<std::map<std::string, PolicyFile>> read_policies() const;
   // Where the file cannot be used, the last text that could stays in force.
   Checked<PolicyListing> activate_or_keep(const std::string& name, const PolicyFile& file,
                                           std::vector<std::string>& problems);

@@ -178,7 +178,7 @@ GpuSet GpuSet::find(const GpuRules& rules, const CdiFiles& files) {
     }
   }
   GpuSet set = finder.finish();
-  if (!problem.empty()) set.problem = problem + ", then send sandboxd SIGHUP";
+  if (!problem.empty()) set.problem = problem + ", then run `sudo sbx reload`";
   return set;
 }
 

@@ -10,15 +10,15 @@ namespace {
 
 Result<> load(const std::vector<std::string>& arguments) {
   using Kind = wire::LoaderReport::Kind;
-  if (arguments.size() != 7) return fail("only sandboxd starts this program");
+  if (arguments.size() != 8) return fail("only sandboxd starts this program");
   TRY(confine_loader());
 
   // The file may have been read before, by a loader that then failed.
   TRY(check(::lseek(wire::kLoaderStateFd, 0, SEEK_SET), "rewind the last loader's state"));
   const std::string state = TRY(read_all(wire::kLoaderStateFd));
   // The rest of the memory is for the host, the templates and the daemon.
-  const Budget host{std::stod(arguments[5]), std::stoull(arguments[6]) * 4 / 5};
-  CatalogBuilder builder({arguments[1], arguments[2], arguments[3], arguments[4]}, host, state);
+  const Budget host{std::stod(arguments[6]), std::stoull(arguments[7]) * 4 / 5};
+  CatalogBuilder builder({arguments[1], arguments[2], arguments[3], arguments[4], arguments[5]}, host, state);
 
   if (arguments[0] == "files") {
     const Result<> read = builder.read_files();
@@ -36,7 +36,7 @@ Result<> load(const std::vector<std::string>& arguments) {
 
 // Parses the configuration, the keys, the policies and the images' manifests, so that root does not. The
 // launcher starts it for each change, with the fds of wire/loader.h:
-//   loader files|images CONFIG_FILE POLICY_FOLDER IMAGE_FOLDER PREFIX CPUS MEMORY_MIB
+//   loader files|images CONFIG_FILE POLICY_FOLDER EXTRA_POLICY_FOLDER IMAGE_FOLDER PREFIX CPUS MEMORY_MIB
 int main(int argc, char** argv) {
   using namespace sandboxd;
   ::prctl(PR_SET_NAME, "sandboxd-loader");

@@ -11,7 +11,7 @@ enum class Runtime : std::uint64_t { none, gvisor, kvm, tcg };
 inline constexpr std::array kRuntimeNames{"none", "gvisor", "kvm", "tcg"};
 
 inline constexpr const char* kRunscCure =
-    "install runsc 2024-07 or later (Debian 12 has it in bookworm-backports), then send sandboxd SIGHUP";
+    "install runsc 2024-07 or later (Debian 12 has it in bookworm-backports), then run `sudo sbx reload`";
 
 // Of gVisor, in a user namespace of its own: those of root in a cell, and DAC_READ_SEARCH, SETPCAP,
 // SYS_CHROOT, SYS_PTRACE and SYS_ADMIN, with which it confines itself further.

@@ -50,7 +50,8 @@ struct Request {
     interrupt,     // cell: SIGINT for a session's first process
     attach_layer,  // cell; the text is the layer's key
     open_gate,     // revision; with the first fds of a GateOrder
-    list_images,   // to be answered with `catalog` and `images_listed`
+    list_images,   // these two are answered with `catalog` or `not_reloaded`, and then `loaded`
+    reload,        // as SIGHUP does
     probe_proxy,   // with a socket, which gets the proxy's /proc/PID/stat and is then the proxy's to close
     end_proxy,     // it hangs
     release_revision,  // revision: it has been replaced, and no job needs it
@@ -71,7 +72,7 @@ struct Notice {
     catalog,       // one fd: the configuration and policies in force, as JSON
     image_watch,   // one fd: an inotify instance on the image folder
     not_reloaded,  // the loader has failed, so the last catalog stays
-    images_listed,
+    loaded,
     drain,        // finish the running jobs and exit
     ping,         // to be answered with `alive`
     realm_ready,  // fds: kExitsFd's peer, kLifeLockFd's file, the maker's and the template's stat file

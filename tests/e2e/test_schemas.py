@@ -117,6 +117,7 @@ def test_every_method_of_operators_takes_and_answers_as_published(document, star
     call("admin.block", image="python")
     call("admin.unblock", image="python")
     call("admin.resume")
+    call("admin.reload")
     assert untried == {}
     for event in own.events():
         validate(document, "audit-event", event)

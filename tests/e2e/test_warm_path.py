@@ -82,10 +82,15 @@ def switches_of(daemon):
 
 @pytest.mark.heavy
 def test_a_pool_grows_with_demand_and_then_shrinks_and_sleeps(start_daemon):
-    own = start_daemon()
-    for request in [own.client.send("job.run", job={"code": ""}) for _ in range(100)]:
-        own.client.answer(request)
-    assert pool_of(own)["spares"] > SPARES
+    # A pool that keeps up has no need to grow, so more jobs must start at once than it has spares.
+    own = start_daemon(config={"budget": {"cpus": 4 * SPARES, "memory_mib": 65536}})
+
+    def grows_in_a_burst():
+        for request in [own.client.send("job.run", job={"code": ""}) for _ in range(100)]:
+            own.client.answer(request)
+        return pool_of(own)["spares"] > SPARES
+
+    eventually(grows_in_a_burst)
     eventually(lambda: pool_of(own)["spares"] == SPARES == len(own.helpers()["init"]))
 
     def sleeps_for_two_seconds():

@@ -63,6 +63,19 @@ std::optional<EventLine> EventLine::scan(std::string_view text) {
 
 std::string_view EventLine::fact(std::string_view key) const { return string_at(facts, key); }
 
+bool EventLine::has_label(std::string_view name, std::string_view value) const {
+  constexpr std::string_view kOpening = R"("labels":{)";
+  std::string_view rest = facts.substr(std::min(facts.find(kOpening), facts.size()));
+  skip(rest, kOpening);
+  while (skip(rest, "\"")) {
+    const bool has_name = take_string(rest) == name;
+    skip(rest, ":\"");
+    if (take_string(rest) == value && has_name) return true;
+    skip(rest, ",");
+  }
+  return false;
+}
+
 std::string_view EventLine::term(std::string_view key) const {
   return string_at(facts.substr(std::min(facts.find(R"("contract":{)"), facts.size())), key);
 }

@@ -22,6 +22,8 @@ struct EventLine {
   [[nodiscard]] std::string_view fact(std::string_view key) const;
   // The same within the contract of job.accepted, which comes after the labels.
   [[nodiscard]] std::string_view term(std::string_view key) const;
+  // Of job.accepted and job.refused. Both arguments are as JSON writes them, without the quotes.
+  [[nodiscard]] bool has_label(std::string_view name, std::string_view value) const;
 };
 
 inline constexpr std::size_t kHashDigits = 64;

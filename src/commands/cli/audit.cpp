@@ -27,7 +27,7 @@ std::string one_line(const Json& event) {
         "/volume",     "/start",           "/status", "/exit_code",     "/signal",     "/usage/wall_ms",
         "/step",       "/tools",           "/name",   "/destination",   "/sent_bytes", "/received_bytes",
         "/asks",       "/allowed",         "/by",     "/image",         "/match",      "/reason",
-        "/field",      "/labels"}) {
+        "/cause",      "/field",           "/labels"}) {
     const Json value = event.value(Json::json_pointer(pointer), Json());
     if (value.empty()) continue;
     line += " " + pointer.substr(pointer.rfind('/') + 1) + "=" +

@@ -18,7 +18,7 @@ std::string full_time(const std::string& typed) {
 }
 
 Result<> read_from_folder(const AuditOptions& options, const TakeEvent& take) {
-  const Json wanted = filter_of(options);
+  const Json wanted = TRY(filter_of(options));
   auto filter = EventFilter::parse(Field(wanted, "the filter"));
   if (!filter) return fail(filter.error().message);
   const Fd folder = TRY(open_audit_folder(options.folder));
@@ -35,11 +35,12 @@ Result<> read_from_folder(const AuditOptions& options, const TakeEvent& take) {
 
 }  // namespace
 
-Json filter_of(const AuditOptions& options) {
+Result<Json> filter_of(const AuditOptions& options) {
   Json filter = Json::object();
   for (const auto& [name, typed] : options.filter) {
     if (!typed.empty()) filter[name] = name == "since" || name == "until" ? full_time(typed) : typed;
   }
+  if (!options.labels.empty()) filter["labels"] = TRY(parse_settings("--label", options.labels));
   return filter;
 }
 
@@ -69,9 +70,10 @@ Result<std::uint64_t> read_from_daemon(Client& client, const Json& params, const
 
 Result<> read_events(const DaemonOptions& daemon, const AuditOptions& options, const TakeEvent& take) {
   if (!options.folder.empty()) return read_from_folder(options, take);
+  const Json filter = TRY(filter_of(options));
   const auto connection = TRY(Daemon::reach(daemon));
-  TRY(read_from_daemon(connection->client(),
-                       {{"after", 0}, {"follow", options.follows}, {"filter", filter_of(options)}}, take));
+  TRY(read_from_daemon(connection->client(), {{"after", 0}, {"follow", options.follows}, {"filter", filter}},
+                       take));
   return {};
 }
 

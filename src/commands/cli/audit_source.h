@@ -10,7 +10,7 @@ namespace sandboxd::cli {
 using TakeEvent = std::function<Result<bool>(const std::string& line)>;
 
 // The `filter` of audit.subscribe. A time may also be a date, or a span back from now such as 2h.
-Json filter_of(const AuditOptions& options);
+Result<Json> filter_of(const AuditOptions& options);
 
 // `params` are those of audit.subscribe. Gives the number of the log's last event, unless `take` stops them
 // first.

@@ -7,6 +7,8 @@
 
 namespace sandboxd::cli {
 
+inline constexpr const char* kIdHelp = "A job's or session's id, or its first or last 6 or more digits";
+
 // The grammar of sbx. Each subcommand sets what is to be done.
 class CommandLine {
  public:
@@ -30,6 +32,9 @@ class CommandLine {
   std::vector<std::string>* trailing_words(std::string_view first, std::string_view second);
   void add_commands(std::string_view named);
   [[nodiscard]] bool saves_into_nothing() const;
+  Result<> complete_ids();
+  Result<int> act();
+  [[nodiscard]] Result<std::string> image_folder() const;
   void add_run();
   void add_judge();
   void add_batch();
@@ -53,6 +58,7 @@ class CommandLine {
   JudgeOptions judge_;
   BatchOptions batch_;
   SessionOptions session_;
+  StoredResultOptions stored_;
   AuditOptions audit_;
   VerifyOptions verify_;
   ApproveOptions approve_;
@@ -62,9 +68,10 @@ class CommandLine {
   std::optional<uid_t> owner_;
   std::string owner_name_;
   std::size_t count_ = 1;
-  std::vector<std::string> names_;
-  std::string name_, image_, file_, scanner_, policy_;
-  std::string image_folder_ = kDefaultImageFolder;
+  double interval_s_ = 1;
+  std::vector<std::string> names_, job_ids_, snapshots_;
+  std::string name_, image_, file_, scanner_, policy_, snapshot_;
+  std::string image_folder_, image_socket_;
   bool all_ = false, json_ = false, is_strict_ = false, prometheus_ = false, is_for_store_ = false;
   bool with_memory_ = false, without_memory_ = false;
 };

@@ -15,7 +15,7 @@ namespace sandboxd::cli {
 struct RunOptions {
   JobSource job;
   std::string artifact_folder;
-  bool json = false;
+  bool json = false, detaches = false;
 };
 Result<int> run(const DaemonOptions& daemon, const RunOptions& options);
 Result<int> check_job(const DaemonOptions& daemon, const RunOptions& options, bool is_strict);
@@ -31,6 +31,14 @@ Result<int> judge(const DaemonOptions& daemon, const JudgeOptions& options);
 
 Result<int> batch(const DaemonOptions& daemon, const BatchOptions& options);
 
+struct StoredResultOptions {
+  std::string id, artifact_folder;
+  bool json = false;
+};
+Result<int> wait_for_job(const DaemonOptions& daemon, const StoredResultOptions& options);
+Result<int> show_stored_result(const DaemonOptions& daemon, const StoredResultOptions& options);
+
+Result<int> show_activity(const DaemonOptions& daemon, double interval_s, bool json);
 Result<int> list_jobs(const DaemonOptions& daemon, bool all, bool json);
 Result<int> cancel_jobs(const DaemonOptions& daemon, const std::vector<std::string>& ids);
 Result<int> delete_jobs(const DaemonOptions& daemon, const std::vector<std::string>& ids);
@@ -62,6 +70,7 @@ Result<int> copy(const DaemonOptions& daemon, const std::string& source, const s
 // `ports` is PORT or LOCAL:PORT.
 Result<int> forward_port(const DaemonOptions& daemon, const std::string& session, const std::string& ports);
 Result<int> shell(const DaemonOptions& daemon, const JobSource& job);
+Result<int> enter_session(const DaemonOptions& daemon, const std::string& session, const std::string& user);
 
 Result<int> list_snapshots(const DaemonOptions& daemon, bool json);
 Result<int> remove_snapshots(const DaemonOptions& daemon, const std::vector<std::string>& snapshots);

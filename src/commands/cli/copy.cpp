@@ -10,6 +10,7 @@
 #include "clients/cpp/download.h"
 #include "clients/cpp/rpc_stream.h"
 #include "commands/cli/commands.h"
+#include "commands/cli/short_ids.h"
 #include "commands/common/causes.h"
 #include "commands/common/save_artifacts.h"
 #include "commands/common/terminal.h"
@@ -195,21 +196,29 @@ class Copier {
   std::deque<std::string> unanswered_;  // the path of each such write
 };
 
-bool is_in_session(const std::string& place) { return place.starts_with("session_") && place.contains(':'); }
+// Empty for a path of this host, whose name may look like a short id and a colon.
+Result<std::string> session_of(const DaemonOptions& daemon, const std::string& place) {
+  if (!place.contains(':')) return "";
+  const std::string id = TRY(whole_id(daemon, IdKind::session, place.substr(0, place.find(':'))));
+  return id.starts_with("session_") ? id : "";
+}
 
 }  // namespace
 
 Result<int> copy(const DaemonOptions& daemon, const std::string& source, const std::string& destination,
                  const std::string& user) {
-  if (is_in_session(source) == is_in_session(destination)) {
+  const std::string from = TRY(session_of(daemon, source));
+  const std::string to = TRY(session_of(daemon, destination));
+  if (from.empty() == to.empty()) {
     return fail("exactly one of the two paths must be in a session, as ID:PATH");
   }
-  const std::string& remote = is_in_session(source) ? source : destination;
+  const std::string& remote = to.empty() ? source : destination;
+  const std::string& session = to.empty() ? from : to;
   const std::size_t colon = remote.find(':');
   const std::string path = colon + 1 < remote.size() ? remote.substr(colon + 1) : ".";
-  const auto connection = TRY(Daemon::reach(daemon, {{"id", remote.substr(0, colon)}}));
-  Copier copier(connection->client(), remote.substr(0, colon), user);
-  TRY(is_in_session(source) ? copier.download(path, destination) : copier.upload(source, path));
+  const auto connection = TRY(Daemon::reach(daemon, {{"id", session}}));
+  Copier copier(connection->client(), session, user);
+  TRY(to.empty() ? copier.download(path, destination) : copier.upload(source, path));
   return 0;
 }
 

@@ -109,7 +109,7 @@ class Evidence {
 
 Result<int> export_evidence(const DaemonOptions& daemon, const AuditOptions& options,
                             const std::string& folder) {
-  const Json filter = filter_of(options);
+  const Json filter = TRY(filter_of(options));
   if (filter.empty()) return fail("name a job with --job, or a period with --since and --until");
   const auto connection = TRY(Daemon::reach(daemon));
   if (exists(folder)) return fail("make the new folder " + folder, EEXIST);

@@ -5,6 +5,8 @@
 #include "base/sys/files.h"
 #include "clients/cpp/rpc_stream.h"
 #include "commands/cli/commands.h"
+#include "commands/cli/readable.h"
+#include "commands/cli/verdicts.h"
 #include "commands/common/causes.h"
 #include "commands/common/terminal.h"
 #include "contract/outcome.h"
@@ -80,7 +82,7 @@ Result<std::optional<Json>> follow(Client& client, LongCall call) {
 void warn_if_input_is_awaited(const LoadedJob& loaded) {
   const auto input = loaded.uploads.find("");
   if (input == loaded.uploads.end() || input->second.file != "-" || is_readable(STDIN_FILENO)) return;
-  complain("reading stdin to its end, since a signature or an approval must cover it");
+  complain("reading stdin to its end, since it must be sent together with this job");
 }
 
 Result<std::optional<Json>> run_and_follow(Client& client, LoadedJob& loaded, bool shows_output) {
@@ -103,6 +105,15 @@ Result<std::optional<Json>> run_and_follow(Client& client, LoadedJob& loaded, bo
 Result<> print_result(const Json& result, bool json) {
   if (json) return print_line(to_text(result, ::isatty(STDOUT_FILENO) == 1 ? 2 : -1));
   explain(result);
+  return {};
+}
+
+Result<> print_ending(const Json& result, const Json& cases, bool json) {
+  const bool shows_cases = !json && result.contains("cases");
+  if (shows_cases) TRY(print_verdicts(result, cases));
+  TRY(print_result(result, json));
+  if (shows_cases && has_verdict(result)) TRY(print_score(result["passed"], result["cases"].size()));
+  if (!json && result["contract"].value("emulated", false)) complain(kEmulationWarning);
   return {};
 }
 

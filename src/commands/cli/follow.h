@@ -27,6 +27,8 @@ void warn_if_input_is_awaited(const LoadedJob& loaded);
 
 // Prints a result as JSON, or else one line where its ending needs one.
 Result<> print_result(const Json& result, bool json);
+// The same with the verdicts of any cases. `cases` are the job's, or null where they are not at hand.
+Result<> print_ending(const Json& result, const Json& cases, bool json);
 // Fails if the job or session that ended with `result` was to leave a snapshot, and has not.
 Result<> check_snapshot(const Json& result);
 int exit_code_of(const Json& result);

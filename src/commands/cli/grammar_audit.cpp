@@ -16,10 +16,15 @@ void CommandLine::add_filter_options(CLI::App& command) {
         {"--image", "image", "DIGEST", "Of jobs on this image; its first digits are enough"},
         {"--code-sha256", "code_sha256", "HASH",
          "Of jobs and calls with this code; its first digits are enough"},
-        {"--status", "status", "STATUS",
-         "The first and last of jobs that ended so, or were refused or lost"}}) {
+        {"--status", "status", "STATUS", "The first and last of jobs that ended so, or were refused or lost"},
+        {"--cause", "cause", "CAUSE",
+         "The same by cause, such as wall_s, with sessions' calls that ended so"}}) {
     command.add_option(flag, audit_.filter[name], help)->type_name(type)->group("Which events");
   }
+  command.add_option("--label", audit_.labels, "Of jobs with this label; may be repeated")
+      ->type_name("NAME=VALUE")
+      ->allow_extra_args(false)
+      ->group("Which events");
 }
 
 void CommandLine::add_audit() {
@@ -34,13 +39,13 @@ void CommandLine::add_audit() {
       ->capture_default_str();
   CLI::App* query =
       add(*audit, "query", "Show the events that match every option given",
-          {"sbx audit query --caller 1000 --since 2h", "sbx audit query --status timeout --json"},
+          {"sbx audit query --caller 1000 --since 2h", "sbx audit query --status timeout --json",
+           "sbx audit query --label run=nightly --cause memory_mib"},
           [this] { return query_audit(daemon_, audit_); });
   add_filter_options(*query);
-  CLI::App* show =
-      add(*audit, "show", "Show one job's events as a timeline", {"sbx audit show job_065ab1c2d3e4f5..."},
-          [this] { return show_timeline(daemon_, audit_); });
-  show->add_option("ID", audit_.filter["job"], "Of a job or session")->type_name("")->required();
+  CLI::App* show = add(*audit, "show", "Show one job's events as a timeline", {"sbx audit show 35aa10b7"},
+                       [this] { return show_timeline(daemon_, audit_); });
+  show->add_option("ID", audit_.filter["job"], kIdHelp)->type_name("")->required();
   CLI::App* checkpoint =
       add(*audit, "checkpoint", "Sign the log so far, and print its head, to be kept off this host",
           {"sbx audit checkpoint >>heads.txt"}, [this] { return make_checkpoint(daemon_); });

@@ -17,10 +17,9 @@ void CommandLine::add_signing() {
 }
 
 void CommandLine::add_approve() {
-  CLI::App* command =
-      add(app_, "approve", "Look at the jobs that wait for approval, and allow or deny them",
-          {"sbx approve", "sbx approve job_065ab1c2d3e4f5... --deny --reason 'not this host'"},
-          [this] { return approve(daemon_, approve_); });
+  CLI::App* command = add(app_, "approve", "Look at the jobs that wait for approval, and allow or deny them",
+                          {"sbx approve", "sbx approve 35aa10b7 --deny --reason 'not this host'"},
+                          [this] { return approve(daemon_, approve_); });
   CLI::Option* id = command->add_option("ID", approve_.id, "Only this job")->type_name("");
   CLI::Option* allow =
       command->add_option("--allow", approve_.allowed_sha256, "Allow it, by the hash that was shown with it")
@@ -58,6 +57,13 @@ void CommandLine::add_policy() {
                    "Files or folders; by default the daemon's usual policies and configuration")
       ->type_name("");
   lint->add_option("--config", file_, "Also this configuration, and its keys")->type_name("FILE");
+
+  CLI::App* reload =
+      add(app_, "reload", "Have the daemon read its policies and configuration again (for admins)",
+          {"sudo sbx reload"}, [this] { return reload_daemon(daemon_, admin_params_["reason"]); });
+  reload->footer(reload->get_footer() + "\n\nIt exits with 1 if a file is wrong, and says which.");
+  reload->add_option("--reason", admin_params_["reason"], "For the audit log")->type_name("TEXT");
+  add_daemon_options(*reload, false);
 }
 
 void CommandLine::add_incident() {
@@ -95,10 +101,10 @@ void CommandLine::add_incident() {
   kill->add_flag("--all", all_, "Every one");
   add(*group, "status", "Show what is stopped", {"sbx incident status"},
       [this] { return show_switches(daemon_); });
-  CLI::App* evidence = add(
-      *group, "export", "Write the events and stored results of a job or a period to a folder",
-      {"sbx incident export evidence --job job_065ab1c2d3e4f5...", "sbx incident export evidence --since 2h"},
-      [this] { return export_evidence(daemon_, audit_, file_); });
+  CLI::App* evidence =
+      add(*group, "export", "Write the events and stored results of a job or a period to a folder",
+          {"sbx incident export evidence --job 35aa10b7", "sbx incident export evidence --since 2h"},
+          [this] { return export_evidence(daemon_, audit_, file_); });
   evidence->add_option("DIR", file_, "A new folder")->type_name("")->required();
   add_filter_options(*evidence);
   for (CLI::App* command : group->get_subcommands({})) add_daemon_options(*command, false);

@@ -15,6 +15,15 @@ void CommandLine::add_policy_options(CLI::App& command, JobSource& job) {
       ->type_name("HOST[:PORT]")
       ->allow_extra_args(false);
   command
+      .add_option("--package", job.packages,
+                  "A package that the policy allows, such as 'scipy>=1.11'; may be repeated")
+      ->type_name("REQUIREMENT")
+      ->allow_extra_args(false);
+  command
+      .add_option("--label", job.labels, "A label to find it by in sbx ps and the audit log; may be repeated")
+      ->type_name("NAME=VALUE")
+      ->allow_extra_args(false);
+  command
       .add_option("--volume", job.volumes, "One of the policy's volumes, at /volumes/NAME; may be repeated")
       ->type_name("NAME")
       ->allow_extra_args(false);
@@ -107,6 +116,8 @@ void CommandLine::add_run() {
                      "Save the job's artifacts here; for a script or command, every file that it leaves")
         ->type_name("DIR");
     add_daemon_options(*each, true);
+    each->add_flag("-d,--detach", run_.detaches, "Print the job's id, and leave it running; see sbx wait")
+        ->excludes("--output-dir", "--standalone");
   }
 
   command =
@@ -180,13 +191,37 @@ void CommandLine::add_job_commands() {
   ps->add_flag("-a,--all", all_, "Also finished jobs whose results are stored");
   ps->add_flag("--json", json_, "One JSON object a line");
   add_daemon_options(*ps, false);
-  CLI::App* cancel = add(app_, "cancel", "End queued or running jobs", {"sbx cancel job_065ab1c2d3e4f5..."},
-                         [this] { return cancel_jobs(daemon_, names_); });
-  CLI::App* remove =
-      add(app_, "delete", "End jobs, and remove their stored results and artifacts",
-          {"sbx delete job_065ab1c2d3e4f5..."}, [this] { return delete_jobs(daemon_, names_); });
+  CLI::App* top =
+      add(app_, "top", "Show what each job and session uses, the queue, and the budget",
+          {"sbx top", "sbx top --json"}, [this] { return show_activity(daemon_, interval_s_, json_); });
+  top->footer(top->get_footer() + "\n\nOn a terminal it redraws until Ctrl-C. Otherwise it prints once.");
+  top->add_option("-n,--interval", interval_s_, "The time over which CPU use is measured")
+      ->type_name("SECONDS")
+      ->check(CLI::Range(0.1, 3600.0).description(""))
+      ->capture_default_str();
+  top->add_flag("--json", json_, "Print it once, as JSON");
+  add_daemon_options(*top, false);
+
+  CLI::App* wait = add(app_, "wait", "Wait for a job, print its output, and exit as it did",
+                       {"id=$(sbx run --detach train.py)", "sbx wait $id -o out"},
+                       [this] { return wait_for_job(daemon_, stored_); });
+  CLI::App* logs = add(app_, "logs", "Show a stored result: the job's output, and how it ended",
+                       {"sbx logs 35aa10b7", "sbx logs 35aa10b7 --json"},
+                       [this] { return show_stored_result(daemon_, stored_); });
+  for (CLI::App* command : {wait, logs}) {
+    command->add_option("ID", stored_.id, kIdHelp)->type_name("")->required();
+    command->add_flag("--json", stored_.json, "Print only the result");
+    command->add_option("-o,--output-dir", stored_.artifact_folder, "Save its artifacts and displays here")
+        ->type_name("DIR");
+    add_daemon_options(*command, false);
+  }
+
+  CLI::App* cancel = add(app_, "cancel", "End queued or running jobs", {"sbx cancel 35aa10b7"},
+                         [this] { return cancel_jobs(daemon_, job_ids_); });
+  CLI::App* remove = add(app_, "delete", "End jobs, and remove their stored results and artifacts",
+                         {"sbx delete 35aa10b7"}, [this] { return delete_jobs(daemon_, job_ids_); });
   for (CLI::App* command : {cancel, remove}) {
-    command->add_option("ID", names_, "As sbx ps shows it")->type_name("")->required();
+    command->add_option("ID", job_ids_, kIdHelp)->type_name("")->required();
     add_daemon_options(*command, false);
   }
 }

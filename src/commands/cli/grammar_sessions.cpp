@@ -38,12 +38,15 @@ void CommandLine::add_session() {
   CLI::App* restore =
       add(*group, "restore", "Take a session back to a snapshot. Its present processes and variables end",
           {"sbx session restore $id prepared"},
-          [this] { return restore_session(daemon_, session_.id, name_, !without_memory_); });
+          [this] { return restore_session(daemon_, session_.id, snapshot_, !without_memory_); });
   CLI::App* fork =
       add(*group, "fork",
           "Open new sessions with a session's files, and under gVisor its memory. Print their ids",
           {"sbx session fork $id -n 8"},
           [this] { return fork_session(daemon_, session_.id, count_, !without_memory_); });
+  CLI::App* enter = add(*group, "shell", "Open a terminal in a session, which stays open when you leave",
+                        {"sbx session shell $id", "sbx session shell $id --user root"},
+                        [this] { return enter_session(daemon_, session_.id, session_.user); });
   add(*group, "list", "List the open sessions", {"sbx session list"}, [this] {
     return list_sessions(daemon_, json_);
   })->add_flag("--json", json_, "One JSON object a line");
@@ -62,15 +65,15 @@ void CommandLine::add_session() {
     add_policy_options(*command, session_.job);
     add_session_options(*command, session_.job);
   }
-  for (CLI::App* command : {run, exec, forward, snapshot, restore, fork, close}) {
-    command->add_option("ID", session_.id, "As sbx session open printed it")->type_name("")->required();
+  for (CLI::App* command : {run, exec, enter, forward, snapshot, restore, fork, close}) {
+    command->add_option("ID", session_.id, kIdHelp)->type_name("")->required();
   }
   snapshot->add_option("--name", name_, "Without a name, it expires")->type_name("NAME");
   snapshot->add_flag("--memory", with_memory_, "Save its variables and processes too, under gVisor");
   for (CLI::App* command : {restore, fork}) {
     command->add_flag("--no-memory", without_memory_, "Take only the files, not variables and processes");
   }
-  restore->add_option("SNAPSHOT", name_, "A name or an id")->type_name("")->required();
+  restore->add_option("SNAPSHOT", snapshot_, "A name or an id")->type_name("")->required();
   fork->add_option("-n,--count", count_, "How many")
       ->type_name("N")
       ->check(CLI::Range(1, 1000))
@@ -78,7 +81,7 @@ void CommandLine::add_session() {
   forward->add_option("PORT", name_, "Or LOCAL:PORT, where LOCAL is a port, 0 for any, or a socket's path")
       ->type_name("")
       ->required();
-  for (CLI::App* command : {exec, cp}) {
+  for (CLI::App* command : {exec, cp, enter}) {
     command->add_option("--user", session_.user, "Act as this user, if the policy allows it")
         ->type_name("USER[:GROUP]");
   }

@@ -12,14 +12,14 @@ void CommandLine::add_snapshot() {
     return list_snapshots(daemon_, json_);
   })->add_flag("--json", json_, "One JSON object a line");
   add(*group, "rm", "Remove snapshots. One with several names loses only the name that is given",
-      {"sbx snapshot rm my-project"}, [this] { return remove_snapshots(daemon_, names_); })
-      ->add_option("SNAPSHOT", names_, "A name or an id")
+      {"sbx snapshot rm my-project"}, [this] { return remove_snapshots(daemon_, snapshots_); })
+      ->add_option("SNAPSHOT", snapshots_, "A name or an id")
       ->type_name("")
       ->required();
   CLI::App* to_file = add(*group, "export", "Write a snapshot and its image as an OCI archive",
                           {"sbx snapshot export my-project my-project.tar"},
-                          [this] { return export_snapshot(daemon_, name_, file_, policy_); });
-  to_file->add_option("SNAPSHOT", name_, "A name or an id")->type_name("")->required();
+                          [this] { return export_snapshot(daemon_, snapshot_, file_, policy_); });
+  to_file->add_option("SNAPSHOT", snapshot_, "A name or an id")->type_name("")->required();
   to_file->add_option("FILE", file_, "The archive")->type_name("")->required();
   to_file->add_option("--policy", policy_, "Read it under this policy, not its own")->type_name("NAME");
   for (CLI::App* command : group->get_subcommands({})) add_daemon_options(*command, true);

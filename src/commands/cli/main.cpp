@@ -2,6 +2,7 @@
 
 #include "base/sys/files.h"
 #include "commands/cli/command_line.h"
+#include "commands/cli/short_ids.h"
 #include "commands/common/daemon_options.h"
 #include "commands/common/terminal.h"
 
@@ -102,12 +103,39 @@ bool CommandLine::saves_into_nothing() const {
          (saves(run_.job) || saves(judge_.job) || saves(session_.job));
 }
 
+Result<> CommandLine::complete_ids() {
+  const auto complete = [this](IdKind kind, std::string& id) -> Result<> {
+    id = TRY(whole_id(daemon_, kind, id));
+    return {};
+  };
+  TRY(complete(IdKind::job, stored_.id));
+  for (std::string& id : job_ids_) TRY(complete(IdKind::job, id));
+  TRY(complete(IdKind::session, session_.id));
+  TRY(complete(IdKind::approval, approve_.id));
+  TRY(complete(IdKind::snapshot, snapshot_));
+  for (std::string& id : snapshots_) TRY(complete(IdKind::snapshot, id));
+  for (JobSource* job : {&run_.job, &judge_.job, &session_.job}) {
+    if (job->environment.contains("from")) TRY(complete(IdKind::snapshot, job->environment["from"]));
+  }
+  if (audit_.filter.contains("job")) audit_.filter["job"] = TRY(whole_id_in_log(daemon_, audit_));
+  return {};
+}
+
+Result<int> CommandLine::act() {
+  if (saves_into_nothing()) {
+    return fail("with --standalone, --save-as or --volume needs a --state-dir to keep the files in");
+  }
+  TRY(complete_ids());
+  return action_();
+}
+
 int CommandLine::execute(int argc, char** argv) {
   plug_closed_outputs();
   const std::string_view first = argc > 1 ? argv[1] : "";
   const std::string_view second = argc > 2 ? argv[2] : "";
   const bool runs_code = first == "run" || first == "exec" || first == "judge" || first == "batch" ||
-                         first == "shell" || (first == "session" && (second == "run" || second == "exec"));
+                         first == "shell" || first == "wait" ||
+                         (first == "session" && (second == "run" || second == "exec" || second == "shell"));
   const int failure = runs_code ? kDidNotRun : 1;
   if (const char* part = part_for({argv + 1, argv + argc})) {
     return hand_over(part, {argv + 1, argv + argc}, failure);
@@ -119,10 +147,7 @@ int CommandLine::execute(int argc, char** argv) {
     add_commands(first);
     app_.parse(words != nullptr ? own_count : argc, argv);
     if (words != nullptr && own_count < argc) words->insert(words->end(), argv + own_count + 1, argv + argc);
-    const Result<int> done =
-        saves_into_nothing()
-            ? fail("with --standalone, --save-as or --volume needs a --state-dir to keep the files in")
-            : action_();
+    const Result<int> done = act();
     if (!done) complain(done.error().message);
     return done.value_or(failure);
   } catch (const CLI::ParseError& error) {

@@ -19,11 +19,13 @@ Result<int> approve(const DaemonOptions& daemon, const ApproveOptions& options);
 
 Result<int> list_policies(const DaemonOptions& daemon, bool json);
 Result<int> show_policy(const DaemonOptions& daemon, const std::string& name, bool json);
+Result<int> reload_daemon(const DaemonOptions& daemon, const std::string& reason);
 // `paths` are policies, or folders of them.
 Result<int> lint_policies(std::vector<std::string> paths, const std::string& config_file);
 
 struct AuditOptions {
   std::map<std::string, std::string> filter;  // as typed; an empty value is for any
+  std::vector<std::string> labels;            // NAME=VALUE
   std::string folder;                         // to read in place of the daemon's log
   std::size_t count = 20;
   bool follows = false, json = false;

@@ -16,13 +16,12 @@ std::string state_of(const Json& job) {
 }
 
 std::vector<std::string> row_of(const Json& job) {
-  std::string labels;
-  for (const auto& [name, value] : job["labels"].items()) {
-    labels += (labels.empty() ? "" : " ") + name + "=" + value.get<std::string>();
-  }
-  return {
-      job["id"], state_of(job), job["policy"], name_of_caller(job["caller"]), to_the_second(job["accepted"]),
-      labels};
+  return {job["id"],
+          state_of(job),
+          job["policy"],
+          name_of_caller(job["caller"]),
+          to_the_second(job["accepted"]),
+          labels_of(job)};
 }
 
 std::vector<std::string> row_of_session(const Json& session) {

@@ -35,6 +35,14 @@ std::string name_of_caller(const Json& caller) {
   return caller.contains("name") ? user + ":" + in_words(caller["name"]) : user;
 }
 
+std::string labels_of(const Json& job) {
+  std::string labels;
+  for (const auto& [name, value] : job["labels"].items()) {
+    labels += (labels.empty() ? "" : " ") + name + "=" + value.get<std::string>();
+  }
+  return labels;
+}
+
 std::string stream_of(const Json& holder, const std::string& name) {
   if (!holder.contains(name + "_base64")) return holder.value(name, "");
   return from_content({{"base64", holder[name + "_base64"]}}).value_or("");

@@ -18,6 +18,8 @@ std::string in_mib(const Json& bytes);
 std::string to_the_second(const Json& time);
 // The user's name, or else the uid, and then any name that a gateway gave.
 std::string name_of_caller(const Json& caller);
+// Each as NAME=VALUE.
+std::string labels_of(const Json& job);
 // The exact bytes of a text such as a result's `stdout`, which has a twin in base64 if it is not UTF-8.
 std::string stream_of(const Json& holder, const std::string& name);
 // The tier of a contract or of a policy, and whether it is emulated.

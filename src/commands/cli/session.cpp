@@ -30,11 +30,7 @@ Result<int> call_in_session(const DaemonOptions& daemon, const SessionOptions& o
 }
 
 bool has_ended(Client& client, const std::string& session) {
-  const auto is_its_result = [&](const Json& job) {
-    return job["id"] == session && job["state"] == "finished";
-  };
-  return session.starts_with("session_") &&
-         std::ranges::any_of(list_all(client, "job.list", "jobs"), is_its_result);
+  return session.starts_with("session_") && find_listed(client, session).value("state", "") == "finished";
 }
 
 Json contract_of(Client& client, const std::string& session) {
@@ -65,15 +61,9 @@ Result<int> run_in_session(const DaemonOptions& daemon, const SessionOptions& op
 Result<int> exec_in_session(const DaemonOptions& daemon, const SessionOptions& options) {
   if (options.job.words.empty()) return fail("name a command, such as: sbx session exec ID -- ls -l");
   LoadedJob call{{{"argv", options.job.words}}};
-  for (const auto* list : {&options.job.words, &options.variables}) {
-    const auto odd = std::ranges::find_if_not(*list, is_utf8);
-    if (odd != list->end()) return fail("the argument " + in_quotes(*odd) + " is not UTF-8");
-  }
-  for (const std::string& setting : options.variables) {
-    const std::size_t equals = setting.find('=');
-    if (equals == std::string::npos) return fail("--env takes NAME=VALUE, not " + in_quotes(setting));
-    call.job["env"][setting.substr(0, equals)] = setting.substr(equals + 1);
-  }
+  const auto odd = std::ranges::find_if_not(options.job.words, is_utf8);
+  if (odd != options.job.words.end()) return fail("the argument " + in_quotes(*odd) + " is not UTF-8");
+  if (!options.variables.empty()) call.job["env"] = TRY(parse_settings("--env", options.variables));
   if (!options.working_folder.empty()) call.job["cwd"] = options.working_folder;
   if (!options.user.empty()) call.job["user"] = options.user;
   if (has_redirected_input()) TRY(call.set_input("-"));

@@ -44,9 +44,8 @@ class Shell {
  public:
   Shell(Client& client, Fd signals) : client_(client), signals_(std::move(signals)) {}
 
-  // Gives the shell's result.
-  Result<Json> run(const std::string& session, const char* program) {
-    Json params{{"id", session}, {"argv", {program}}};
+  // `params` are those of process.start. Gives the shell's result.
+  Result<Json> run(Json params) {
     if (raw_mode_.is_on()) params["pty"] = window_size();
     process_ = client_.call("process.start", params);
     const std::int64_t waiting = client_.send("process.wait", process_);
@@ -129,9 +128,23 @@ class OwnSession {
 };
 
 // Asked ahead, since a shell that fails to start has taken its input all the same.
-const char* shell_in(Client& client, const std::string& session) {
-  const Json tried = client.call("session.exec", {{"id", session}, {"argv", {"bash", "-c", ":"}}});
+const char* shell_in(Client& client, Json params) {
+  params["argv"] = {"bash", "-c", ":"};
+  const Json tried = client.call("process.wait", client.call("process.start", params));
   return tried.value("exec_errno", 0) == ENOENT ? "sh" : "bash";
+}
+
+// `params` name the session, and any user.
+Result<int> run_shell(Client& client, Json params) {
+  const char* program = shell_in(client, params);
+  params["argv"] = Json::array({program});
+  std::ignore = std::signal(SIGPIPE, SIG_IGN);
+  Json result =
+      TRY(Shell(client, TRY(open_signal_fd({SIGWINCH, SIGHUP, SIGINT, SIGTERM}))).run(std::move(params)));
+  // The result's copy of the output is cut, but what was shown is whole.
+  std::erase(result["limits_hit"].get_ref<Json::array_t&>(), "output_kib");
+  TRY(print_result(result, false));
+  return exit_code_of(result);
 }
 
 }  // namespace
@@ -144,15 +157,15 @@ Result<int> shell(const DaemonOptions& daemon, const JobSource& job) {
       TRY(follow(client, {"session.open", {{"job", std::move(loaded.job)}}, std::move(loaded.uploads)}));
   if (!opened) return report_cancelled();
   OwnSession session(client, (*opened)["id"]);
-  const char* program = shell_in(client, session.id());
-  std::ignore = std::signal(SIGPIPE, SIG_IGN);
-  Json result =
-      TRY(Shell(client, TRY(open_signal_fd({SIGWINCH, SIGHUP, SIGINT, SIGTERM}))).run(session.id(), program));
-  // The result's copy of the output is cut, but what was shown is whole.
-  std::erase(result["limits_hit"].get_ref<Json::array_t&>(), "output_kib");
-  TRY(print_result(result, false));
+  const int exit_code = TRY(run_shell(client, {{"id", session.id()}}));
   if ((*opened)["contract"].contains("save_as")) TRY(check_snapshot(session.close()));
-  return exit_code_of(result);
+  return exit_code;
+}
+
+Result<int> enter_session(const DaemonOptions& daemon, const std::string& session, const std::string& user) {
+  Json params{{"id", session}};
+  if (!user.empty()) params["user"] = user;
+  return run_shell(TRY(Daemon::reach(daemon, {{"id", session}}))->client(), std::move(params));
 }
 
 }  // namespace sandboxd::cli

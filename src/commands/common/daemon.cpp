@@ -17,7 +17,8 @@ std::vector<std::string> folder_arguments(const DaemonOptions& options) {
   for (const auto& [flag, value] : {std::pair{"--config", options.config_file},
                                     {"--state-dir", options.state_folder},
                                     {"--image-dir", options.image_folder},
-                                    {"--policy-dir", options.policy_folder}}) {
+                                    {"--policy-dir", options.policy_folder},
+                                    {"--extra-policy-dir", options.extra_policy_folder}}) {
     if (!value.empty()) arguments.insert(arguments.end(), {flag, value});
   }
   return arguments;

@@ -11,7 +11,8 @@ namespace sandboxd::cli {
 struct DaemonOptions {
   std::string socket = default_socket_path();
   bool standalone = false;
-  std::string config_file, state_folder, image_folder, policy_folder;  // for a private daemon
+  std::string config_file, state_folder, image_folder, policy_folder,
+      extra_policy_folder;  // for a private daemon
 };
 
 // A connection to the running daemon, or to a private one that ends, and is waited for, with this object.

@@ -20,6 +20,9 @@ inline void add_daemon_options(CLI::App& command, DaemonOptions& daemon, bool ma
       ->group(kGroup);
   command.add_option("--image-dir", daemon.image_folder, "Its images")->type_name("DIR")->group(kGroup);
   command.add_option("--policy-dir", daemon.policy_folder, "Its policies")->type_name("DIR")->group(kGroup);
+  command.add_option("--extra-policy-dir", daemon.extra_policy_folder, "Policies to add to those")
+      ->type_name("DIR")
+      ->group(kGroup);
   command
       .add_option("--state-dir", daemon.state_folder,
                   "Where it keeps its audit log and snapshots, which are otherwise thrown away")

@@ -73,11 +73,24 @@ Result<std::vector<std::string>> parse_network(const std::vector<std::string>& h
   return std::vector(destinations.begin(), destinations.end());
 }
 
+Result<Json> parse_settings(const char* option, const std::vector<std::string>& settings) {
+  Json object = Json::object();
+  for (const std::string& setting : settings) {
+    if (!is_utf8(setting)) return fail("the argument " + in_quotes(setting) + " is not UTF-8");
+    const std::size_t equals = setting.find('=');
+    if (equals == std::string::npos) return fail(option + (" takes NAME=VALUE, not " + in_quotes(setting)));
+    object[setting.substr(0, equals)] = setting.substr(equals + 1);
+  }
+  return object;
+}
+
 Result<LoadedJob> with_options(LoadedJob loaded, const JobSource& source) {
   if (!source.policy.empty()) loaded.job["policy"] = source.policy;
   if (!source.input_file.empty()) TRY(loaded.set_input(source.input_file));
   for (const std::string& setting : source.limits) TRY(add_limit(loaded.job, setting));
   if (!source.network.empty()) loaded.job["network"] = TRY(parse_network(source.network));
+  if (!source.packages.empty()) loaded.job["packages"] = source.packages;
+  if (!source.labels.empty()) loaded.job["labels"].merge_patch(TRY(parse_settings("--label", source.labels)));
   if (!source.volumes.empty()) loaded.job["volumes"] = source.volumes;
   if (source.gpus) loaded.job["gpus"] = *source.gpus;
   if (source.installs) loaded.job["installs"] = true;
@@ -90,7 +103,8 @@ Result<LoadedJob> load_job(const JobSource& source) {
   LoadedJob loaded = TRY(load_program(source));
   const bool has_changes = source.words.size() > 1 || !source.policy.empty() || !source.input_file.empty() ||
                            !source.limits.empty() || !source.network.empty() || !source.environment.empty() ||
-                           !source.volumes.empty() || source.gpus || !source.key_file.empty();
+                           !source.volumes.empty() || !source.packages.empty() || !source.labels.empty() ||
+                           source.gpus || !source.key_file.empty();
   if (loaded.is_envelope() && has_changes) {
     return fail(source.words.front() + " is signed, so no option or argument can change it");
   }

@@ -17,8 +17,10 @@ struct JobSource {
   std::string policy, input_file;
   std::vector<std::string> limits;   // NAME=VALUE
   std::vector<std::string> network;  // HOST or HOST:PORT
-  std::string key_file;              // to sign it with
-  std::int64_t valid_s = 3600;       // until its deadline, if it is signed and has none
+  std::vector<std::string> packages;
+  std::vector<std::string> labels;  // NAME=VALUE
+  std::string key_file;             // to sign it with
+  std::int64_t valid_s = 3600;      // until its deadline, if it is signed and has none
   std::vector<std::string> volumes;
   std::optional<unsigned> gpus;
   bool installs = false;                           // of a session
@@ -29,8 +31,11 @@ struct JobSource {
 // The destinations that --network names. A host alone stands for its ports 80 and 443.
 Result<std::vector<std::string>> parse_network(const std::vector<std::string>& hosts);
 
+// The object for a repeated `option` that takes NAME=VALUE.
+Result<Json> parse_settings(const char* option, const std::vector<std::string>& settings);
+
 Result<LoadedJob> load_job(const JobSource& source);
-// With the policy, stdin, limits, network, volumes, GPUs and environment that the source names.
+// With the changes that the source's options ask for.
 Result<LoadedJob> with_options(LoadedJob loaded, const JobSource& source);
 // Makes it an envelope, if the source names a key.
 Result<> sign_if_asked(LoadedJob& loaded, const JobSource& source);

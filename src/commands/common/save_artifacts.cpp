@@ -99,7 +99,7 @@ Result<> save_artifacts(Client& client, const Json& result, const Fd& folder, bo
   return {};
 }
 
-Result<> save_outputs(Client& client, const Json& result, const Fd& folder, bool skips_script) {
+Result<> copy_outputs(Client& client, const Json& result, const Fd& folder, bool skips_script) {
   std::size_t count = 0;
   for (const Json& display : result["displays"]) {
     TRY(save_bundle(display, "display-" + std::to_string(++count), folder));
@@ -112,6 +112,11 @@ Result<> save_outputs(Client& client, const Json& result, const Fd& folder, bool
     complain("skipped " + skipped["path"].get<std::string>() + " (" + skipped["reason"].get<std::string>() +
              ")");
   }
+  return {};
+}
+
+Result<> save_outputs(Client& client, const Json& result, const Fd& folder, bool skips_script) {
+  TRY(copy_outputs(client, result, folder, skips_script));
   const auto is_stored = [](const Json& artifact) { return !artifact.contains("content"); };
   if (std::ranges::any_of(result["artifacts"], is_stored)) free_stored_copy(client, result["id"]);
   return {};

@@ -16,7 +16,9 @@ Result<Fd> enter_folder(const Fd& parent, const std::string& name);
 
 // Writes a result's artifacts beneath `folder`, following no link. The daemon keeps its copy.
 Result<> save_artifacts(Client& client, const Json& result, const Fd& folder, bool skips_script = false);
-// Its displays too, and then the daemon's copy is deleted.
+// Its displays too.
+Result<> copy_outputs(Client& client, const Json& result, const Fd& folder, bool skips_script = false);
+// The same, and then the daemon's copy of large artifacts is deleted.
 Result<> save_outputs(Client& client, const Json& result, const Fd& folder, bool skips_script = false);
 // On a terminal, says that there were some.
 void warn_if_unsaved(const Json& result);

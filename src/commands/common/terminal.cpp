@@ -63,21 +63,27 @@ void complain(std::string_view message) {
   std::ignore = write_all(STDERR_FILENO, "sbx: " + printable(message) + '\n');
 }
 
-Result<> print_table(const std::vector<std::vector<std::string>>& rows) {
+std::vector<std::string> table_lines(const std::vector<std::vector<std::string>>& rows) {
   std::vector<std::size_t> widths(rows.front().size());
   for (const auto& row : rows) {
     for (std::size_t column = 0; column < row.size(); ++column) {
       widths[column] = std::max(widths[column], width_of(printable(row[column])));
     }
   }
+  std::vector<std::string> lines;
   for (const auto& row : rows) {
     std::string line;
     for (std::size_t column = 0; column < row.size(); ++column) {
       const std::string cell = printable(row[column]);
       line.append(cell).append(widths[column] - width_of(cell) + 2, ' ');
     }
-    TRY(print_line(line.substr(0, line.find_last_not_of(' ') + 1)));
+    lines.push_back(line.substr(0, line.find_last_not_of(' ') + 1));
   }
+  return lines;
+}
+
+Result<> print_table(const std::vector<std::vector<std::string>>& rows) {
+  for (const std::string& line : table_lines(rows)) TRY(print_line(line));
   return {};
 }
 

@@ -27,6 +27,8 @@ class ScreenFilter {
 
 // One line on stderr, from sbx itself.
 void complain(std::string_view message);
+// A line for each row, with the columns lined up and control characters escaped.
+std::vector<std::string> table_lines(const std::vector<std::vector<std::string>>& rows);
 Result<> print_table(const std::vector<std::vector<std::string>>& rows);
 
 }  // namespace sandboxd::cli

@@ -1,6 +1,7 @@
 #include "supervisor/api/daemon_api.h"
 
 #include "contract/description.h"
+#include "supervisor/api/activity.h"
 #include "supervisor/api/discovery.h"
 
 namespace sandboxd {
@@ -36,12 +37,17 @@ std::vector<Method> DaemonApi::methods() const {
     asked.call->answer(discovery_document());
     return {};
   };
+  const auto top = [this](const Asked& asked) -> Checked<> {
+    asked.call->answer(describe_activity(jobs_, catalog_, asked.call->caller()));
+    return {};
+  };
   return {
       {"daemon.info", std::bind_front(&DaemonApi::give_info, this)},
       {"daemon.stats", std::bind_front(&DaemonApi::give_stats, this), {"metrics", "prometheus"}},
       {"daemon.load",
        std::bind_front(&DaemonApi::give_load, this),
        {"policy", "snapshot", "image", "gpus", "id"}},
+      {"daemon.top", top},
       {"rpc.discover", discover},
   };
 }
@@ -65,9 +71,6 @@ Checked<> DaemonApi::give_info(const Asked& asked) const {
     if (!caller.may_name(name)) continue;
     policies.push_back({{"name", name}, {"problem", problem.message}, {"cause", name_of(problem.cause)}});
   }
-  Json budget{{"cpus", json_number(catalog_.config.budget.cpus)},
-              {"memory_mib", catalog_.config.budget.memory_mib}};
-  if (const auto disk_mib = catalog_.config.budget.disk_mib) budget["disk_mib"] = *disk_mib;
   const Checked<> ready = check_ready();
   Json info{{"version", SANDBOXD_VERSION},
             {"problem", ready ? Json() : Json(ready.error().message)},
@@ -78,7 +81,7 @@ Checked<> DaemonApi::give_info(const Asked& asked) const {
             {"gateway", catalog_.config.gateways.has(caller)},
             {"admission", switches_.to_json()},
             {"reload_problems", catalog_.reload_problems},
-            {"budget", budget},
+            {"budget", catalog_.config.budget.to_json()},
             {"policies", policies},
             {"audit_seq", jobs_.context().audit.last_seq()},
             {"audit_break", last_break_of(jobs_.context().audit)}};

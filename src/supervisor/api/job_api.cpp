@@ -92,8 +92,8 @@ Checked<> JobApi::find_stored(const Caller& caller, const std::string& id) const
   if (found == store_.jobs().end() || !catalog_.may_see(caller, found->second.caller)) {
     return refuse(Cause::no_such_job,
                   "there is no job " + in_quotes(id) +
-                      "; only submitted jobs, and artifacts too large to come "
-                      "with the result, are kept, and only for the policy's retain_s",
+                      "; a result is stored only if its job was submitted, has large artifacts or falls "
+                      "under the policy's keep_results, and only for the policy's retain_s",
                   "/id");
   }
   return audited(audit_.catch_up());

@@ -30,6 +30,7 @@ std::vector<Method> OperatorApi::methods() {
       {"admin.kill",
        for_admins(&OperatorApi::kill),
        {"caller", "caller_name", "policy", "image", "key", "all", "reason"}},
+      {"admin.reload", for_admins(&OperatorApi::reload), {"reason"}},
       {"audit.checkpoint", for_admins(&OperatorApi::checkpoint)},
   };
 }
@@ -169,6 +170,23 @@ Checked<> OperatorApi::kill(const Asked& asked) {
         jobs_.stop_each(is_chosen, Ending::cancelled(
                                        Cause::cancelled_by_admin,
                                        "by an admin" + (reason.empty() ? "" : ": " + in_quotes(reason))))}});
+  return {};
+}
+
+Checked<> OperatorApi::reload(const Asked& asked) const {
+  TRY(reason_in(asked.params));
+  record(asked, {});
+  reload_([this, call = asked.call] {
+    Json answer{{"policies", Json::array()},
+                {"unavailable", Json::array()},
+                {"reload_problems", catalog_.reload_problems}};
+    for (const std::string& name : std::views::keys(catalog_.policies)) answer["policies"].push_back(name);
+    for (const auto& [name, problem] : catalog_.problems) {
+      answer["unavailable"].push_back(
+          {{"name", name}, {"problem", problem.message}, {"cause", name_of(problem.cause)}});
+    }
+    call->answer(answer);
+  });
   return {};
 }
 

@@ -11,14 +11,16 @@ namespace sandboxd {
 class OperatorApi {
  public:
   // `folder` is where the switches are kept. `on_switched` puts a change of them in force.
+  // `reload` reads the operator's files again, and then calls back.
   OperatorApi(const Catalog& catalog, Jobs& jobs, Approvals& approvals, Switches& switches, int folder,
-              std::function<void()> on_switched)
+              std::function<void()> on_switched, std::function<void(Callback)> reload)
       : catalog_(catalog),
         jobs_(jobs),
         approvals_(approvals),
         switches_(switches),
         folder_(folder),
-        on_switched_(std::move(on_switched)) {}
+        on_switched_(std::move(on_switched)),
+        reload_(std::move(reload)) {}
 
   std::vector<Method> methods();
 
@@ -32,6 +34,7 @@ class OperatorApi {
   Checked<> block(const Asked& asked);
   Checked<> unblock(const Asked& asked);
   Checked<> kill(const Asked& asked);
+  Checked<> reload(const Asked& asked) const;
   Checked<> checkpoint(const Asked& asked) const;
 
   Checked<std::string> digest_of(const Field& image) const;
@@ -45,6 +48,7 @@ class OperatorApi {
   Switches& switches_;
   int folder_;
   std::function<void()> on_switched_;
+  std::function<void(Callback)> reload_;
   AuditLog& audit_ = jobs_.context().audit;
   std::deque<std::function<void(const Result<>&)>> awaiting_save_;
 };

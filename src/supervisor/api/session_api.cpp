@@ -68,7 +68,7 @@ Checked<SessionTask*> SessionApi::find(const Caller& caller, const std::string& 
   const bool has_ended = id.starts_with("session_") && stored != store_.jobs().end() &&
                          catalog_.may_see(caller, stored->second.caller);
   std::string message = "there is no open session " + in_quotes(id);
-  if (has_ended) message += "; it has ended, and job.wait gives its result";
+  if (has_ended) message += "; it has ended, and job.wait or `sbx logs` gives its result";
   if (const std::string saved = jobs_.context().snapshots.latest_of(caller.id(), id); !saved.empty()) {
     message += R"(; to go on from its latest snapshot, open a session with "from": )" + in_quotes(saved);
   }

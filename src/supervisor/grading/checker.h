@@ -27,6 +27,7 @@ class Checker {
   [[nodiscard]] bool has_loaded() const { return has_loaded_; }
   void check(std::size_t index, std::string call);
   [[nodiscard]] std::size_t waiting_bytes() const { return waiting_bytes_; }
+  [[nodiscard]] LiveUse live_use() const { return lease_->live_use(); }
   // Nothing more is told.
   void stop();
 

@@ -41,6 +41,13 @@ Grader::Grader(EventLoop& loop, Order order, Grant grant, Events events)
 }
 
 // From the event loop, since it may destroy what has just told of a case.
+LiveUse Grader::live_use() const {
+  const LiveUse program = lease_->live_use();
+  const LiveUse checker = checker_ ? checker_->live_use() : LiveUse{};
+  return {program.cpu + checker.cpu, program.memory_bytes + checker.memory_bytes,
+          program.disk_bytes + checker.disk_bytes};
+}
+
 void Grader::advance_soon() {
   if (!timer_.pending()) timer_.after({}, [this] { advance(); });
 }

@@ -18,6 +18,7 @@ class Grader final : public Work {
 
   void stop(Ending ending) override { lease_->stop(std::move(ending)); }
   Checked<> write(UploadPiece piece) override { return lease_->write(std::move(piece)); }
+  [[nodiscard]] LiveUse live_use() const override;
 
  private:
   void advance_soon();

@@ -97,7 +97,7 @@ void CallerTask::depend_on(const std::shared_ptr<Call>& call) {
   call->when_abandoned([this, weak = weak_from_this()] {
     const auto self = weak.lock();
     if (!self) return;
-    is_discarded_ = true;  // large artifacts would be stored only for that caller to read
+    is_abandoned_ = true;
     stop(Ending::caller_hung_up());
   });
 }
@@ -165,10 +165,19 @@ Work::Order CallerTask::work_order() {
   return order;
 }
 
+// A regulated result is on the disk only for as long as it must be.
+bool CallerTask::is_kept_by_policy(Status status) const {
+  const Policy::Keeping keeping = plan_.policy->rules.keeping;
+  const bool is_wanted =
+      keeping == Policy::Keeping::all || (keeping == Policy::Keeping::failed && status != Status::ok);
+  return is_wanted && !plan_.is_regulated() && store_.has_room_to_spare(caller_.id());
+}
+
 void CallerTask::deliver(Outcome outcome) {
+  const bool is_kept = is_kept_by_policy(outcome.ending.status);
   const bool has_large_artifacts = !outcome.artifacts.empty() && !outcome.artifacts.front().content;
   std::optional<StoredJob> stored;
-  if (has_large_artifacts || (outlives_caller() && !is_handed_over())) {
+  if (is_kept || has_large_artifacts || (outlives_caller() && !is_handed_over())) {
     stored = record_of(summary(), caller_.id(), plan_.policy->rules.retention, outcome.ending.status);
     stored->key_id = key_id();
   }
@@ -191,13 +200,14 @@ void CallerTask::deliver(Outcome outcome) {
     if (!committed) written.unsaved = std::move(folder);
     return written;
   };
-  auto hand_out = [this, self = shared_from_this(), refusal = std::move(refusal)](Written written) {
+  auto hand_out = [this, self = shared_from_this(), is_kept, refusal = std::move(refusal)](Written written) {
     if (written.stored && written.unsaved) {
       store_.add_unsaved(id_, std::move(*written.stored), std::move(*written.unsaved));
     } else if (written.stored) {
       store_.add(id_, std::move(*written.stored));
     }
-    if (is_discarded_) store_.remove(id_);
+    // Large artifacts are stored only for a caller who is there to read them.
+    if (is_discarded_ || (is_abandoned_ && !is_kept)) store_.remove(id_);
     answer_waiters(std::move(written.result), refusal);
     // Only now: the answer does not wait for the cell's end, and results cannot pile up ahead of the workers.
     if (work_ && !refusal) refill_pool();

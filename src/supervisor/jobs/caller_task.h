@@ -52,13 +52,14 @@ class CallerTask : public Task {
   Calls waiters_;
 
  private:
+  [[nodiscard]] bool is_kept_by_policy(Status status) const;
   void answer_waiters(std::string result, const std::optional<Refusal>& refusal);
 
   std::shared_ptr<const StoreKey> store_key_;
   Calls keeping_waiters_;
   std::shared_ptr<Call> present_caller_;
   std::optional<Timer> deadline_timer_;
-  bool is_discarded_ = false;
+  bool is_discarded_ = false, is_abandoned_ = false;
 };
 
 // The line in job.list of one that is queued.

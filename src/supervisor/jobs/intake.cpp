@@ -134,6 +134,7 @@ void Intake::accept(const std::shared_ptr<Call>& call, Checked<Job> job,
                           {"code_sha256", job->is_session() ? Json() : Json(job->code_sha256)}}
                    : Json::object();
   if (job && !job->signed_by.empty()) facts["keys"] = job->signed_by;
+  if (job && !job->labels.empty()) facts["labels"] = job->labels;
   auto plan = grant(std::move(job), call->caller());
   const Checked<> accepted = plan ? accept_plan(std::move(*plan)) : std::unexpected(plan.error());
   if (accepted) return;
@@ -162,6 +163,8 @@ void Intake::audit_refusal(const Caller& caller, Json facts, const Refusal& refu
   const std::vector<std::string> steps = split(refusal.field, '/');
   if (!steps.empty() && is_plain_name(steps.front())) facts["field"] = "/" + steps.front();
   if (!refusal.job.empty()) facts["replay_of"] = refusal.job;
+  // Last, since a search takes the first key of a name, and a label can have any.
+  if (const Json labels = facts.value("labels", Json()); facts.erase("labels") > 0) facts["labels"] = labels;
   std::ignore = context.audit.try_record(
       {.type = "job.refused", .caller = caller.to_json(), .facts = std::move(facts)});
 }

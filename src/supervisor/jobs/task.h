@@ -50,8 +50,16 @@ class Task : public std::enable_shared_from_this<Task> {
   [[nodiscard]] const Demand& demand() const { return demand_; }
   [[nodiscard]] State state() const { return state_; }
 
+  [[nodiscard]] Moment accepted_at() const { return accepted_at_; }
+
   // Null unless it is waiting to start.
   [[nodiscard]] const char* waiting_for() const;
+  // Nothing unless it has a cell.
+  [[nodiscard]] std::optional<LiveUse> live_use() const {
+    return state_ == State::starting || state_ == State::running
+               ? std::optional(work_ ? work_->live_use() : LiveUse{})
+               : std::nullopt;
+  }
 
   // Whether there is room for it, before it is accepted.
   virtual Checked<> check_room() const;

@@ -1,3 +1,3 @@
 sandboxd_program(supervisor FOLDER ${SANDBOXD_LIBEXEC}
-  SOURCES image_watch.cpp main.cpp revision_watch.cpp supervisor.cpp
+  SOURCES catalog_watch.cpp main.cpp revision_watch.cpp supervisor.cpp
   USES supervisor_api supervisor_host)

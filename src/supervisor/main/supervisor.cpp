@@ -20,7 +20,7 @@ Supervisor::Supervisor(EventLoop& loop, std::unique_ptr<AuditLog> audit, bool is
             log::error("the launcher has gone");
             std::_Exit(1);
           }),
-      image_watch_(loop, link_),
+      catalog_watch_(loop, link_),
       revision_watch_(loop, link_),
       pools_(loop, link_, !is_private),
       store_(loop, Fd(wire::kStoreFolderFd), wire::kStateLockFd),
@@ -34,11 +34,12 @@ Supervisor::Supervisor(EventLoop& loop, std::unique_ptr<AuditLog> audit, bool is
       intake_(jobs_, catalog_, switches_, replay_guard_, store_, packages_, approvals_),
       session_api_(catalog_, switches_, intake_, jobs_, store_),
       job_api_(catalog_, intake_, jobs_, store_, approvals_, session_api_),
-      operator_api_(catalog_, jobs_, approvals_, switches_, control_folder_.get(),
-                    [this] { follow_switches(); }),
+      operator_api_(
+          catalog_, jobs_, approvals_, switches_, control_folder_.get(), [this] { follow_switches(); },
+          std::bind_front(&CatalogWatch::reload, &catalog_watch_)),
       daemon_api_(catalog_, switches_, jobs_, approvals_, store_, layers_),
       audit_feed_(loop, *audit_, catalog_),
-      server_(loop, catalog_, std::bind_front(&ImageWatch::when_current, &image_watch_),
+      server_(loop, catalog_, std::bind_front(&CatalogWatch::when_current, &catalog_watch_),
               [this](const std::shared_ptr<Call>& call, rpc::Request request) {
                 serve(call, std::move(request));
               }),
@@ -61,8 +62,8 @@ int Supervisor::run() {
 }
 
 void Supervisor::on_notice(wire::Notice::Kind kind, Packet packet) {
-  if (kind == wire::Notice::Kind::image_watch) return image_watch_.start(std::move(packet.fds.at(0)));
-  if (kind == wire::Notice::Kind::images_listed) return image_watch_.note_listed();
+  if (kind == wire::Notice::Kind::image_watch) return catalog_watch_.start(std::move(packet.fds.at(0)));
+  if (kind == wire::Notice::Kind::loaded) return catalog_watch_.note_loaded();
   if (kind == wire::Notice::Kind::not_reloaded) {
     catalog_.reload_problems = {printable(packet.bytes)};
     return record_catalog();

@@ -12,7 +12,7 @@
 #include "supervisor/api/volume_api.h"
 #include "supervisor/host/pools.h"
 #include "supervisor/host/session_group.h"
-#include "supervisor/main/image_watch.h"
+#include "supervisor/main/catalog_watch.h"
 #include "supervisor/main/revision_watch.h"
 
 namespace sandboxd {
@@ -47,7 +47,7 @@ class Supervisor {
   HostSessionGroup session_group_{loop_};
   Admission admission_;
   LauncherLink link_;
-  ImageWatch image_watch_;
+  CatalogWatch catalog_watch_;
   RevisionWatch revision_watch_;
   HostPools pools_;
 

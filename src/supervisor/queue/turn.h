@@ -23,6 +23,10 @@ class Turn {
 
   [[nodiscard]] bool is_granted() const { return grant_.has_value(); }
   [[nodiscard]] bool is_resting() const { return !grant_ && !ticket_; }
+  // Null unless it is in the queue.
+  [[nodiscard]] const char* waiting_for() const {
+    return ticket_ ? admission_.waiting_for(demand()) : nullptr;
+  }
   // Null between turns.
   CpuShare* cpus() { return grant_ ? grant_->cpus.get() : nullptr; }
   // Refuses if other idle sessions leave no room for a turn.

@@ -90,6 +90,11 @@ bool CellLease::claim_again() {
   return true;
 }
 
+LiveUse CellLease::live_use() const {
+  if (!has_started() || !cell_) return {earlier_.usage.cpu};
+  return {earlier_.usage.cpu + cell_->cpu_time(), cell_->memory_bytes(), cell_->disk_use().bytes};
+}
+
 void CellLease::drop_cell() {
   disk_share_.reset();
   gauge_.reset();

@@ -35,6 +35,7 @@ class CellLease final : public Work {
   // As stop(), but an idle session may flush its files first.
   void stop_gently(Ending ending);
   Checked<> write(UploadPiece piece) override;
+  [[nodiscard]] LiveUse live_use() const override;
 
   // These two are for a session that runs, one at a time. If they refuse, `done` is not called.
   Checked<> snapshot(const SnapshotCall& call, Saver::Done done);
@@ -42,8 +43,6 @@ class CellLease final : public Work {
   // the lease ends.
   Checked<> replace(Plan plan, Replaced done);
   [[nodiscard]] bool is_replacing() const { return replacement_.has_value(); }
-  // Of the cells that have been replaced.
-  [[nodiscard]] const Usage& earlier_usage() const { return earlier_.usage; }
 
   [[nodiscard]] bool has_started() const { return run_ != nullptr; }
   // Once it has started.

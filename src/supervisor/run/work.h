@@ -19,6 +19,16 @@ struct Storage {
   const std::string& job;
 };
 
+// What work holds now, and the CPU time that it has used so far.
+struct LiveUse {
+  Clock::duration cpu{};
+  std::uint64_t memory_bytes = 0, disk_bytes = 0;
+
+  [[nodiscard]] Json to_json() const {
+    return {{"memory_bytes", memory_bytes}, {"disk_bytes", disk_bytes}, {"cpu_ms", in_ms(cpu)}};
+  }
+};
+
 // What is done in a cell for a job or session, once the queue has admitted it. Destroying this gives back
 // the cell and the share of the host.
 class Work {
@@ -49,6 +59,7 @@ class Work {
   virtual void stop(Ending ending) = 0;
   // For job.write.
   virtual Checked<> write(UploadPiece piece) = 0;
+  [[nodiscard]] virtual LiveUse live_use() const = 0;
 };
 
 inline std::unexpected<Refusal> has_no_cell_yet() {

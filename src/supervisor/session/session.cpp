@@ -140,19 +140,16 @@ bool Session::is_busy() const {
 }
 
 Json Session::summary() const {
-  const Cell* cell = started_cell();  // none while it is being restored
-  const Clock::duration cpu = cell != nullptr ? cell->cpu_time() : Clock::duration{};
   Json processes = Json::array();
   for (const auto& step : steps_) {
     if (const CommandStep* process = as_process(*step)) processes.push_back(process->process_id());
   }
-  return {{"state", is_busy() ? "busy" : "idle"},
-          {"calls", calls_},
-          {"idle_s", is_busy() ? 0 : (Clock::now() - last_active_) / 1s},
-          {"processes", processes},
-          {"memory_bytes", cell != nullptr ? cell->memory_bytes() : 0},
-          {"disk_bytes", cell != nullptr ? cell->disk_use().bytes : 0},
-          {"cpu_ms", in_ms(lease_->earlier_usage().cpu + cpu)}};
+  Json summary{{"state", is_busy() ? "busy" : "idle"},
+               {"calls", calls_},
+               {"idle_s", is_busy() ? 0 : (Clock::now() - last_active_) / 1s},
+               {"processes", processes}};
+  summary.update(live_use().to_json());
+  return summary;
 }
 
 void Session::note_request() {

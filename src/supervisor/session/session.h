@@ -34,10 +34,13 @@ class Session final : public Work {
   // The same whatever the ending.
   void close(Ending ending);
   Checked<> write(UploadPiece piece) override { return lease_->write(std::move(piece)); }
+  [[nodiscard]] LiveUse live_use() const override { return lease_->live_use(); }
 
   [[nodiscard]] bool takes_requests() const { return state_ == State::open; }
   // Whether a call other than a process is under way.
   [[nodiscard]] bool is_busy() const;
+  // Null unless its calls are in the queue.
+  [[nodiscard]] const char* waiting_for() const { return share_.turn().waiting_for(); }
   [[nodiscard]] Json summary() const;
 
   Checked<> take(const std::shared_ptr<Call>& call, SessionWork work);

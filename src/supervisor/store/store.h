@@ -57,6 +57,10 @@ class Store {
   // What is left of this caller's part for results. Requests do not lessen it, or a long queue would keep
   // its own jobs from running.
   [[nodiscard]] std::uint64_t room_of(const CallerId& caller) const;
+  // For a result that is kept only in case someone asks. Those must not crowd out the ones that are needed.
+  [[nodiscard]] bool has_room_to_spare(const CallerId& caller) const {
+    return room_of(caller) > capacity_each_ / 2;
+  }
   [[nodiscard]] bool has_room_for_request(const CallerId& caller) const;
   // Counts a submitted job's request while it waits on the disk.
   Reservation count_request(const CallerId& caller, std::uint64_t bytes);

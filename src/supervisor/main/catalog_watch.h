@@ -7,16 +7,18 @@
 
 namespace sandboxd {
 
-// Has the launcher list the images anew when their folder changes. Requests wait for that, so one that is
-// sent after a build or a removal never meets the images as they were.
-class ImageWatch {
+// Asks the launcher for a new catalog when the image folder changes, or an admin wants one. Requests wait for
+// that, so one that is sent after a build or a removal never meets the images as they were.
+class CatalogWatch {
  public:
-  ImageWatch(EventLoop& loop, LauncherLink& link) : loop_(loop), link_(link), settled_(loop) {}
+  CatalogWatch(EventLoop& loop, LauncherLink& link) : loop_(loop), link_(link), settled_(loop) {}
 
   void start(Fd inotify);
   // Runs `resume` once the catalog has every change made so far, which is usually at once.
   void when_current(Callback resume);
-  void note_listed();
+  // The same, once the configuration and the policies have been read again.
+  void reload(Callback resume);
+  void note_loaded();
 
  private:
   void await_change();
@@ -26,7 +28,7 @@ class ImageWatch {
   LauncherLink& link_;
   Watch changes_;
   Timer settled_;
-  unsigned listings_due_ = 0;
+  unsigned loads_due_ = 0;
   std::vector<Callback> waiting_;
 };
 

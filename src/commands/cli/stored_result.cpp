@@ -1,0 +1,70 @@
+// sbx wait and sbx logs.
+
+#include "commands/cli/commands.h"
+#include "commands/cli/follow.h"
+#include "commands/cli/pages.h"
+#include "commands/cli/readable.h"
+#include "commands/cli/verdicts.h"
+#include "commands/common/save_artifacts.h"
+
+namespace sandboxd::cli {
+namespace {
+
+Result<> print_streams(const Json& result) {
+  TRY(print(STDOUT_FILENO, stream_of(result, "stdout")));
+  return print(STDERR_FILENO, stream_of(result, "stderr"));
+}
+
+Result<> print_history(const Json& result, const Json& listed) {
+  TRY(print_streams(result));
+  if (const std::string errors = result["stderr"]; !errors.empty() && !errors.ends_with('\n')) {
+    TRY(print(STDERR_FILENO, "\n"));
+  }
+  if (result.contains("cases")) {
+    TRY(print_verdicts(result, {}));
+    if (has_verdict(result)) TRY(print_score(result["passed"], result["cases"].size()));
+  }
+  std::string line = in_words(result["id"]);
+  if (listed.contains("accepted")) line += ", accepted at " + to_the_second(listed["accepted"]) + ",";
+  line += " ended as " + in_words(result["status"]);
+  if (const Json cause = result.value("cause", Json()); !cause.is_null())
+    line += " (cause " + in_words(cause) + ")";
+  const std::string message = result.value("message", "");
+  complain(line + (message.empty() ? "." : ". " + message));
+  return {};
+}
+
+Result<> hand_over_outputs(Client& client, const Json& result, const Fd& folder, bool json) {
+  if (folder) return copy_outputs(client, result, folder);
+  if (!json) warn_if_unsaved(result);
+  return {};
+}
+
+}  // namespace
+
+Result<int> wait_for_job(const DaemonOptions& daemon, const StoredResultOptions& options) {
+  const Fd folder = TRY(open_output_folder(options.artifact_folder));
+  const auto connection = TRY(Daemon::reach(daemon, {{"id", options.id}}));
+  const Json result = connection->client().call("job.wait", {{"id", options.id}});
+  if (!options.json) TRY(print_streams(result));
+  TRY(print_ending(result, {}, options.json));
+  TRY(hand_over_outputs(connection->client(), result, folder, options.json));
+  TRY(check_snapshot(result));
+  return exit_code_of(result);
+}
+
+Result<int> show_stored_result(const DaemonOptions& daemon, const StoredResultOptions& options) {
+  const auto connection = TRY(Daemon::reach(daemon, {{"id", options.id}}));
+  Client& client = connection->client();
+  const Json listed = find_listed(client, options.id);
+  if (listed.value("state", "finished") != "finished") {
+    return fail(options.id + " has not ended yet; sbx wait shows its result once it has");
+  }
+  const Json result = client.call("job.wait", {{"id", options.id}, {"keep", true}});
+  const Fd folder = TRY(open_output_folder(options.artifact_folder));
+  TRY(options.json ? print_result(result, true) : print_history(result, listed));
+  TRY(hand_over_outputs(client, result, folder, options.json));
+  return 0;
+}
+
+}  // namespace sandboxd::cli
