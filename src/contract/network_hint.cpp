@@ -7,8 +7,7 @@ namespace {
 
 constexpr const char* kUseTheProxy =
     "the only way out is the HTTP proxy in http_proxy and https_proxy, which some clients must be told to "
-    "use "
-    "(aiohttp with trust_env=True, urllib3 with a ProxyManager)";
+    "use (aiohttp with trust_env=True, urllib3 with a ProxyManager)";
 
 // The end of what the job said of its failure.
 std::string last_words(const Outcome& outcome) {
@@ -54,16 +53,20 @@ std::string hint_for_loopback(const Plan& plan) {
 
 }  // namespace
 
-// It goes by error codes as Python, aiohttp, curl and Node print them. The job could fake one, so this only
-// advises.
-std::string network_hint(const Plan& plan, const Outcome& outcome) {
-  if (outcome.ending.status != Status::error) return {};
-  const std::string text = last_words(outcome);
+ConnectionFailure connection_failure_in(std::string_view text) {
   if (has_any_code(text, {"[Errno -2]", "[Errno -3]", "[Errno 101]", "[Errno 113]", "ClientConnectorDNSError",
                           "curl: (6)", "EAI_AGAIN", "ENETUNREACH", "EHOSTUNREACH"})) {
-    return hint_for_outside(plan);
+    return ConnectionFailure::unreachable;
   }
-  return has_any_code(text, {"[Errno 111]", "curl: (7)", "ECONNREFUSED"}) ? hint_for_loopback(plan) : "";
+  if (has_any_code(text, {"[Errno 111]", "curl: (7)", "ECONNREFUSED"})) return ConnectionFailure::refused;
+  return ConnectionFailure::none;
+}
+
+std::string network_hint(const Plan& plan, const Outcome& outcome) {
+  if (outcome.ending.status != Status::error) return {};
+  const ConnectionFailure failure = connection_failure_in(last_words(outcome));
+  if (failure == ConnectionFailure::unreachable) return hint_for_outside(plan);
+  return failure == ConnectionFailure::refused ? hint_for_loopback(plan) : "";
 }
 
 }  // namespace sandboxd

@@ -1,9 +1,8 @@
 #include "commands/mcp/advice.h"
 
-#include <algorithm>
-
 #include "base/codec/text.h"
 #include "contract/cause.h"
+#include "contract/network_hint.h"
 
 namespace sandboxd::mcp {
 namespace {
@@ -85,19 +84,13 @@ std::string advice_on_denials(const Json& result, const char* kind, const char* 
 // A connection that goes round the proxy leaves no denial, only the codes that Python, curl and Node print.
 std::string advice_on_network(const Json& result) {
   if (result["status"] != "error") return "";
-  const auto& errors = result["stderr"].get_ref<const std::string&>();
-  const auto has_any = [&](std::initializer_list<std::string_view> codes) {
-    return std::ranges::any_of(codes, [&](std::string_view code) { return errors.contains(code); });
-  };
-  const bool went_outside =
-      has_any({"[Errno -2]", "[Errno -3]", "[Errno 101]", "[Errno 113]", "ClientConnectorDNSError",
-               "curl: (6)", "EAI_AGAIN", "ENETUNREACH", "EHOSTUNREACH"});
+  const ConnectionFailure failure = connection_failure_in(result["stderr"].get_ref<const std::string&>());
   if (!result["contract"].contains("network")) {
-    return went_outside
+    return failure == ConnectionFailure::unreachable
                ? "The sandbox has no network; work with what is in it, or tell the user which host you need."
                : "";
   }
-  if (!went_outside && !has_any({"[Errno 111]", "curl: (7)", "ECONNREFUSED"})) return "";
+  if (failure == ConnectionFailure::none) return "";
   return "The only way out of the sandbox is the HTTP proxy in http_proxy and https_proxy, which some "
          "clients must be told to use (aiohttp with trust_env=True, urllib3 with a ProxyManager).";
 }
