@@ -68,8 +68,7 @@ Result<> ward(int status_socket, const std::function<void()>& become_first) {
 
 // Under gVisor, which has as many as the host, this changes only what the process is told.
 Result<> keep_to_first_cpus(pid_t process, std::uint64_t count) {
-  cpu_set_t cpus{};
-  for (std::uint64_t cpu = 0; cpu < std::min(count, kMaxShownCpus); ++cpu) CPU_SET(cpu, &cpus);
+  const cpu_set_t cpus = first_cpus(count);
   TRY(check(::sched_setaffinity(process, sizeof cpus, &cpus), "choose the job's CPUs"));
   return {};
 }

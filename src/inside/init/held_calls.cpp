@@ -68,8 +68,7 @@ Result<int> tell_cpus(pid_t thread, const wire::HeldCall& call, const wire::Show
   const std::uint64_t size = CPU_ALLOC_SIZE(count);
   if (room < size || room % kWordBytes != 0) return fail("fit a set of CPUs", EINVAL);
   TRY(check(::sched_getscheduler(static_cast<pid_t>(call.arguments[0])), "find the process"));
-  cpu_set_t cpus{};
-  for (std::uint64_t cpu = 0; cpu < count; ++cpu) CPU_SET(cpu, &cpus);
+  cpu_set_t cpus = first_cpus(count);
   TRY(copy_out(thread, call.arguments[2], {&cpus, size}));
   return static_cast<int>(size);
 }

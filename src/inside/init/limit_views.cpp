@@ -67,6 +67,12 @@ Result<> list_cpus(const std::string& root, const std::string& processor, std::u
 
 }  // namespace
 
+cpu_set_t first_cpus(std::uint64_t count) {
+  cpu_set_t cpus{};
+  for (std::uint64_t cpu = 0; cpu < std::min(count, kMaxShownCpus); ++cpu) CPU_SET(cpu, &cpus);
+  return cpus;
+}
+
 Result<std::string> describe_processor() {
   const std::string text = TRY(read_file("/proc/cpuinfo"));
   return text.substr(0, text.find("\n\n"));

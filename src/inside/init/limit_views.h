@@ -1,5 +1,6 @@
 #pragma once
 
+#include <sched.h>
 #include <sys/types.h>
 
 #include <string>
@@ -14,6 +15,9 @@ namespace sandboxd {
 
 // The most that libc's set of CPUs holds.
 inline constexpr std::uint64_t kMaxShownCpus = 1024;
+
+// The set of CPUs 0 to `count` - 1, with at most kMaxShownCpus in it.
+cpu_set_t first_cpus(std::uint64_t count);
 
 // The first entry of /proc/cpuinfo, of which each of a cell's is a copy.
 Result<std::string> describe_processor();
