@@ -35,8 +35,7 @@ struct Job {
   std::vector<std::string> datasets, volumes, secrets;
   std::size_t gpus = 0;
   std::vector<Requirement> packages;
-  // What the installer is to make of them: "layer", or for a session's pip "wheels" and any options.
-  std::string package_form = "layer";
+  PackageForm package_form;
   Destinations network;
   std::map<std::string, std::string> labels;
   std::string image, from, user, folder;  // each may be empty

@@ -53,6 +53,27 @@ Checked<std::vector<Requirement>> Requirement::parse_all(const Field& field) {
   return requirements;
 }
 
+std::string PackageForm::text() const {
+  std::string words = kind == Kind::layer ? "layer" : "wheels";
+  for (const std::string& option : pip_options) words += " " + option;
+  return words;
+}
+
+Checked<PipRequest> PipRequest::parse(std::string_view text) {
+  const Json json = parse_json(text).value_or(Json());
+  const Field root(json, "pip's request");
+  TRY(root.has_only({"packages", "options"}));
+  PipRequest request{.form = {.kind = PackageForm::Kind::wheels}};
+  request.packages = TRY(Requirement::parse_all(root["packages"]));
+  for (const Field& option : TRY(root["options"].items(4))) {
+    TRY(option.text());
+    request.form.pip_options.push_back(
+        TRY(option.one_of({"--ignore-installed", "--no-deps", "--pre", "--upgrade"}, {})));
+  }
+  if (request.packages.empty()) return root["packages"].wrong("must name a package");
+  return request;
+}
+
 Checked<PackageRules> PackageRules::parse(const Field& field) {
   TRY(field.has_only({"allow", "index", "hosts", "wheels", "max_mib"}));
   PackageRules rules;

@@ -20,6 +20,28 @@ struct Requirement {
   auto operator<=>(const Requirement&) const = default;
 };
 
+// What the installer is to make of some requirements.
+struct PackageForm {
+  enum class Kind : std::uint8_t {
+    layer,   // installed, to be mounted into a cell
+    wheels,  // one archive, from which a session's own pip installs
+  };
+
+  Kind kind = Kind::layer;
+  std::vector<std::string> pip_options;  // only with wheels, in the order given
+
+  // Such as "wheels --pre". It is install.py's first argument, and a part of the key of stored wheels.
+  [[nodiscard]] std::string text() const;
+};
+
+// What a session's pip asks of the installer: {"packages": [REQUIREMENT...], "options": [OPTION...]}.
+struct PipRequest {
+  std::vector<Requirement> packages;
+  PackageForm form;
+
+  static Checked<PipRequest> parse(std::string_view text);
+};
+
 // A policy's `packages`.
 struct PackageRules {
   std::vector<std::string> allow;  // globs of names

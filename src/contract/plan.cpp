@@ -365,21 +365,10 @@ Checked<Plan> resolve_call(Job call, const Plan& session) {
               .environment = session.environment};
 }
 
-Checked<Plan> resolve_install(std::string_view request, const Plan& session) {
-  const Json json = parse_json(request).value_or(Json());
-  const Field root(json, "pip's request");
-  TRY(root.has_only({"packages", "options"}));
-  Plan plan{.policy = session.policy};
-  plan.job.packages = TRY(Requirement::parse_all(root["packages"]));
-  plan.job.package_form = "wheels";
-  for (const Field& option : TRY(root["options"].items(4))) {
-    TRY(option.text());
-    plan.job.package_form +=
-        " " + TRY(option.one_of({"--ignore-installed", "--no-deps", "--pre", "--upgrade"}, {}));
-  }
-  if (plan.job.packages.empty()) return root["packages"].wrong("must name a package");
-  TRY(grant_packages(plan.job.packages, *plan.policy));
-  return plan;
+Checked<Plan> resolve_install(PipRequest request, const Plan& session) {
+  TRY(grant_packages(request.packages, *session.policy));
+  return Plan{.job = {.packages = std::move(request.packages), .package_form = std::move(request.form)},
+              .policy = session.policy};
 }
 
 Plan plan_of_test(const Plan& graded, Job::Role role) {

@@ -84,8 +84,8 @@ Checked<Plan> resolve_under(Job job, std::shared_ptr<const ActivePolicy> policy,
 Checked<Plan> resolve_restore(Plan session, const std::string& snapshot, const SnapshotFinder& find_snapshot);
 // A call has its session's limits, but for wall_s.
 Checked<Plan> resolve_call(Job call, const Plan& session);
-// What a session's pip asks of the installer: {"packages": [REQUIREMENT...], "options": [OPTION...]}.
-Checked<Plan> resolve_install(std::string_view request, const Plan& session);
+// The plan has only the packages, their form and the session's policy.
+Checked<Plan> resolve_install(PipRequest request, const Plan& session);
 // Of one process in the cell of a job with cases, so far with only the job's own arguments.
 Plan plan_of_test(const Plan& graded, Job::Role role);
 // A checker has its policy's image and usual limits, the job's packages, and nothing else of the job.

@@ -18,7 +18,7 @@ Checked<> SessionInstalls::start(std::uint64_t number, std::string_view text) {
   if (pending_.size() > kMaxPending) {
     return refuse(Cause::too_many_requests, "a session can wait for 8 installs at a time");
   }
-  const Plan plan = TRY(resolve_install(text, session_.plan()));
+  const Plan plan = TRY(resolve_install(TRY(PipRequest::parse(text)), session_.plan()));
   // The cache keeps its waiter even if the session ends.
   auto held = TRY(context_.admission.hold_bytes(session_.caller().id(), 64 * kKiB));
   // Before the index hears of them. The rest of a requirement could be any text of the code's.

@@ -79,7 +79,7 @@ std::string Layers::key_of(const Plan& plan) {
   const PackageRules& rules = plan.policy->rules.packages;
   Json terms = Json::array({plan.policy->listing.image_digest, rules.index, rules.wheels, rules.max_mib,
                             texts_of(plan.job.packages)});
-  if (plan.job.package_form != "layer") terms.push_back(plan.job.package_form);
+  if (plan.job.package_form.kind != PackageForm::Kind::layer) terms.push_back(plan.job.package_form.text());
   return sha256(to_text(terms));
 }
 
@@ -104,7 +104,7 @@ Job Layers::installer_of(const Plan& plan, Budget budget) const {
   Job job{.arguments = texts_of(plan.job.packages),
           .outputs = {"layer"},
           .policy = plan.policy->installer->listing.name};
-  job.arguments.insert(job.arguments.begin(), {plan.job.package_form, rules.index});
+  job.arguments.insert(job.arguments.begin(), {plan.job.package_form.text(), rules.index});
   const std::string code = "import runpy; runpy.run_path('/.sandboxd/install.py')";
   job.files["main.py"] = {JobFile::Kind::plain, code};
   job.code_sha256 = sha256(code);
