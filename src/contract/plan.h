@@ -7,7 +7,7 @@
 
 namespace sandboxd {
 
-// Packages, installed.
+// Installed packages, which can be mounted into a cell.
 struct Layer {
   std::string key;
   std::vector<std::string> packages;  // each NAME==VERSION
@@ -44,7 +44,7 @@ struct Plan {
   }
   [[nodiscard]] bool is_from_memory() const { return environment && environment->has_memory; }
   [[nodiscard]] bool has_checker() const { return job.grading && job.grading->checker; }
-  // Empty where the cell has only one.
+  // Whom the job runs as. Empty where the cell has only one user.
   [[nodiscard]] std::string user() const {
     if (!environment || environment->user.empty()) return {};
     return job.user.empty() ? environment->user : job.user;
@@ -55,9 +55,9 @@ struct Plan {
   [[nodiscard]] std::string_view input() const { return test != nullptr ? test->input : job.input; }
   // Whether its stdin is a regular file, and not a pipe.
   [[nodiscard]] bool has_input_file() const;
-  // For all of its cases together.
+  // The wall time for all of its cases together.
   [[nodiscard]] double total_s() const;
-  // With that of its checker's cell, and of their runtimes.
+  // The memory of its cell, of its checker's cell, and of their runtimes.
   [[nodiscard]] std::uint64_t memory_mib() const;
   // What its GPUs add to its variables, or change in them.
   [[nodiscard]] Variables gpu_variables() const;
@@ -67,15 +67,15 @@ struct Plan {
   [[nodiscard]] Json contract(bool fresh) const;
 };
 
-// One that lets `caller` use it.
+// Refuses a policy that is missing or broken, or that `caller` may not use.
 Checked<std::shared_ptr<const ActivePolicy>> find_policy(const std::string& name, const Caller& caller,
                                                          const Catalog& catalog);
 
-// `owner` is the caller, unless it is shared.
+// `owner` is the caller, or empty for a shared volume.
 std::string volume_id(const std::string& policy, const std::string& name,
                       const std::optional<CallerId>& owner);
 
-// The only places that grant anything.
+// The only places that grant anything. They are in resolve.cpp.
 Checked<Plan> resolve(Job job, const Caller& caller, const Catalog& catalog,
                       const SnapshotFinder& find_snapshot = {});
 Checked<Plan> resolve_under(Job job, std::shared_ptr<const ActivePolicy> policy, const Budget& budget,
@@ -86,7 +86,7 @@ Checked<Plan> resolve_restore(Plan session, const std::string& snapshot, const S
 Checked<Plan> resolve_call(Job call, const Plan& session);
 // The plan has only the packages, their form and the session's policy.
 Checked<Plan> resolve_install(PipRequest request, const Plan& session);
-// Of one process in the cell of a job with cases, so far with only the job's own arguments.
+// The plan of one process of a job with cases. It has the job's own arguments, and none of a case's yet.
 Plan plan_of_test(const Plan& graded, Job::Role role);
 // A checker has its policy's image and usual limits, the job's packages, and nothing else of the job.
 Plan plan_of_checker(const Plan& graded);
