@@ -7,6 +7,7 @@
 #include "base/sys/reservation.h"
 #include "confine/refusals.h"
 #include "contract/outcome.h"
+#include "supervisor/host/cell_shape.h"
 #include "supervisor/host/cgroup_meter.h"
 #include "supervisor/host/disk_link.h"
 #include "supervisor/host/step_stats.h"
@@ -14,24 +15,6 @@
 #include "supervisor/processes/enclosure.h"
 
 namespace sandboxd {
-
-// What cannot be changed once a cell is made.
-struct CellShape {
-  std::uint64_t disk_mib = 0, cpu_count = 0;
-  std::vector<std::string> datasets;
-  std::string root;     // of a writable cell: its image's digest and its snapshots' ids
-  std::string volumes;  // NAME=ID for each, after a blank
-  Isolation isolation{};
-  std::uint64_t vm_memory_mib = 0;  // the job's, in a microVM
-  bool has_memory = false;          // it goes on from its snapshot's
-  std::uint64_t gpus = 0;           // a bit for each of its policy's
-
-  static CellShape of(const Plan& plan);
-  static CellShape usual_under(const ActivePolicy& policy);
-  bool operator==(const CellShape&) const = default;
-};
-
-wire::CgroupLimits cgroup_limits(const Limits& limits, Isolation tier, bool is_session);
 
 // The supervisor's side of a cell that the launcher makes, from its order to its end. A pool keeps these as
 // spares, and a HostCell uses one. Destroying this destroys the cell.
