@@ -104,12 +104,18 @@ bool Address::is_public() const {
   return std::ranges::none_of(kSpecialBlocks, [this](Block block) { return is_in_block(*this, block); });
 }
 
+std::optional<std::uint16_t> parse_port(std::string_view digits) {
+  std::uint16_t port = 0;
+  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), port);
+  return error == std::errc{} && end == digits.end() ? std::optional(port) : std::nullopt;
+}
+
 std::optional<Destination> Destination::parse(std::string_view text, std::uint16_t usual_port) {
   std::uint16_t port = usual_port;
   if (const std::size_t colon = text.rfind(':'); colon != std::string_view::npos && !text.ends_with(']')) {
-    const std::string_view digits = text.substr(colon + 1);
-    const auto [end, error] = std::from_chars(digits.begin(), digits.end(), port);
-    if (error != std::errc{} || end != digits.end()) return std::nullopt;
+    const std::optional<std::uint16_t> given = parse_port(text.substr(colon + 1));
+    if (!given) return std::nullopt;
+    port = *given;
     text = text.substr(0, colon);
   }
   auto host = canonical_host(text);

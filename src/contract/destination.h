@@ -42,6 +42,9 @@ struct Destination {
   bool operator==(const Destination&) const = default;
 };
 
+// A decimal number from 0 to 65535, with nothing around it.
+std::optional<std::uint16_t> parse_port(std::string_view digits);
+
 // An http:// or https:// URL.
 struct Url {
   bool is_secure = false;

@@ -4,7 +4,6 @@
 #include <netinet/tcp.h>
 #include <sys/socket.h>
 
-#include <charconv>
 #include <climits>
 #include <cstring>
 
@@ -17,14 +16,12 @@ Result<Endpoint> Endpoint::parse(const std::string& text) {
   const std::string host = colon == std::string::npos ? "localhost" : text.substr(0, colon);
   const auto named = Destination::parse((host == "localhost" ? "127.0.0.1" : host) + ":1");
   const auto address = named ? named->address() : std::nullopt;
-  const std::string_view digits = std::string_view(text).substr(colon + 1);
-  std::uint16_t port = 0;
-  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), port);
-  if (!address || error != std::errc() || end != digits.end()) {
+  const auto port = parse_port(std::string_view(text).substr(colon + 1));
+  if (!address || !port) {
     return fail("--listen cannot be " + in_quotes(text) +
                 "; give an address and a port, such as 127.0.0.1:8080, 0.0.0.0:8080 or [::]:8080");
   }
-  return Endpoint{*address, port};
+  return Endpoint{*address, *port};
 }
 
 std::string Endpoint::text() const { return Destination{address.text(), port}.text(); }
