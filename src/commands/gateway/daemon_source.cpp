@@ -1,111 +1,16 @@
 #include "commands/gateway/daemon_source.h"
 
-#include <sys/socket.h>
-
 #include <map>
 
 #include "base/codec/text.h"
-#include "base/sys/unix_socket.h"
 #include "clients/cpp/download.h"
-#include "commands/gateway/daemon_connection.h"
+#include "commands/gateway/connection_pool.h"
 #include "commands/gateway/inliner.h"
+#include "commands/gateway/job_slots.h"
 #include "contract/field.h"
 
 namespace sandboxd::gateway {
 namespace {
-
-constexpr std::size_t kMaxJobs = 1024;  // each has a connection, of which one caller gets 2,048
-
-// Lends connections, and keeps those that come back for the next call.
-class ConnectionPool {
- public:
-  class Lease final : public Operation {
-   public:
-    Lease(ConnectionPool& pool, std::unique_ptr<DaemonConnection> lent)
-        : connection(std::move(lent)), pool_(pool) {}
-    ~Lease() override {
-      if (pool_.free_.size() < kMaxKept && connection->is_free()) {
-        pool_.free_.push_back(std::move(connection));
-      }
-    }
-
-    std::unique_ptr<DaemonConnection> connection;
-
-   private:
-    ConnectionPool& pool_;
-  };
-
-  ConnectionPool(EventLoop& loop, std::string socket, std::string act_as)
-      : loop_(loop), socket_(std::move(socket)), act_as_(std::move(act_as)) {}
-
-  // Gives null if the daemon cannot be reached, which `answered` has then been told.
-  std::unique_ptr<Lease> call(std::string_view method, std::string params,
-                              DaemonConnection::Answered answered,
-                              DaemonConnection::Notified notified = nullptr) {
-    auto connection = borrow();
-    if (!connection) {
-      answered(reject(Cause::daemon_unreachable, "cannot reach the daemon: " + connection.error().message));
-      return nullptr;
-    }
-    (*connection)->call(method, std::move(params), std::move(answered), std::move(notified));
-    return std::make_unique<Lease>(*this, std::move(*connection));
-  }
-
-  void close_free() { free_.clear(); }
-
- private:
-  static constexpr std::size_t kMaxKept = 128;
-
-  Result<std::unique_ptr<DaemonConnection>> borrow() {
-    while (!free_.empty()) {
-      std::unique_ptr<DaemonConnection> connection = std::move(free_.back());
-      free_.pop_back();
-      if (connection->is_free()) return connection;
-    }
-    // A daemon that hangs must not hold up the loop.
-    return std::make_unique<DaemonConnection>(loop_, TRY(connect_to(socket_, SOCK_NONBLOCK)), act_as_);
-  }
-
-  EventLoop& loop_;
-  std::string socket_, act_as_;
-  std::vector<std::unique_ptr<DaemonConnection>> free_;
-};
-
-// Lets kMaxJobs be at the daemon. The others wait here, in order.
-class JobSlots {
- public:
-  // A place in the queue, and then the slot.
-  class Ticket final : public Operation {
-   public:
-    Ticket(JobSlots& slots, Callback start) : slots_(slots), number_(++slots.tickets_) {
-      slots_.waiting_[number_] = std::move(start);
-      slots_.admit();
-    }
-    ~Ticket() override {
-      if (slots_.waiting_.erase(number_) == 0) --slots_.running_;
-      if (!slots_.waiting_.empty()) slots_.loop_.post([&slots = slots_] { slots.admit(); });
-    }
-
-   private:
-    JobSlots& slots_;
-    std::uint64_t number_;
-  };
-
-  explicit JobSlots(EventLoop& loop) : loop_(loop) {}
-
- private:
-  void admit() {
-    while (running_ < kMaxJobs && !waiting_.empty()) {
-      ++running_;
-      waiting_.extract(waiting_.begin()).mapped()();
-    }
-  }
-
-  EventLoop& loop_;
-  std::map<std::uint64_t, Callback> waiting_;
-  std::uint64_t tickets_ = 0;
-  std::size_t running_ = 0;
-};
 
 class DaemonJob final : public Operation {
  public:
