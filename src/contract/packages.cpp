@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/codec/json.h"
-#include "base/codec/text.h"
 
 namespace sandboxd {
 namespace {

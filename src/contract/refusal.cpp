@@ -1,6 +1,5 @@
 #include "contract/refusal.h"
 
-#include <array>
 #include <cerrno>
 
 #include "base/codec/json.h"

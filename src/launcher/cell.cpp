@@ -1,6 +1,5 @@
 #include "launcher/cell.h"
 
-#include <algorithm>
 #include <csignal>
 
 #include "base/sys/files.h"

@@ -6,7 +6,7 @@ import json
 import pytest
 from harness import refusal
 
-API, OTHER = "api.example.com:443", "www.example.org:443"
+API = "api.example.com:443"
 VALUE = "real-value-of-the-key"
 FETCH = """
 import base64, http.client, json, os, ssl, urllib.request

@@ -4,7 +4,6 @@
 
 #include "base/codec/crypto.h"
 #include "base/loop/log.h"
-#include "contract/field.h"
 
 namespace sandboxd::fleet {
 namespace {

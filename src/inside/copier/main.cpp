@@ -1,7 +1,6 @@
 // /.sandboxd/copy moves files in and out of a cell whose image may have no shell and no tar. It has the
 // rights of the job that runs it, and no others. docs/reference/build.md describes its commands.
 
-#include <algorithm>
 #include <charconv>
 #include <filesystem>
 #include <span>

@@ -5,7 +5,6 @@
 
 #include "base/sys/files.h"
 #include "wire/realm.h"
-#include "wire/session.h"
 
 namespace sandboxd {
 namespace {
