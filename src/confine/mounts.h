@@ -31,7 +31,7 @@ Result<Fd> copy_mount(int source, std::uint64_t attributes, const Fd& mapping = 
 inline constexpr gid_t kNoGroup = 4'294'967'294;
 Result<Fd> copy_mount_for(int source, uid_t owner, gid_t group, uid_t reader);
 Result<> attach_mount(const Fd& mount, const std::string& target);
-// The same for a file or a folder, whose mount point it makes first.
+// As attach_mount(), but first makes the mount point, which is a file or a folder.
 Result<> mount_at(const std::string& path, const Fd& mount);
 
 // Makes the working directory the root, and lets go of every other mount.

@@ -57,7 +57,7 @@ struct CallerList {
   [[nodiscard]] Json to_json() const;
 };
 
-// Of a caller behind a gateway.
+// The name of a caller behind a gateway.
 Checked<std::string> parse_caller_name(const Field& field);
 
 }  // namespace sandboxd

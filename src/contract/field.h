@@ -63,7 +63,7 @@ class Field {
 std::string pointer_to(std::string_view parent, std::string_view key);
 // The end of a message about an unknown name: the nearest of `known`, or else all of them.
 std::string suggestion(std::string_view name, const Names& known);
-// Of a policy, an image or a dataset: safe as one part of a path.
+// Whether it can name a policy, an image or a dataset. Such a name is safe as one part of a path.
 bool is_plain_name(std::string_view name);
 inline constexpr const char* kPlainName =
     "a name of up to 64 letters, digits, '.', '_' and '-', starting with a letter or digit";

@@ -7,7 +7,7 @@
 
 namespace sandboxd {
 
-// Of a Python package: lower case, with single dashes.
+// A Python package's name in its normal form: lower case, with single dashes.
 std::string normal_name(std::string_view name);
 
 // A pip requirement that is only a name, extras and versions: no URL, path, marker or option.

@@ -12,7 +12,7 @@ namespace sandboxd {
 // to 65535, no device, and no attribute but the one of an opaque folder.
 Result<> seal_layer(const std::string& folder);
 bool is_opaque(int folder);
-// Of its regular files, each counted once.
+// The size of the layer's regular files, each counted once.
 Result<std::uint64_t> layer_bytes(const std::string& folder);
 
 }  // namespace sandboxd

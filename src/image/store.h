@@ -47,7 +47,7 @@ class ImageStore {
   Result<Image> find(const ImageReference& reference) const;
   // Leaves out those whose manifest cannot be read, and adds why to `damaged`.
   Result<std::vector<Image>> list(std::vector<Error>* damaged = nullptr) const;
-  // Those that have been removed, but whose files are still there.
+  // The images that have been removed, but whose files are still there.
   [[nodiscard]] std::vector<Image> list_removed() const;
 
   // A folder to build in, which the next build or removal clears away if it is never published.

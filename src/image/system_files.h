@@ -26,7 +26,7 @@ inline constexpr std::array<std::pair<const char*, const char*>, 5> kIdentityFil
 
 Result<> make_skeleton(const std::string& root);
 Result<> write_system_files(const std::string& root, const std::string& interpreter);
-// Of those, only kIdentityFiles. It leaves no home folder.
+// Writes only kIdentityFiles, and leaves no home folder.
 Result<> write_identity_files(const std::string& root);
 // What becomes of a file or folder that not everyone may read.
 enum class Privacy { lifted, kept };

@@ -9,7 +9,7 @@
 namespace sandboxd {
 
 Distribution read_distribution(const Fd& root);
-// Those of dpkg and apk.
+// The packages that dpkg and apk have installed.
 std::vector<Package> read_system_packages(const Fd& root);
 
 }  // namespace sandboxd

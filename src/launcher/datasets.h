@@ -13,7 +13,7 @@ namespace sandboxd {
 // Fails with ENOENT only where the dataset lacks the part.
 Result<Fd> mount_dataset(const DatasetPart& part, uid_t reader, bool maps_group);
 
-// The same for a layer of packages, which the supervisor has written in `cache`.
+// As mount_dataset(), for a layer of packages, which the supervisor has written in `cache`.
 Result<Fd> mount_layer(const Revision& revision, const Fd& cache, const std::string& key);
 
 }  // namespace sandboxd

@@ -14,7 +14,7 @@ struct MounterFiles {
 
 // For a realm: a detached, read-only mount of the image in this folder.
 Result<Fd> mount_image(const MounterFiles& files, const Fd& image);
-// Of the cells that were to be saved when the last daemon crashed.
+// Recovers the disks of the cells that were to be saved when the last daemon crashed.
 Result<> recover_disks(const MounterFiles& files);
 
 // The launcher's side of the mounter that makes a cell's writable root and volumes, and holds them for as

@@ -7,7 +7,7 @@
 // The runner's native module includes this too, so it uses nothing from the C++ library.
 namespace sandboxd::wire {
 
-// The making of a cell, in order. src/supervisor/step_stats.cpp has their names.
+// The making of a cell, in order. src/supervisor/host/step_stats.cpp has their names.
 enum class Step : std::uint8_t {
   cgroup,
   namespaces,

@@ -51,7 +51,7 @@ class AuditLog {
   void record(AuditEvent event);
   // Fails while any recorded event is not in its file.
   Result<> catch_up();
-  // The same as of the last event, with no system call.
+  // Whether some recorded event is not in its file yet. Unlike catch_up(), this makes no system call.
   [[nodiscard]] bool is_behind() const { return !backlog_.empty(); }
   // Fails if a new job could not count on being recorded.
   Result<> check_health();

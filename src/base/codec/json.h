@@ -12,7 +12,7 @@
 namespace sandboxd {
 
 inline constexpr std::size_t kMaxMessageBytes = std::size_t{64} << 20U;
-// Of a file. It still fits in a message where every byte needs escaping.
+// The largest piece of a file in one message. It still fits in a message where every byte needs escaping.
 inline constexpr std::size_t kMaxPieceBytes = std::size_t{8} << 20U;
 inline constexpr std::size_t kMaxJsonDepth = 64;
 inline constexpr std::size_t kMaxJsonValues = 1'000'000;

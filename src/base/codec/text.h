@@ -15,7 +15,7 @@ std::string_view without_partial_start(std::string_view bytes);
 
 // Valid UTF-8 with control characters escaped, so that it stays text on a terminal or in a log.
 std::string printable(std::string_view bytes);
-// The same, and also escapes the characters that take no room, for text that a person must judge.
+// As printable(), but also escapes the characters that take no room, for text that a person must judge.
 std::string all_visible(std::string_view bytes);
 // Printable, in double quotes, and shortened if long: a user's text inside a message.
 std::string in_quotes(std::string_view bytes);

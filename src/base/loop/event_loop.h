@@ -43,7 +43,7 @@ class EventLoop {
     post_to_worker(owner, join(std::move(work), std::move(done)));
   }
 
-  // The same where the work is `heavy`. Light work is done at once, which saves two thread switches.
+  // As offload() if the work is `heavy`. Light work is done at once, which saves two thread switches.
   template <class Work, class Done>
   void offload_if(bool heavy, Owner owner, Work work, Done done) {
     if (heavy) {
@@ -53,7 +53,7 @@ class EventLoop {
     }
   }
 
-  // The same on a thread of its own, for work that waits on another process.
+  // As offload(), but on a thread of its own, for work that waits on another process.
   template <class Work, class Done>
   void offload_apart(Work work, Done done) {
     post_to_thread(join(std::move(work), std::move(done)));

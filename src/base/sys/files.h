@@ -67,7 +67,7 @@ Result<> write_setting(const std::string& path, std::string_view value, int fold
 // Sorted, without "." and "..".
 Result<std::vector<std::string>> list_folder(int folder);
 Result<std::vector<std::string>> list_folder(const std::string& path);
-// The same without opening it again, which needs no permission.
+// As list_folder(), but without opening the folder again, which needs no permission.
 Result<std::vector<std::string>> list_opened_folder(Fd folder);
 Result<std::string> read_link(const std::string& path, int folder = AT_FDCWD);
 // Makes the folder and its missing parents.

@@ -20,7 +20,7 @@ class Payload {
  public:
   static Result<Payload> select(const Context& context, const Step& step);
 
-  // Of names, modes and contents. Times are left out, so that a new checkout finds the cache.
+  // Covers names, modes and contents. Times are left out, so that a new checkout finds the cache.
   Result<std::string> hash() const;
   // As a tar archive, which is written while it is read. The payload must outlive it.
   Result<UploadSource> stream() const;

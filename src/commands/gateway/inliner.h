@@ -7,7 +7,7 @@ namespace sandboxd::gateway {
 // Puts into a result the artifacts that did not come with it, since no route reads them later.
 class Inliner {
  public:
-  // Those that would pass 64 MiB in all are listed as skipped.
+  // Artifacts that would pass 64 MiB in all are listed as skipped.
   explicit Inliner(Json result);
 
   // The next that lacks its content, or null.

@@ -29,13 +29,13 @@ class Source {
   virtual Work run(JobRequest request, Events events) = 0;
   // Whether there is any progress to report.
   [[nodiscard]] virtual bool reports_progress() const = 0;
-  // Those of the first policy that is served.
+  // The terms of the first policy that is served.
   [[nodiscard]] virtual fusion::Terms terms() const = 0;
-  // A refusal has shown that they are these instead.
+  // Replaces the terms with those that a refusal has shown to be in force.
   virtual void correct_terms(const fusion::Terms& terms) = 0;
   // Fails if jobs could not run now; with EAGAIN where that may pass, and is no reason not to start.
   virtual Work check(std::function<void(Result<>)> done) = 0;
-  // Its own, in Prometheus's text format. Empty if there are none.
+  // The source's own metrics, in Prometheus's text format. Empty if there are none.
   virtual Work read_metrics(const NamedToken* token, std::function<void(std::string)> done) = 0;
   // Answers a WebSocket's handshake, once the daemon has agreed to a connection of this caller's.
   virtual Work open_socket(const NamedToken& /*token*/, const std::string& /*handshake*/, Reply& reply) {

@@ -11,7 +11,7 @@ namespace sandboxd {
 
 // For Identity::enter, into the cell's range of users.
 bool enter_users(const wire::ForkOrder& cell, const runner::Identity& identity);
-// Of its first process.
+// The identity of a writable cell's first process.
 runner::Identity identity_of(wire::Users users);
 // The last step of a confined fork that is no interpreter. It keeps the supervisor's socket.
 [[noreturn]] void become_first_process(const std::vector<std::string>& command);
@@ -23,7 +23,7 @@ Result<> open_low_ports();
 // owner in the namespace above.
 Result<> cap_kernel_objects_of_cells();
 
-// Of root's capabilities, and for good.
+// Gives up, for good, all of root's capabilities but those for files and for changing user.
 Result<> keep_only_file_access();
 // For init and its file server, which then open files as the cell's root or its one user, and can do no more.
 // `files` is a namespace with the cell's users that the job is not in, so root cannot signal them.

@@ -85,7 +85,8 @@ class Cell {
   // The last thing that a writable cell does, once its first process has ended. Its files then are this
   // snapshot's.
   virtual void save(const SaveOrder& order, SaveOrder::Done done) = 0;
-  // The same at one instant while it runs, one at a time. The cell must stay until it is done.
+  // As save(), but of one instant while the cell runs. Only one may be under way, and the cell must stay
+  // until it is done.
   virtual void snapshot(const SaveOrder& order, SaveOrder::Done done) = 0;
   // Should the daemon crash, its files stay under the name that this snapshot has while it is live.
   virtual void keep_after_crash(const std::string& snapshot) = 0;

@@ -48,7 +48,7 @@ class CellHandle final : public Enclosure {
   void close_meter() { meter_.close(); }
   [[nodiscard]] std::chrono::microseconds cpu_before_job() const { return cpu_before_job_; }
   [[nodiscard]] std::chrono::microseconds wait_before_job() const { return wait_before_job_; }
-  // Of a guest's runtime: what it held, and the most that it had held.
+  // The memory that a guest's runtime held before the job, and its peak until then.
   [[nodiscard]] std::uint64_t memory_before_job() const { return memory_before_job_; }
   [[nodiscard]] std::uint64_t peak_before_job() const { return peak_before_job_; }
   [[nodiscard]] int disk_file() const { return disk_file_.get(); }
@@ -73,7 +73,7 @@ class CellHandle final : public Enclosure {
   }
   void note_delivery(Clock::duration time) override { steps_->add("deliver", time); }
 
-  // For the template.
+  // Called by the cell's Template.
   void follow_template();
   void on_exit(const wire::JobExit& exit);
 

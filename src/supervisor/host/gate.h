@@ -27,7 +27,7 @@ class Gate {
 
   // Once it is open: what tells the job's clients of the proxy, and its secrets' placeholders.
   [[nodiscard]] const Variables& variables() const { return variables_; }
-  // The same for the runner, with the certificates that the job should trust besides its image's.
+  // The runner's frames for variables(), and the certificates that the job should trust besides its image's.
   [[nodiscard]] std::string setup_frames() const;
 
   // Takes in what the proxy has reported so far.

@@ -45,7 +45,7 @@ class CellProcesses {
   void drop_helpers();
   // In a copy of a session, whose interpreter must not draw the numbers that other copies do.
   void reseed();
-  // The same, where its plan may be another.
+  // Also in a copy of a session, whose plan may differ from the original's.
   void keep_files(bool keeps_files) { spec_.keeps_files = keeps_files; }
 
   [[nodiscard]] bool is_live() const { return state_ == State::live; }
@@ -89,7 +89,7 @@ class CellProcesses {
   std::unique_ptr<CaseParent> case_parent_;
   std::unique_ptr<FileServerLink> file_server_;  // once a file has moved
 
-  // Those that have not ended.
+  // The processes that have not ended.
   FirstProcess* first_ = nullptr;
   std::list<LocalProcess*> others_;
 };

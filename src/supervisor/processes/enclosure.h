@@ -25,7 +25,7 @@ class Enclosure {
     std::function<void(const std::string& why)> not_restarted;
     std::function<void()> interrupted;  // after interrupt_first_process()
   };
-  // Those of its first process.
+  // The streams of the cell's first process.
   struct Streams {
     Watch input, output, errors, runner;
   };

@@ -28,7 +28,7 @@ class RunnerReports {
   std::optional<Ending> failure_;
 };
 
-// Of the payload of `started`.
+// Reads the time from the payload of a `started` frame.
 Clock::time_point start_time_in(std::string_view payload);
 
 }  // namespace sandboxd

@@ -34,7 +34,7 @@ class RunStep : public Step {
   // Null before it has begun, and once it is done.
   Run* run() { return run_.get(); }
 
-  // Those that tell a caller who follows the call of its start and output.
+  // The events that send the call's start and output to a caller who follows it.
   Run::Events streaming_events();
   // Starts the Run, unless that cannot be audited.
   void begin(const char* type, const Json& facts, ProcessOrder order, Run::Events events);

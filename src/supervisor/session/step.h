@@ -21,7 +21,7 @@ struct StepContext {
   std::function<void()> changed;                     // has the session advance its steps, from the event loop
   // To be held while a worker thread writes out a long answer. No step begins while several are.
   std::function<Reservation()> count_answer;
-  // Of what the caller may have the supervisor hold.
+  // Counts bytes against the limit on what the supervisor holds for this caller.
   std::function<Checked<Reservation>(std::uint64_t bytes)> hold_bytes;
   std::function<void()> note_use;  // as a request does, this keeps it from being idle
 

@@ -15,7 +15,7 @@ SITE, USER_SITE = (
     f"{base}/lib/python{sys.version_info[0]}.{sys.version_info[1]}/site-packages" for base in (PACKAGES, USER_BASE)
 )
 INSTALLS = "/.sandboxd/installs"
-AUTHORITIES = "/var/tmp/.sandboxd-ca.pem"  # as src/supervisor/gate.cpp has it
+AUTHORITIES = "/var/tmp/.sandboxd-ca.pem"  # as src/supervisor/host/gate.h has it
 IMAGE_AUTHORITIES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
 
 
