@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import copy
 import errno
 import io
-import shutil
 import tarfile
 import tempfile
 import uuid
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import IO, Literal, cast
+from typing import Literal
 
 from agents.sandbox.errors import (
     ExecTimeoutError,
@@ -44,6 +42,7 @@ from .._session import PIECE_BYTES
 from ._archives import pack, unpack
 from ._build import Build
 from ._environments import Options, Service, build, open_service, source_from, wall_s_within
+from ._openai_archives import copy_stream, portable_archive, write_checked_archive
 from ._openai_terminals import Terminal
 from ._shared import shell_status, stderr_notes
 
@@ -235,7 +234,7 @@ class SandboxdSession(BaseSandboxSession):
         content = coerce_write_payload(path=path, data=data).stream
         inside = await self._validate_path_access(path, for_write=True)
         with _as_archive_error(WorkspaceArchiveWriteError, path), tempfile.NamedTemporaryFile() as file:
-            await asyncio.to_thread(_copy, content, file)
+            await asyncio.to_thread(copy_stream, content, file)
             await self.session.write(inside.as_posix(), Path(file.name), user=_name_of(user))
 
     async def persist_workspace(self) -> io.IOBase:
@@ -243,12 +242,12 @@ class SandboxdSession(BaseSandboxSession):
         with _as_archive_error(WorkspaceArchiveReadError, root), tempfile.TemporaryFile() as whole:
             await pack(self.session, root.as_posix(), whole)
             skipped = [PurePosixPath(each) for each in self._persist_workspace_skip_relpaths()]
-            return await asyncio.to_thread(_portable, whole, skipped, root)
+            return await asyncio.to_thread(portable_archive, whole, skipped, root)
 
     async def hydrate_workspace(self, data: io.IOBase) -> None:
         root = self._workspace_root_path()
         with _as_archive_error(WorkspaceArchiveWriteError, root), tempfile.NamedTemporaryFile() as file:
-            await asyncio.to_thread(_write_checked, data, file)
+            await asyncio.to_thread(write_checked_archive, data, file)
             await unpack(self.session, Path(file.name), root.as_posix())
 
     async def _resolve_exposed_port(self, port: int) -> ExposedPortEndpoint:
@@ -339,41 +338,6 @@ def _as_archive_error(kind: type[WorkspaceArchiveReadError | WorkspaceArchiveWri
         yield
     except (SandboxdError, tarfile.TarError, tar_utils.UnsafeTarMemberError) as error:
         raise kind(path=path, context={"reason": str(error)}, cause=error) from error
-
-
-def _copy(source: io.IOBase, target: IO[bytes]) -> None:
-    shutil.copyfileobj(cast(IO[bytes], source), target)
-    target.seek(0)
-
-
-def _portable(whole: IO[bytes], skipped: list[PurePosixPath], root: Path) -> io.IOBase:
-    """Without what the manifest does not keep, and with links into the workspace made relative, as the SDK wants."""
-    with tempfile.TemporaryFile() as kept:
-        with tarfile.open(fileobj=whole, mode="r:") as source, tarfile.open(fileobj=kept, mode="w") as target:
-            for member in source:
-                if any(PurePosixPath(member.name).is_relative_to(each) for each in skipped):
-                    continue
-                # The SDK restores no hard link, so each becomes a copy.
-                entry = copy.copy(source.getmember(member.linkname) if member.islnk() else member)
-                entry.name, entry.pax_headers = f"workspace/{member.name}", {}
-                target.addfile(entry, source.extractfile(entry) if entry.isreg() else None)
-        kept.seek(0)
-        return tar_utils.strip_tar_member_prefix(
-            cast(io.IOBase, kept), prefix="workspace", relativize_symlinks_under=root
-        )
-
-
-def _write_checked(data: io.IOBase, file: IO[bytes]) -> None:
-    """Holds an archive to the SDK's rules, and writes it uncompressed."""
-    with tempfile.TemporaryFile() as given:
-        _copy(data, given)
-        with tarfile.open(fileobj=given) as source, tarfile.open(fileobj=file, mode="w") as target:
-            tar_utils.validate_tarfile(source, allow_external_symlink_targets=False)
-            for member in source:
-                if member.isreg():
-                    member.mode &= 0o777
-                target.addfile(member, source.extractfile(member) if member.isreg() else None)
-    file.flush()
 
 
 async def _forward(
