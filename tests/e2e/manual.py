@@ -8,6 +8,7 @@ Each page gets what looks like a fresh installation, in mount and network namesp
 - The working folder stands for a clone: it has build/, src/, policies/, and a copy of docs/examples/.
 - Only the image `python` is there. `sudo sbx image build NAME...` gives the page other shipped images at once, from
   the tests' own. So a page fails if it does not tell its reader to build an image that it needs.
+- An image of the page's own is really built, in memory, where only an image without layers is sure to work.
 
 What a block means depends on its language:
 
@@ -75,7 +76,8 @@ mount -t overlay -o lowerdir=/var/lib,upperdir=upper,workdir=work none /var/lib
 mkdir -p /var/lib/sandboxd
 mount --bind "$folder/state" /var/lib/sandboxd
 
-mkdir /var/lib/sandboxd/images
+# To remove a built image from a disk can take longer than to build it.
+mount --mkdir -t tmpfs -o mode=755 none /var/lib/sandboxd/images
 mkdir -m 700 /var/lib/sandboxd/images/.layers
 "$folder/bin/sudo" sbx image build python
 echo ready
@@ -96,6 +98,8 @@ if [[ ${{1##*/}} == sbx && "${{*:2}}" =~ ^image\ build(\ ({names}))+$ ]]; then
     cp -P "$name" "$own/.name"
     mv -T "$own/.name" "$own/$name"
   done
+  # A reader is slower than the daemon's own reload, but the page's next command is not.
+  [[ ! -S /run/sandboxd/api.sock ]] || "$1" reload &>/dev/null || true
   exit
 fi
 exec env "$@"
@@ -197,7 +201,7 @@ def matches(expected, printed, figures_vary=False):
 
     def pattern_of_word(word):
         if figures_vary and "..." not in word and re.search(r"\d", word):
-            return r"(?=\S*\d)\S+"
+            return r"(?:(?=\S*\d)\S+|[a-f]{8})"  # a short id may happen to have no digit
         return ".*".join(map(re.escape, word.split("...")))
 
     def pattern_of_line(words):
@@ -217,8 +221,9 @@ class Installation:
         self.interpreters = {}
         self.lay_out()
         self.enter = self.make_namespaces(has_network)
+        unwanted = re.compile("SANDBOXD_.*" if has_network else "SANDBOXD_.*|.*_proxy", re.IGNORECASE)
         variables = {
-            **{name: value for name, value in os.environ.items() if not name.startswith("SANDBOXD_")},
+            **{name: value for name, value in os.environ.items() if not unwanted.fullmatch(name)},
             "PATH": f"{folder}/bin:{BUILD}/bin:{os.environ['PATH']}",
             "PYTHONPATH": str(REPOSITORY / "src/clients/python"),
             "PYTHONDONTWRITEBYTECODE": "1",
