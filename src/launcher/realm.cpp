@@ -101,7 +101,10 @@ Result<> Realm::start(const Options& options, const MounterFiles& mounter) {
       [this](Packet packet) {
         if (const auto taken = on_report(std::move(packet)); !taken) kill(taken.error().message);
       },
-      [this] { maker_exit_.when_readable([this] { report_gone(); }); });
+      [this] {
+        kill("the cell maker ended");
+        maker_exit_.when_readable([this] { report_gone(); });
+      });
   maker_exit_ = Watch(loop_, TRY(duplicate(maker_.pidfd.get())));
   output_ = Watch(loop_, std::move(output.read));
   read_output();
@@ -145,13 +148,16 @@ void Realm::read_output() {
 }
 
 void Realm::kill(const std::string& cause) {
-  if (failure_.empty()) failure_ = cause;
   signal_process(maker_.pidfd, SIGKILL);
+  if (!failure_.empty()) return;
+  failure_ = cause;
+  // On a busy host it is slow to die, and jobs would use up their tries on it.
+  if (is_ready_ && notify_) notify_(wire::Notice::Kind::realm_failed, cause, {});
 }
 
 void Realm::report_gone() {
   read_output();
-  std::string cause = failure_.empty() ? "the cell maker ended" : failure_;
+  std::string cause = failure_;
   const std::vector<std::string> lines = split(last_output_, '\n');
   if (!is_ready_ && !lines.empty()) cause += ": " + lines.back();
   std::exchange(notify_, nullptr)(wire::Notice::Kind::realm_gone, cause, {});

@@ -73,9 +73,10 @@ struct Notice {
     image_watch,   // one fd: an inotify instance on the image folder
     not_reloaded,  // the loader has failed, so the last catalog stays
     loaded,
-    drain,        // finish the running jobs and exit
-    ping,         // to be answered with `alive`
-    realm_ready,  // fds: kExitsFd's peer, kLifeLockFd's file, the maker's and the template's stat file
+    drain,         // finish the running jobs and exit
+    ping,          // to be answered with `alive`
+    realm_ready,   // fds: kExitsFd's peer, kLifeLockFd's file, the maker's and the template's stat file
+    realm_failed,  // it makes no more cells; realm_gone follows
     realm_gone,
     cell_ready,   // the fds of CellFd, and a ReadyCell for its text
     cell_failed,  // could not be made or limited; cell_gone follows

@@ -14,12 +14,12 @@ WAIT_FOR_THREADS_TOO = 0x40000000
 
 
 @contextlib.contextmanager
-def held(pids: Iterable[int]) -> Iterator[None]:
+def held(pids: Iterable[int]) -> Iterator[subprocess.Popen[bytes]]:
     command = [sys.executable, "-B", __file__, *map(str, pids)]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as debugger:
         try:
             assert debugger.stdout and debugger.stdout.readline() == b"held\n"
-            yield
+            yield debugger
         finally:
             debugger.kill()
 

@@ -100,6 +100,20 @@ def test_sigkill(start_daemon, holds, stage, victim):
     assert has_healed(own)
 
 
+@pytest.mark.parametrize("victim", ["cell maker", "template"])
+def test_jobs_go_on_while_a_killed_template_is_slow_to_die(start_daemon, holds, victim):
+    own = start_daemon()
+    eventually(lambda: own.client.call("daemon.stats")["pools"][0]["ready"] == SPARES)
+    before = own.helpers()
+    # Nothing reaps what a stopped debugger holds, so the cell maker cannot finish dying.
+    holds.enter_context(held(before["init"])).send_signal(signal.SIGSTOP)
+    send_to_all(before[victim], signal.SIGKILL)
+    assert own.client.output_of("print(1)", limits={"disk_mib": 2}) == "1\n"
+    assert all(status_of(pid) for pid in before["cell maker"])
+    holds.close()
+    assert has_healed(own)
+
+
 def test_a_collection_that_never_ends_can_be_cancelled(start_daemon, holds):
     own = start_daemon(config=ONE_CPU)
     job = hold_a_job_at("collecting", own, holds)
