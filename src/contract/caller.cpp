@@ -12,8 +12,7 @@ namespace {
 Checked<std::vector<std::string>> names_or_numbers(const Field& field) {
   std::vector<std::string> names;
   for (const Field& item : TRY(field.items())) {
-    names.push_back(item.json().is_number() ? std::to_string(TRY(item.whole(0, UINT32_MAX)))
-                                            : TRY(item.text()));
+    names.push_back(TRY(item.name_or_number()));
     if (names.back().empty()) return item.wrong("must not be empty");
   }
   return names;

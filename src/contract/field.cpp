@@ -172,6 +172,11 @@ Checked<std::string> Field::one_of(const Names& choices, std::string_view fallba
   return choice;
 }
 
+Checked<std::string> Field::name_or_number() const {
+  if (*this && json().is_number()) return std::to_string(TRY(whole(0, UINT32_MAX)));
+  return text();
+}
+
 Checked<bool> Field::flag(bool fallback) const {
   if (!*this) return fallback;
   if (!value_->is_boolean()) return must_be("true or false");

@@ -34,6 +34,8 @@ class Field {
   // Without NUL bytes. A value is required unless there is a fallback.
   Checked<std::string> text(std::size_t max_bytes = SIZE_MAX) const;
   Checked<std::string> one_of(const Names& choices, std::string_view fallback) const;
+  // A user or group: its name, or its number as text.
+  Checked<std::string> name_or_number() const;
   Checked<bool> flag(bool fallback) const;
   Checked<double> number(double min, double max, std::optional<double> fallback = {}) const;
   Checked<std::uint64_t> whole(double min, double max, std::optional<double> fallback = {}) const;

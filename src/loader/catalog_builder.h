@@ -46,7 +46,7 @@ class CatalogBuilder {
   Checked<PolicyListing> activate_or_keep(const std::string& name, const PolicyFile& file,
                                           std::vector<std::string>& problems);
   Checked<PolicyListing> activate(const std::string& name, const std::string& text);
-  // Those that a writable policy allows, with its own first.
+  // The images that a writable policy allows, with its own first.
   MarkedImages images_of(const Policy& rules, const Image& own);
   Checked<GpuSet> gpus_of(const Policy& rules);
   [[nodiscard]] std::string state() const;

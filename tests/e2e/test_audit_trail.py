@@ -179,3 +179,30 @@ def test_query_joins_a_jobs_events_and_shows_callers_only_their_own(start_daemon
     ]
     assert "status: error" in timeline and f"code_sha256: {code}" in timeline
     assert "has no job" in own.sbx("audit", "show", "job_none").stderr
+
+
+def test_a_query_filters_by_label_and_cause(start_daemon):
+    own = start_daemon()
+    odd = 'a "quoted", ü\\'
+    labelled = ("--label", "run=7", "--label", f"{odd}=x=y")
+    late = json.loads(own.sbx("run", "--json", *labelled, "--limit", "wall_s=0.1", "-c", "while 1: pass").stdout)["id"]
+    fine = own.client.run("", labels={"run": "7"})["id"]
+    own.client.run("", labels={"run": "70", "other": '","run":"7', "cause": "wall_s"})
+    refusal(own.client.run, "", labels={"run": "7", "cause": "wall_s"}, limits={"wall_s": 1e6})
+    session = own.client.open()
+    session.run("while 1: pass", wall_s=0.1)
+
+    def found(*options):
+        answers = {own.sbx("audit", "query", "--json", *options, *more).stdout for more in ((), ("--dir", own.state))}
+        assert len(answers) == 1
+        return [(event["type"], event.get("job")) for event in map(json.loads, answers.pop().splitlines())]
+
+    ends = [("job.accepted", late), ("job.finished", late)]
+    assert {job for _, job in found("--label", "run=7")} == {late, fine, None}
+    assert found(*labelled) == [ends[0], ("job.started", late), ends[1]]
+    assert found("--cause", "wall_s") == [*ends, ("session.result", session.id)]
+    assert found("--cause", "wall_s", "--label", "run=7") == ends
+    assert found("--cause", "over_ceiling", "--label", "run=7") == [("job.refused", None)]
+    assert "cause=wall_s" in own.sbx("audit", "query", "--job", late).stdout
+    for options, words in ((("--cause", "wal_s"), 'cannot be "wal_s"'), (("--label", "run"), "takes NAME=VALUE")):
+        assert words in own.sbx("audit", "query", *options).stderr

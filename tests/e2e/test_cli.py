@@ -269,6 +269,10 @@ def test_doctor_fails_a_promise_that_it_does_not_see_kept(start_daemon):
         "batch",
         "check",
         "ps",
+        "top",
+        "wait",
+        "logs",
+        "reload",
         "cancel",
         "delete",
         "session open",
@@ -276,6 +280,7 @@ def test_doctor_fails_a_promise_that_it_does_not_see_kept(start_daemon):
         "session exec",
         "session cp",
         "session close",
+        "session shell",
         "session forward",
         "snapshot list",
         "snapshot rm",
@@ -323,3 +328,15 @@ def test_batch_gives_the_cause_of_its_own_refusals_and_of_the_daemons(daemon):
     lines = ["{oops", '{"code": {"path": "/missing"}}', '{"code": "", "policy": "missing"}']
     answers = map(json.loads, daemon.sbx("batch", "-", input="\n".join(lines)).stdout.splitlines())
     assert [each["error"]["data"]["cause"] for each in answers] == ["invalid_json", "invalid_field", "no_such_policy"]
+
+
+def test_image_commands_use_the_daemons_folder(start_daemon):
+    own = start_daemon()
+    listed = sbx("image", "list", "--image-dir", own.images).stdout
+    assert "python" in listed
+    assert own.sbx("image", "list").stdout == sbx("image", "list", "--socket", own.socket).stdout == listed
+    # Whoever can write beside the socket must not lead root elsewhere.
+    os.lchown(f"{own.socket}.images", 4001, 4001)
+    assert "give --image-dir" in sbx("image", "list", "--socket", own.socket).stderr
+    own.stop()
+    assert not os.path.lexists(f"{own.socket}.images")

@@ -359,3 +359,12 @@ def test_the_doctor_runs_a_kernel(start):
     broken = sbx("doctor", "--policy", "broken")
     assert (broken.returncode, "the kernel gave a wrong result" in broken.stdout) == (1, True)
     assert sbx("exec", "--gpus", "1", "--", "nvidia-smi").stdout == "smi\n"
+
+
+def test_top_shows_who_holds_each_gpu_and_who_waits_for_one(start):
+    own = start()
+    own.client.start({**SLEEP, "gpus": 2})
+    submit(own.client)
+    shown = own.sbx("top", "-n", "0.1").stdout
+    assert "nvidia.com/gpu=0, nvidia.com/gpu=1" in shown
+    assert [row["waiting_for"] for row in own.client.call("daemon.top")["queue"]] == ["gpu"]

@@ -146,6 +146,21 @@ def test_a_shell_without_a_terminal_runs_what_is_piped_to_it():
     assert ending(done) == (7, "sandbox\n", "e\n")
 
 
+def test_a_shell_enters_a_session_that_is_busy_and_leaves_it_open(daemon, session):
+    session.start("session.run", code="open('note', 'w').write('mine'); print('up'); import time; time.sleep(50)")
+    done = daemon.sbx("session", "shell", session.id[-8:], input="cat note; exit 3")
+    assert (done.returncode, done.stdout) == (3, "mine")
+    assert session.call("session.interrupt")["interrupted"]
+
+
+def test_a_shell_enters_a_session_as_any_user_that_it_allows(writable_daemon):
+    session = writable_daemon.client.open()
+    assert writable_daemon.sbx("session", "shell", session.id, "--user", "1234", input="id -u").stdout == "1234\n"
+    session.close()
+    done = writable_daemon.sbx("session", "shell", session.id, input="")
+    assert (done.returncode, "no open session" in done.stderr) == (125, True)
+
+
 def test_a_shell_on_a_terminal(daemon):
     master, slave = pty.openpty()
     fcntl.ioctl(master, termios.TIOCSWINSZ, struct.pack("4H", 30, 100, 0, 0))

@@ -33,10 +33,7 @@ Checked<EventFilter> EventFilter::parse(const Field& field) {
   EventFilter filter;
   if (field["job"]) filter.job_ = TRY(field["job"].text());
   if (field["policy"]) filter.policy_ = TRY(field["policy"].text());
-  if (const Field caller = field["caller"]) {
-    filter.caller_ =
-        caller.json().is_number() ? std::to_string(TRY(caller.whole(0, UINT32_MAX))) : TRY(caller.text());
-  }
+  if (field["caller"]) filter.caller_ = TRY(field["caller"].name_or_number());
   if (field["caller_name"]) filter.caller_name_ = TRY(field["caller_name"].text());
   filter.status_ =
       TRY(field["status"].one_of({"ok", "error", "signaled", "timeout", "cpu_limit", "memory_limit",

@@ -1,7 +1,6 @@
 #include <sys/resource.h>
 #include <sys/socket.h>
 
-#include <charconv>
 #include <csignal>
 #include <future>
 #include <list>
@@ -117,16 +116,10 @@ class Forwarder {
   std::list<Tunnel> tunnels_;
 };
 
-std::optional<std::uint16_t> port_in(std::string_view text) {
-  std::uint16_t port = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), port);
-  return error == std::errc() && end == text.end() ? std::optional(port) : std::nullopt;
-}
-
 Result<LocalListener> listen_for(const std::optional<std::string>& local, std::uint16_t port) {
   if (local && local->contains('/')) return LocalListener::at_path(*local);
   if (local) {
-    if (const auto chosen = port_in(*local)) return LocalListener::on_port(*chosen);
+    if (const auto chosen = parse_port(*local)) return LocalListener::on_port(*chosen);
     return fail("LOCAL must be a port of 127.0.0.1, 0 for any, or a path such as ./app.sock, not " +
                 in_quotes(*local));
   }
@@ -149,7 +142,7 @@ void allow_many_fds() {
 Result<int> forward_port(const DaemonOptions& daemon, const std::string& session, const std::string& ports) {
   const std::size_t colon = ports.rfind(':');
   const bool has_local = colon != std::string::npos;
-  const std::uint16_t port = port_in(has_local ? ports.substr(colon + 1) : ports).value_or(0);
+  const std::uint16_t port = parse_port(has_local ? ports.substr(colon + 1) : ports).value_or(0);
   if (port == 0) return fail("give PORT or LOCAL:PORT, with a port from 1 to 65535, not " + in_quotes(ports));
 
   const auto connection = TRY(Daemon::reach(daemon, {{"id", session}}));

@@ -141,10 +141,7 @@ Checked<> OperatorApi::kill(const Asked& asked) {
   const Field& params = asked.params;
   const std::string reason = TRY(reason_in(params));
   std::map<std::string, std::string> wanted;
-  if (const Field caller = params["caller"]) {
-    wanted["user"] =
-        caller.json().is_number() ? std::to_string(TRY(caller.whole(0, UINT32_MAX))) : TRY(caller.text());
-  }
+  if (params["caller"]) wanted["user"] = TRY(params["caller"].name_or_number());
   if (params["caller_name"]) wanted["caller_name"] = TRY(parse_caller_name(params["caller_name"]));
   if (params["image"]) wanted["image"] = TRY(digest_of(params["image"]));
   if (params["policy"]) wanted["policy"] = TRY(params["policy"].text());

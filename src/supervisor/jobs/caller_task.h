@@ -62,9 +62,9 @@ class CallerTask : public Task {
   bool is_discarded_ = false, is_abandoned_ = false;
 };
 
-// The line in job.list of one that is queued.
+// The line in job.list of a job that is queued.
 Json summary_of(const std::string& id, const Caller& caller, Moment accepted, const Job& job);
-// Of one that ends now, and so far without its files.
+// The store's record of a job that ends now, so far without its files.
 StoredJob record_of(Json summary, const CallerId& caller, std::chrono::duration<double> retention,
                     Status status);
 

@@ -27,7 +27,7 @@ class Jobs {
   void resume(const std::shared_ptr<Task>& task);
 
   [[nodiscard]] const ById& all() const { return tasks_; }
-  // Those whose ids say so. They sort after all others.
+  // Sessions are found by their ids, which sort after those of jobs.
   [[nodiscard]] auto sessions() const {
     return std::views::values(std::ranges::subrange(tasks_.lower_bound("session_"), tasks_.end())) |
            std::views::filter([](const auto& task) { return task->state() != Task::State::finishing; });

@@ -14,9 +14,9 @@ struct ReadBack {
 // A signature is checked again. This blocks.
 Checked<ReadBack> read_back(const Unfinished& left, const Store& store, const Keyring& keys);
 
-// Of one that the store or the audit log does not have as waiting to run.
+// For a job that the store or the audit log does not have as waiting to run.
 Ending ending_of_lost(const Unfinished& left, bool had_request);
-// Of one that this daemon refuses to run.
+// For a job that this daemon refuses to run.
 Ending ending_of_refused(const Refusal& refusal);
 
 void store_result_of(const Unfinished& left, const Outcome& outcome, Store& store);

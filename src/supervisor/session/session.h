@@ -31,7 +31,7 @@ class Session final : public Work {
 
   // A cancellation ends it at once. Otherwise an idle interpreter may flush its files.
   void stop(Ending ending) override;
-  // The same whatever the ending.
+  // An idle interpreter may flush its files, whatever the ending.
   void close(Ending ending);
   Checked<> write(UploadPiece piece) override { return lease_->write(std::move(piece)); }
   [[nodiscard]] LiveUse live_use() const override { return lease_->live_use(); }

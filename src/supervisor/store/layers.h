@@ -23,7 +23,7 @@ class Layers {
   static std::string key_of(const Plan& plan);
   // Null if it is not built.
   std::shared_ptr<const Layer> find(const std::string& key);
-  // Of a layer whose form is wheels.
+  // The path of its archive. The layer's form must be wheels.
   [[nodiscard]] std::string archive_of(const Layer& layer) const {
     return path_of(layer.key + "/root/wheels.tar");
   }

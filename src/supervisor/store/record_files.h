@@ -14,7 +14,7 @@ bool is_empty_file(int folder, const std::string& name);
 Checked<Json> read_record_file(int folder, const std::string& name);
 // What it takes of the host's disk.
 Result<std::uint64_t> measure_disk(int folder, const std::string& id);
-// Those that are missing do not count as a failure.
+// A file that is missing is no failure.
 Result<> remove_files(int folder, const std::string& id, std::initializer_list<const char*> suffixes);
 
 }  // namespace sandboxd

@@ -43,9 +43,9 @@ class Snapshots {
   // The policy must have snapshots.
   Checked<> check_room(const CallerId& caller, const ActivePolicy& policy,
                        const SnapshotRecord& more = {}) const;
-  // Of the files of the plan's cell.
+  // Describes a snapshot of the plan's cell, before it is taken.
   static Draft draft(const Caller& owner, const std::string& job, const Plan& plan, std::string name);
-  // Of the layers that it is to take in, if it stands on so many that it should.
+  // The size of the layers that it must take in. Nothing unless it stands on too many.
   [[nodiscard]] std::optional<std::uint64_t> bytes_to_merge(const Draft& draft) const;
   // While this is held, the next daemon makes the snapshot of the disk that a crash has left.
   Reservation promise(const Draft& draft);

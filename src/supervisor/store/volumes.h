@@ -26,7 +26,7 @@ class Volumes {
   Volumes(EventLoop& loop, AuditLog& audit, Fd folder);
 
   [[nodiscard]] const std::map<std::string, Record>& records() const { return records_; }
-  // Of all, at rest.
+  // The size of all volumes when each was last put away.
   [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
   // Since these were at rest.
   [[nodiscard]] std::uint64_t growth(const std::vector<std::string>& ids) const;
