@@ -14,10 +14,12 @@ from own_daemon import BIN, running_daemon
 AUDIT = {"file_mib": 1, "max_mib": 4}
 VOLUME = "tally"
 WRITABLE = "environment"
+KEEPING, RETAIN_S = "keeping", 3
 # Each policy's name, the shipped one that it copies, and what it changes.
 POLICIES: dict[str, tuple[str, Json]] = {
     "default": ("default", {"volumes": {VOLUME: {"size_mib": 8}}}),
     "judge": ("judge", {}),
+    KEEPING: ("default", {"keep_results": "failed", "retain_s": RETAIN_S}),
     WRITABLE: (WRITABLE, {"volumes": {VOLUME: {"size_mib": 8}}}),
 }
 HANG_S = 300  # an answer that takes longer is taken never to come

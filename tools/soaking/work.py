@@ -4,6 +4,7 @@ import base64
 import json
 import random
 import threading
+import time
 import uuid
 from collections import Counter
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from contextlib import closing
 from bench.service import Json
 from own_daemon import run_batch
 
-from .daemon import VOLUME, WRITABLE, Client
+from .daemon import KEEPING, RETAIN_S, VOLUME, WRITABLE, Client, Refused
 
 Tally = Counter[str]
 Work = Callable[[Client], Tally]
@@ -23,7 +24,7 @@ JOBS, CASES = "Jobs without cases", "Cases"
 GRADED, SUBMITTED, CANCELLED = "Jobs with cases", "Submitted jobs", "Cancelled jobs"
 SESSIONS, ENVIRONMENTS, VOLUME_USES = "Sessions", "Jobs and sessions in environments", "Jobs with a volume"
 SNAPSHOTS, SAVED = "Snapshots of a running session", "Snapshots by `save_as`"
-FORKS, RESTORES = "Forks", "Restores"
+FORKS, RESTORES, KEPT = "Forks", "Restores", "Results kept by `keep_results`, read and left to expire"
 
 CLIENTS = 16
 AMPLE = {"wall_s": 120}  # for work that is to end by itself, however busy the host is
@@ -154,6 +155,32 @@ def submitted_job(client: Client) -> Tally:
     return Counter({JOBS: 1, SUBMITTED: 1})
 
 
+def stored_result(client: Client, job: str) -> Json | None:
+    try:
+        return client.call("job.wait", id=job)
+    except Refused as refusal:
+        if refusal.cause != "no_such_job":
+            raise
+        return None
+
+
+def kept_result(client: Client) -> Tally:
+    """Only the failed job's result is stored. Nothing deletes it, so it must expire."""
+    job = {"policy": KEEPING, "limits": AMPLE}
+    passed = client.call("job.run", job={**job, "code": ""})
+    require_ending(passed, status="ok")
+    require("the stored result of a job that ended well", stored_result(client, passed["id"]), None)
+
+    start = time.monotonic()
+    failed = client.call("job.run", job={**job, "code": "print('before'); 1 / 0"})
+    require_ending(failed, status="error")
+    if stored := stored_result(client, failed["id"]):
+        require_ending(stored, status="error", stdout="before\n")
+    elif time.monotonic() - start < RETAIN_S - 1:  # on a busy host it may have expired, at a whole second
+        raise SystemExit(f"a failed job's result was not kept: {json.dumps(failed)}")
+    return Counter({JOBS: 2, KEPT: int(stored is not None)})
+
+
 def cancelled_job(client: Client) -> Tally:
     """It may be queued, starting or running by then."""
     policy = random.choice(["default", "default", WRITABLE])
@@ -228,6 +255,7 @@ DECK: dict[Work, int] = {
     endless_cases: 1,
     environment_cases: 1,
     submitted_job: 4,
+    kept_result: 3,
     cancelled_job: 3,
     plain_session: 2,
     environment_job: 2,
