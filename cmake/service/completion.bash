@@ -17,15 +17,14 @@ _sbx_choices() {
     --policy) _sbx_column "$sbx" policy list ;;
     --from) _sbx_snapshots "$sbx" ;;
     --image) _sbx_column "$sbx" image list ;;
-    -*) ;;
-    *)
+    --json | [!-]*)
       case $command in
         cancel) _sbx_column "$sbx" ps ;;
         delete | logs | wait | 'audit show') _sbx_column "$sbx" ps --all ;;
         'policy show') _sbx_column "$sbx" policy list ;;
         'snapshot rm' | 'snapshot export') _sbx_snapshots "$sbx" ;;
         'session '*)
-          if [[ $previous == @(run|exec|shell|forward|snapshot|restore|fork|close) ]]; then
+          if [[ $previous =~ ^(run|exec|shell|forward|snapshot|restore|fork|close|--json)$ && $command != *open ]]; then
             _sbx_column "$sbx" session list
           elif [[ $command == *restore ]]; then
             _sbx_snapshots "$sbx"

@@ -36,7 +36,10 @@ std::string reached(const Plan& plan, Limit limit) {
       {"needed more than ", " MiB of stack"},
   }};
   const auto& [before, after] = kWords.at(std::to_underlying(limit));
-  return before + number_text(plan.limits.of(limit)) + after + advice(plan, limit);
+  const double amount = plan.limits.of(limit);
+  if (amount == 1 && limit == Limit::cpus) return before + ("1 CPU" + advice(plan, limit));
+  if (amount == 1 && limit == Limit::processes) return before + ("1 process or thread" + advice(plan, limit));
+  return before + number_text(amount) + after + advice(plan, limit);
 }
 
 std::string reached_total(const Plan& plan) {

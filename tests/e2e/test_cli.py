@@ -340,3 +340,15 @@ def test_image_commands_use_the_daemons_folder(start_daemon):
     assert "give --image-dir" in sbx("image", "list", "--socket", own.socket).stderr
     own.stop()
     assert not os.path.lexists(f"{own.socket}.images")
+
+
+def test_a_mistyped_command_is_named():
+    for words, meant in ((["sesion"], '"session"'), (["session", "opne"], '"open"')):
+        done = sbx(*words)
+        assert (done.returncode, f'no command "{words[-1]}"' in done.stderr, meant in done.stderr) == (2, True, True)
+
+
+def test_a_plain_failure_gets_a_line_only_if_there_is_a_hint(daemon):
+    assert "sbx:" not in daemon.sbx("run", "-c", "raise OSError").stderr
+    done = daemon.sbx("run", "-c", "import socket; socket.getaddrinfo('nowhere.invalid', 80)")
+    assert "it seems to need the network" in done.stderr.splitlines()[-1]

@@ -110,3 +110,8 @@ def test_reload_is_for_admins_and_a_missing_image_is_no_error(start_daemon):
     own.write_config({"drain_z": 1})
     done = own.sbx("reload")
     assert (done.returncode, "/drain_z" in done.stderr) == (1, True)
+
+
+def test_lint_warns_of_dots_with_nothing_to_stand_for(folder):
+    (folder / "mine.json").write_text(json.dumps({"image": "python", "preload": ["..."]}))
+    assert "means nothing without /extends" in sbx("policy", "lint", folder / "mine.json").stdout

@@ -71,7 +71,7 @@ def test_logs_shows_the_output_and_the_ending(start_daemon, folder):
 
 def test_logs_says_why_there_is_no_result(start_daemon):
     own = start_daemon()
-    for job, words in ((own.client.run("")["id"], "keep_results"), (own.client.start()[1], "has not ended yet")):
+    for job, words in ((own.client.run("")["id"], "sbx audit show"), (own.client.start()[1], "has not ended yet")):
         done = own.sbx("logs", job)
         assert (done.returncode, words in done.stderr) == (1, True)
 
@@ -88,6 +88,7 @@ def test_a_detached_job_is_waited_for_as_if_it_were_run(start_daemon, folder):
             "err\n",
             "piped",
         )
+    assert not (folder / "main.py").exists()
     late = own.sbx("run", "-d", "--limit", "wall_s=0.1", "-c", SLEEP["code"]).stdout.strip()
     assert own.sbx("wait", late).returncode == 124
     assert own.sbx("wait", "job_missing").returncode == 125

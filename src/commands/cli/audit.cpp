@@ -29,7 +29,7 @@ std::string one_line(const Json& event) {
         "/asks",       "/allowed",         "/by",     "/image",         "/match",      "/reason",
         "/cause",      "/field",           "/labels"}) {
     const Json value = event.value(Json::json_pointer(pointer), Json());
-    if (value.empty()) continue;
+    if (value.empty() || value == Json("")) continue;
     line += " " + pointer.substr(pointer.rfind('/') + 1) + "=" +
             (value.is_string() ? value.get<std::string>() : to_text(value));
   }

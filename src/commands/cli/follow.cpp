@@ -58,10 +58,15 @@ std::optional<int> exit_code_of_cases(const Json& result) {
   return lacks_compiler || never_started ? kDidNotRun : 1;
 }
 
+// Hints, such as that the job has no network, are further clauses of the message.
+bool has_hint(const Json& result) {
+  return !result.contains("cases") && result.value("message", "").contains("; ");
+}
+
 void explain(const Json& result) {
   const bool is_plain_exit = result["status"] == "error" && !result.contains("exec_errno") &&
                              result["limits_hit"].empty() && result["denials"].empty() &&
-                             !has_unseen_failure(result);
+                             !has_unseen_failure(result) && !has_hint(result);
   const bool has_lost_outputs = !result["skipped"].empty() && !result.value("message", "").empty();
   if ((result["status"] == "ok" || is_plain_exit) && result.value("state_kept", true) && !has_lost_outputs) {
     return;

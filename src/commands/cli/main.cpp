@@ -1,10 +1,13 @@
+#include <span>
 #include <sstream>
 
+#include "base/codec/text.h"
 #include "base/sys/files.h"
 #include "commands/cli/command_line.h"
 #include "commands/cli/short_ids.h"
 #include "commands/common/daemon_options.h"
 #include "commands/common/terminal.h"
+#include "contract/field.h"
 
 namespace sandboxd::cli {
 namespace {
@@ -43,6 +46,18 @@ void plug_closed_outputs() {
       ::dup2(plug.get(), fd);
     }
   }
+}
+
+// CLI11 would only say that a subcommand is required.
+Result<> check_command(const CLI::App& parent, std::span<char*> words) {
+  const std::vector<const CLI::App*> commands = parent.get_subcommands({});
+  if (commands.empty() || words.empty() || *words.front() == '-') return {};
+  Names names;
+  for (const CLI::App* command : commands) {
+    if (command->get_name() == words.front()) return check_command(*command, words.subspan(1));
+    names.emplace_back(command->get_name());
+  }
+  return fail("there is no command " + in_quotes(words.front()) + "; " + suggestion(words.front(), names));
 }
 
 }  // namespace
@@ -145,6 +160,10 @@ int CommandLine::execute(int argc, char** argv) {
   std::vector<std::string>* words = trailing_words(first, second);
   try {
     add_commands(first);
+    if (const Result<> known = check_command(app_, {argv + 1, argv + own_count}); !known) {
+      complain(known.error().message);
+      return std::max(failure, kUsageError);
+    }
     app_.parse(words != nullptr ? own_count : argc, argv);
     if (words != nullptr && own_count < argc) words->insert(words->end(), argv + own_count + 1, argv + argc);
     const Result<int> done = act();

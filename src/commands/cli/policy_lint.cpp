@@ -101,6 +101,9 @@ class Linter {
     const auto policy = parse_policy(*text);
     if (!policy) return error(path, policy.error().message);
     for (const std::string& doubt : doubts_about(*policy)) warn(path, doubt);
+    if (policy->base.empty() && text->contains(R"("...")")) {
+      warn(path, R"(a list has "...", which means nothing without /extends)");
+    }
     const std::string name = std::filesystem::path(path).stem();
     const auto signs_for_it = [&](const auto& key) { return matches_any(key.second.policies, name); };
     if (policy->requires_signature && config_ && std::ranges::none_of(config_->trusted_keys, signs_for_it)) {

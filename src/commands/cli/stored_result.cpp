@@ -1,5 +1,6 @@
 // sbx wait and sbx logs.
 
+#include "base/codec/text.h"
 #include "commands/cli/commands.h"
 #include "commands/cli/follow.h"
 #include "commands/cli/pages.h"
@@ -34,9 +35,29 @@ Result<> print_history(const Json& result, const Json& listed) {
   return {};
 }
 
+// A script's outputs include the script, as main.py, which must not replace a file of the user's.
+bool has_own_script(const Json& result) {
+  return std::ranges::any_of(result["artifacts"], [&](const Json& artifact) {
+    return artifact["path"] == "main.py" && artifact["sha256"] == result["contract"]["code_sha256"];
+  });
+}
+
+Json read_stored(Client& client, const std::string& id) {
+  try {
+    return client.call("job.wait", {{"id", id}, {"keep", true}});
+  } catch (const ClientError& error) {
+    if (error.reason() != "not_found") throw;
+    throw ClientError(
+        error.what() + ("; if it ran, sbx audit show " + printable(id) + " still says how it ended"),
+        error.reason(), error.cause());
+  }
+}
+
 Result<> hand_over_outputs(Client& client, const Json& result, const Fd& folder, bool json) {
-  if (folder) return copy_outputs(client, result, folder);
-  if (!json) warn_if_unsaved(result);
+  if (folder) return copy_outputs(client, result, folder, has_own_script(result));
+  const bool has_only_script =
+      result["artifacts"].size() == 1 && result["displays"].empty() && has_own_script(result);
+  if (!json && !has_only_script) warn_if_unsaved(result);
   return {};
 }
 
@@ -60,7 +81,7 @@ Result<int> show_stored_result(const DaemonOptions& daemon, const StoredResultOp
   if (listed.value("state", "finished") != "finished") {
     return fail(options.id + " has not ended yet; sbx wait shows its result once it has");
   }
-  const Json result = client.call("job.wait", {{"id", options.id}, {"keep", true}});
+  const Json result = read_stored(client, options.id);
   const Fd folder = TRY(open_output_folder(options.artifact_folder));
   TRY(options.json ? print_result(result, true) : print_history(result, listed));
   TRY(hand_over_outputs(client, result, folder, options.json));
