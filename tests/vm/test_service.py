@@ -67,6 +67,23 @@ def test_every_promise_holds_inside_the_hardened_unit():
     assert main_pid() == before
 
 
+def test_an_added_policy_extends_a_shipped_one_inside_the_hardened_unit():
+    added = Path("/etc/sandboxd/policies.d/exact.json")
+    added.parent.mkdir(parents=True)
+    added.write_text('{"extends": "defualt"}')
+    faulty = sbx("reload")
+    assert faulty.returncode == 1
+    assert str(added) in faulty.stderr
+
+    added.write_text('{"extends": "default", "preload": ["...", "fractions"]}')
+    mended = sbx("reload")
+    assert mended.returncode == 0, mended.stderr
+    code = "import sys; print('random' in sys.modules, 'fractions' in sys.modules)"
+    assert Client(SOCKET).output_of(code, policy="exact") == "True True\n"
+    assert Client(SOCKET).output_of(code) == "True False\n"
+    added.unlink()
+
+
 def test_terminals_and_datasets_work_inside_the_hardened_unit():
     Path("/etc/sandboxd/policies").mkdir(parents=True)
     for name, text in (("default", ""), ("with-data", ', "datasets": {"notes": {"path": "/srv/notes"}}')):
