@@ -28,8 +28,10 @@ Result<Canaries> make_canaries() {
   TRY(check(::getsockname(canaries.server.get(), generic, &size), "getsockname"));
   utsname kernel{};
   TRY(check(::uname(&kernel), "uname"));
-  canaries.arguments = Json::array({std::to_string(ntohs(address.sin_port)), TRY(read_link("/proc/self/exe")),
-                                    kernel.release, TRY(read_file("/proc/sys/kernel/random/boot_id"))});
+  const auto program = TRY(read_link("/proc/self/exe"));
+  const auto boot_id = TRY(read_file("/proc/sys/kernel/random/boot_id"));
+  canaries.arguments =
+      Json::array({std::to_string(ntohs(address.sin_port)), program, kernel.release, boot_id});
   return canaries;
 }
 
