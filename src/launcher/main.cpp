@@ -63,7 +63,12 @@ Result<Fd> open_api(const Options& options, Leftovers& leftovers) {
   return socket;
 }
 
-Result<> allow_many_files() {
+// Every other process inherits these.
+Result<> set_resource_limits() {
+  const rlimit no_core{1, 1};  // a piped core_pattern ignores a limit of 0, but not one of 1
+  if (::setrlimit(RLIMIT_CORE, &no_core) != 0) {
+    return fail("cannot keep core dumps off; sandboxd needs CAP_SYS_RESOURCE, or `ulimit -Hc` above 0");
+  }
   rlimit files{};
   TRY(check(::getrlimit(RLIMIT_NOFILE, &files), "getrlimit"));
   files.rlim_cur = files.rlim_max;
@@ -123,7 +128,7 @@ Result<> run_daemon(Options options) {
   reset_signals();
   std::ignore = std::signal(SIGPIPE, SIG_IGN);
   Fd signals = TRY(open_signal_fd({SIGHUP, SIGINT, SIGTERM}));
-  TRY(allow_many_files());
+  TRY(set_resource_limits());
   Leftovers leftovers;
   TRY(fill_in(options, leftovers));
   const bool keeps_state = leftovers.paths.empty();

@@ -1,7 +1,6 @@
 #include "launcher/realm.h"
 
 #include <sched.h>
-#include <sys/resource.h>
 
 #include <csignal>
 
@@ -43,9 +42,6 @@ Result<> leave_host(const MakerPlan& plan, int launcher) {
   reset_signals();
   TRY(check(::setsid(), "setsid"));
   TRY(enter_realm_root(plan.root, plan.first_uid));
-  // A piped core_pattern ignores a limit of 0, but not one of 1.
-  const rlimit no_core{1, 1};
-  TRY(check(::setrlimit(RLIMIT_CORE, &no_core), "turn core dumps off"));
   // Quotas such as inotify's are charged to whoever makes the namespace, which must not be root.
   TRY(take_identity(plan.first_uid, plan.first_uid));
   TRY(check(::unshare(CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS),

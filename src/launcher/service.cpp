@@ -1,7 +1,6 @@
 #include "launcher/service.h"
 
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/wait.h>
 
 #include <csignal>
@@ -27,8 +26,6 @@ Result<Process> start_service(const Service& service) {
     for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGPIPE, SIGXFSZ}) {
       std::ignore = std::signal(signal, SIG_IGN);
     }
-    const rlimit no_core{1, 1};  // a piped core_pattern ignores a limit of 0
-    TRY(check(::setrlimit(RLIMIT_CORE, &no_core), "turn core dumps off"));
     TRY(check(::setsid(), "setsid"));
     TRY(check(::chdir("/"), "enter", "/"));
     TRY(keep_only_fds(fds));

@@ -6,7 +6,7 @@ import signal
 import subprocess
 
 import pytest
-from harness import PATIENCE_S, SLEEP, SPARES, descendants_of, eventually, is_alive, refusal
+from harness import BUILD, PATIENCE_S, SLEEP, SPARES, descendants_of, eventually, is_alive, refusal
 
 pytestmark = pytest.mark.in_vm
 
@@ -85,3 +85,10 @@ def test_a_second_daemon_leaves_the_first_alone(start_daemon, folder):
         assert second.returncode == 1
         assert words in second.stderr
     assert own.connect().output_of("print(1)") == "1\n"
+
+
+def test_a_daemon_that_cannot_keep_core_dumps_off_names_the_cure(folder):
+    command = ["prlimit", "--core=0:0", "setpriv", "--bounding-set=-sys_resource", BUILD / "bin/sandboxd"]
+    command += ["--socket", folder / "api.sock", "--state-dir", folder / "state", "--image-dir", folder / "images"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_S, check=False)
+    assert (done.returncode, "needs CAP_SYS_RESOURCE" in done.stderr) == (1, True)
