@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(sandboxd VERSION 0.1.0 LANGUAGES CXX)
+project(sandboxd VERSION 0.2.0 LANGUAGES CXX)
 
 option(SANDBOXD_TESTS "Build the unit tests" ${PROJECT_IS_TOP_LEVEL})
 option(SANDBOXD_SANITIZE "Build with ASan and UBSan" OFF)

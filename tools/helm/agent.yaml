@@ -16,7 +16,7 @@ spec:
     seccompProfile: {type: RuntimeDefault}
   containers:
     - name: agent
-      image: registry.example.com/sandboxd:0.1.0
+      image: registry.example.com/sandboxd:0.2.0
       command:
         - sh
         - -ec

@@ -20,7 +20,7 @@ from ._process import AsyncProcess
 from ._result import Artifact, CaseResult, JobFailed, NoVerdict, Output, Result, Uncaught, Usage
 from ._session import AsyncSession
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "ApprovalDenied",
     "Artifact",
