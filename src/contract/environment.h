@@ -27,7 +27,8 @@ struct Snapshot {
 };
 
 inline constexpr const char* kWithoutMemory =
-    "its files still open, with `from_memory` false in a job, or `memory` false in a restore or a fork";
+    "its files still open, with `from_memory` false in a job, or `memory` false in a restore or a fork "
+    "(--no-memory in sbx)";
 
 // Among one caller's, by id or name.
 using SnapshotFinder = std::function<Checked<std::shared_ptr<const Snapshot>>(const std::string& wanted)>;

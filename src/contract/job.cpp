@@ -43,7 +43,8 @@ Checked<> parse_program(const Field& root, Job& job) {
   if (job.is_session()) {
     for (const char* name : {"code", "args", "argv"}) {
       if (root[name]) {
-        return root[name].wrong("does not go with a session; send it in session.run or session.exec");
+        return root[name].wrong(
+            "does not go with a session; send it in session.run or session.exec (sbx session run or exec)");
       }
     }
     if (root["stdin"]["upload"]) return root["stdin"].wrong("of a session cannot be an upload");

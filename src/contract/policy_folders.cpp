@@ -47,7 +47,9 @@ Result<std::string> read_base(const PolicyFolders& from, PolicyPaths chain, cons
     return whole_policy(from, std::move(chain), TRY(std::move(text)));
   }
   return fail(own + ": /extends names " + in_quotes(name) + ", but there is no " +
-              (replaces_base ? "other policy of that name" : "such policy"));
+              (replaces_base ? "other policy of that name" : "such policy") +
+              " in the daemon's folders (the shipped ones are not among those under --policy-dir or "
+              "/etc/sandboxd/policies)");
 }
 
 Result<std::string> whole_policy(const PolicyFolders& from, PolicyPaths chain, std::string text) {
@@ -61,6 +63,10 @@ Result<std::string> whole_policy(const PolicyFolders& from, PolicyPaths chain, s
     Json merged = TRY(parse_json(TRY(read_base(from, std::move(chain), *name))));
     splice_lists(own, merged);
     merged.merge_patch(own);
+    // A null counts as absent, and this way a misspelt name is still refused.
+    for (const auto& [field, value] : own.items()) {
+      if (value.is_null()) merged[field] = nullptr;
+    }
     text = to_text(merged);
   }
   const std::string warm_up_path = TRY(check()).warm_up_path;

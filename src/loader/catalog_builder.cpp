@@ -97,13 +97,13 @@ Result<std::map<std::string, CatalogBuilder::PolicyFile>> CatalogBuilder::read_p
   } else if (paths_.policy_folder.empty() && !is_absent(kExtraPolicyFolder)) {
     folders.emplace_back(kExtraPolicyFolder);
   }
-  // A shipped policy can be extended even where it is not in force.
-  PolicyFolders bases{{shipped}, [](const std::string& path) { return read_operators_file(path); }};
-  bases.folders.insert(bases.folders.end(), folders.begin(), folders.end());
+  const PolicyFolders bases{folders, [](const std::string& path) { return read_operators_file(path); }};
 
   std::map<std::string, PolicyFile> policy_files;
   for (const std::string& folder : folders) {
     Fd opened = TRY(during("the policy folder", open_by_launcher(folder)));
+    // Whoever could remove a file from it could bring back the looser policy that the file replaces.
+    if (&folder != &folders.front()) TRY(check_trusted(opened.get(), folder));
     for (const std::string& file : TRY(list_opened_folder(std::move(opened)))) {
       if (file.starts_with('.') || !file.ends_with(kSuffix)) continue;
       const auto text = bases.read_policy(folder + "/" + file);

@@ -69,7 +69,7 @@ def test_each_kind_of_tampering_is_named_once_with_its_line(sound, verify):
         (changed(lines, 4, lines[3][-66:-2], b"0" * 64), ":4: event 4 has been changed"),
         (changed(lines, 4, lines[3], b"junk"), ":4: event 4 has been changed"),
         (changed(lines, 4, lines[3], lines[3] + b"\r"), ":4: event 4 has been changed"),
-        (changed(lines, 1, b"0.1.0", b"0.0.0"), ":1: event 1 has been changed"),
+        (changed(lines, 1, b"daemon.started", b"daemon.stopped"), ":1: event 1 has been changed"),
         (lines[:3] + lines[4:], ":4: event 4 is missing before this line"),
         (lines[:3] + lines[7:], ":4: events 4 to 7 are missing before this line"),
         (lines[2:], ":1: events 1 to 2 are missing, and no log.pruned"),
@@ -189,6 +189,9 @@ def test_a_query_filters_by_label_and_cause(start_daemon):
     fine = own.client.run("", labels={"run": "7"})["id"]
     own.client.run("", labels={"run": "70", "other": '","run":"7', "cause": "wall_s"})
     refusal(own.client.run, "", labels={"run": "7", "cause": "wall_s"}, limits={"wall_s": 1e6})
+    refusal(own.client.run, "", policy="no name", labels={"policy": "default", "posing": "1"})
+    refusal(own.client.run, "", policy="missing", labels={str(number): "x" * 200 for number in range(30)})
+    assert len(own.audit_lines()[-1]) < 1000
     session = own.client.open()
     session.run("while 1: pass", wall_s=0.1)
 
@@ -203,6 +206,7 @@ def test_a_query_filters_by_label_and_cause(start_daemon):
     assert found("--cause", "wall_s") == [*ends, ("session.result", session.id)]
     assert found("--cause", "wall_s", "--label", "run=7") == ends
     assert found("--cause", "over_ceiling", "--label", "run=7") == [("job.refused", None)]
+    assert found("--label", "posing=1") and not found("--label", "posing=1", "--policy", "default")
     assert "cause=wall_s" in own.sbx("audit", "query", "--job", late).stdout
     for options, words in ((("--cause", "wal_s"), 'cannot be "wal_s"'), (("--label", "run"), "takes NAME=VALUE")):
         assert words in own.sbx("audit", "query", *options).stderr

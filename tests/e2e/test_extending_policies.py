@@ -33,13 +33,18 @@ def test_objects_merge_lists_replace_and_dots_stand_for_the_bases_entries(start_
     assert refusal(client.run, "", policy="base", network=["b.example:443"]).reason == "policy_denied"
 
 
-def test_one_more_package_on_a_shipped_policy_that_is_not_in_force(start_daemon, folder):
+def test_one_more_package(start_daemon, folder):
     write_wheel(folder / "wheels", "tiny", "1.0")
-    own = start_daemon(
-        {"default": {"extends": "grading", "packages": {"allow": ["tiny"], "wheels": f"{folder}/wheels"}}}
-    )
+    mine = {"extends": "grading", "packages": {"allow": ["tiny"], "wheels": f"{folder}/wheels"}}
+    own = start_daemon({"grading": SHIPPED["grading"], "default": mine})
     assert own.sbx("run", "--package", "tiny>=1", "-c", "import sympy, tiny; print(tiny.VERSION)").stdout == "1.0\n"
-    assert refusal(own.client.run, "", policy="grading").cause == "no_such_policy"
+
+
+def test_removing_a_base_never_loosens_its_heirs(start_daemon):
+    own = start_daemon({"default": BASE, "team": {"extends": "default"}})
+    (own.folder / "policies/default.json").unlink()
+    assert own.sbx("reload").returncode == 1
+    assert own.client.run("", policy="team")["contract"]["limits"]["wall_s"] == 5
 
 
 def test_a_change_of_the_base_reaches_its_heirs_and_a_broken_one_leaves_them_as_they_were(start_daemon):
@@ -65,6 +70,7 @@ def test_a_change_of_the_base_reaches_its_heirs_and_a_broken_one_leaves_them_as_
         ({"mine": {"extends": "mine"}}, "there is no other policy of that name"),
         ({"mine": {"extends": "other"}, "other": {"extends": "mine"}}, "which itself extends this policy"),
         ({"mine": {"extends": "../policies/default"}}, "/extends must be a policy's name, not a path"),
+        ({"mine": {"extends": "default", "calers": None}}, "/calers"),
         ({"mine": {"extends": ["default"]}}, "/extends must be a string"),
         ({"mine": {"extends": "default", "limits": {"wall_s": 1e6}}}, "mine.json: /limits/wall_s is above its ceiling"),
     ],
@@ -97,6 +103,10 @@ def test_extra_policies_add_to_the_others_and_can_replace_one(folder):
         assert [(each["wall_s"], each["processes"]) for each in limits] == [(2, 10), (2, 10), (5, 10)]
         assert own.client.output_of("import sys; print('decimal' in sys.modules)", policy="mine") == "True\n"
         assert described(own, "mine")["extends"] == "default"
+        extras.chmod(0o777)
+        (extras / "default.json").unlink()
+        assert own.sbx("reload").returncode == 1
+        assert own.client.run("")["contract"]["limits"]["wall_s"] == 2
     finally:
         own.stop()
 

@@ -94,6 +94,16 @@ def test_a_detached_job_is_waited_for_as_if_it_were_run(start_daemon, folder):
     assert own.sbx("wait", "job_missing").returncode == 125
 
 
+def test_a_regulated_result_stays_until_its_files_are_saved(start_daemon, folder):
+    own = start_daemon({"default": SHIPPED["regulated"]})
+    job = {"code": "open('f', 'w').write('x')", "outputs": ["f"], "classification": "regulated"}
+    job = own.client.call("job.submit", job=job)["id"]
+    assert own.sbx("wait", job).returncode == own.sbx("logs", job).returncode == 0
+    own.sbx("wait", job, "-o", folder)
+    assert (folder / "f").read_text() == "x"
+    eventually(lambda: not stored_by(own.client))
+
+
 def test_a_detached_job_takes_its_large_files_along(start_daemon, folder):
     own = start_daemon()
     (folder / "big").write_bytes(bytes(9 << 20))

@@ -5,6 +5,8 @@
 namespace sandboxd {
 namespace {
 
+constexpr std::string_view kLabelsOpening = R"("labels":{)";
+
 bool skip(std::string_view& rest, std::string_view opening) {
   if (!rest.starts_with(opening)) return false;
   rest.remove_prefix(opening.size());
@@ -61,12 +63,13 @@ std::optional<EventLine> EventLine::scan(std::string_view text) {
   return line;
 }
 
-std::string_view EventLine::fact(std::string_view key) const { return string_at(facts, key); }
+std::string_view EventLine::fact(std::string_view key) const {
+  return string_at(type == "job.refused" ? facts.substr(0, facts.find(kLabelsOpening)) : facts, key);
+}
 
 bool EventLine::has_label(std::string_view name, std::string_view value) const {
-  constexpr std::string_view kOpening = R"("labels":{)";
-  std::string_view rest = facts.substr(std::min(facts.find(kOpening), facts.size()));
-  skip(rest, kOpening);
+  std::string_view rest = facts.substr(std::min(facts.find(kLabelsOpening), facts.size()));
+  skip(rest, kLabelsOpening);
   while (skip(rest, "\"")) {
     const bool has_name = take_string(rest) == name;
     skip(rest, ":\"");

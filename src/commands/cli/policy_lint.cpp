@@ -95,7 +95,8 @@ class Linter {
   void read_policy(const std::string& path) {
     ++files_;
     PolicyFolders bases{usual_folders_, [this](const std::string& file) { return read(file); }};
-    bases.folders.push_back(std::filesystem::path(path).parent_path());
+    const std::string own_folder = std::filesystem::path(path).parent_path();
+    if (std::ranges::count(usual_folders_, own_folder) == 0) bases.folders.push_back(own_folder);
     const auto text = bases.read_policy(path);
     if (!text) return error(path, text.error().message);
     const auto policy = parse_policy(*text);
@@ -147,15 +148,15 @@ class Linter {
 }  // namespace
 
 Result<int> lint_policies(std::vector<std::string> paths, const std::string& config_file) {
-  const std::string shipped = TRY(install_prefix()) + "/share/sandboxd/policies";
-  Linter linter({shipped, kOperatorsPolicyFolder, kExtraPolicyFolder});
+  std::vector<std::string> usual{exists(kOperatorsPolicyFolder)
+                                     ? kOperatorsPolicyFolder
+                                     : TRY(install_prefix()) + "/share/sandboxd/policies"};
+  if (exists(kExtraPolicyFolder)) usual.emplace_back(kExtraPolicyFolder);
+  Linter linter(usual);
   if (!config_file.empty() || (paths.empty() && exists(kDefaultConfigFile))) {
     linter.read_config(config_file.empty() ? kDefaultConfigFile : config_file);
   }
-  if (paths.empty()) {
-    paths.push_back(exists(kOperatorsPolicyFolder) ? kOperatorsPolicyFolder : shipped);
-    if (exists(kExtraPolicyFolder)) paths.emplace_back(kExtraPolicyFolder);
-  }
+  if (paths.empty()) paths = usual;
   for (const std::string& path : paths) {
     const auto names = list_folder(path);
     if (!names) linter.read_policy(path);

@@ -42,6 +42,10 @@ bool has_own_script(const Json& result) {
   });
 }
 
+bool has_files(const Json& result) {
+  return result["artifacts"].size() > (has_own_script(result) ? 1U : 0U) || !result["displays"].empty();
+}
+
 Json read_stored(Client& client, const std::string& id) {
   try {
     return client.call("job.wait", {{"id", id}, {"keep", true}});
@@ -55,9 +59,7 @@ Json read_stored(Client& client, const std::string& id) {
 
 Result<> hand_over_outputs(Client& client, const Json& result, const Fd& folder, bool json) {
   if (folder) return copy_outputs(client, result, folder, has_own_script(result));
-  const bool has_only_script =
-      result["artifacts"].size() == 1 && result["displays"].empty() && has_own_script(result);
-  if (!json && !has_only_script) warn_if_unsaved(result);
+  if (!json && has_files(result)) warn_if_unsaved(result);
   return {};
 }
 
@@ -66,10 +68,15 @@ Result<> hand_over_outputs(Client& client, const Json& result, const Fd& folder,
 Result<int> wait_for_job(const DaemonOptions& daemon, const StoredResultOptions& options) {
   const Fd folder = TRY(open_output_folder(options.artifact_folder));
   const auto connection = TRY(Daemon::reach(daemon, {{"id", options.id}}));
-  const Json result = connection->client().call("job.wait", {{"id", options.id}});
+  const Json result = connection->client().call("job.wait", {{"id", options.id}, {"keep", true}});
   if (!options.json) TRY(print_streams(result));
   TRY(print_ending(result, {}, options.json));
   TRY(hand_over_outputs(connection->client(), result, folder, options.json));
+  // A regulated result is removed once it has been taken for good, which must not be before its files are
+  // saved.
+  if (result["contract"].value("classification", "") == "regulated" && (folder || !has_files(result))) {
+    connection->client().call("job.wait", {{"id", options.id}});
+  }
   TRY(check_snapshot(result));
   return exit_code_of(result);
 }

@@ -4,7 +4,25 @@
 
 namespace sandboxd {
 
-// The answer to daemon.top: the budget, and as much of the running and the waiting work as `caller` may see.
-Json describe_activity(const Jobs& jobs, const Catalog& catalog, const Caller& caller);
+// Answers daemon.top: the budget, and as much of the running and the waiting work as a caller may see.
+class Activity {
+ public:
+  Activity(const Jobs& jobs, const Catalog& catalog) : jobs_(jobs), catalog_(catalog) {}
+
+  // An answer that took long is given again for a while, so that no caller can keep the event loop to itself.
+  Json seen_by(const Caller& caller);
+
+ private:
+  struct Kept {
+    Json answer;
+    Clock::time_point until;
+  };
+
+  [[nodiscard]] Json describe(const Caller& caller) const;
+
+  const Jobs& jobs_;
+  const Catalog& catalog_;
+  std::map<CallerId, Kept> kept_;
+};
 
 }  // namespace sandboxd

@@ -1,7 +1,6 @@
 #include "supervisor/api/daemon_api.h"
 
 #include "contract/description.h"
-#include "supervisor/api/activity.h"
 #include "supervisor/api/discovery.h"
 
 namespace sandboxd {
@@ -32,13 +31,13 @@ Checked<Plan> plan_like(const Field& params, const Caller& caller, const Catalog
 
 }  // namespace
 
-std::vector<Method> DaemonApi::methods() const {
+std::vector<Method> DaemonApi::methods() {
   const auto discover = [](const Asked& asked) -> Checked<> {
     asked.call->answer(discovery_document());
     return {};
   };
   const auto top = [this](const Asked& asked) -> Checked<> {
-    asked.call->answer(describe_activity(jobs_, catalog_, asked.call->caller()));
+    asked.call->answer(activity_.seen_by(asked.call->caller()));
     return {};
   };
   return {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "supervisor/api/activity.h"
 #include "supervisor/api/method.h"
 #include "supervisor/jobs/approvals.h"
 #include "supervisor/jobs/jobs.h"
@@ -20,7 +21,7 @@ class DaemonApi {
         store_(store),
         layers_(layers) {}
 
-  [[nodiscard]] std::vector<Method> methods() const;
+  [[nodiscard]] std::vector<Method> methods();
 
  private:
   // Fails with what would refuse any job now.
@@ -36,6 +37,7 @@ class DaemonApi {
   const Approvals& approvals_;
   const Store& store_;
   const Layers& layers_;
+  Activity activity_{jobs_, catalog_};
   Clock::time_point started_ = Clock::now();
 };
 

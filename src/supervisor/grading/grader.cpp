@@ -40,7 +40,6 @@ Grader::Grader(EventLoop& loop, Order order, Grant grant, Events events)
                                        std::bind_front(&Grader::halt, this));
 }
 
-// From the event loop, since it may destroy what has just told of a case.
 LiveUse Grader::live_use() const {
   const LiveUse program = lease_->live_use();
   const LiveUse checker = checker_ ? checker_->live_use() : LiveUse{};
@@ -48,6 +47,7 @@ LiveUse Grader::live_use() const {
           program.disk_bytes + checker.disk_bytes};
 }
 
+// From the event loop, since it may destroy what has just told of a case.
 void Grader::advance_soon() {
   if (!timer_.pending()) timer_.after({}, [this] { advance(); });
 }

@@ -163,8 +163,10 @@ void Intake::audit_refusal(const Caller& caller, Json facts, const Refusal& refu
   const std::vector<std::string> steps = split(refusal.field, '/');
   if (!steps.empty() && is_plain_name(steps.front())) facts["field"] = "/" + steps.front();
   if (!refusal.job.empty()) facts["replay_of"] = refusal.job;
-  // Last, since a search takes the first key of a name, and a label can have any.
-  if (const Json labels = facts.value("labels", Json()); facts.erase("labels") > 0) facts["labels"] = labels;
+  // Labels come last, where a search for a fact stops. Anyone can be refused, so long ones must not fill the
+  // log.
+  const Json labels = facts.value("labels", Json());
+  if (facts.erase("labels") > 0 && to_text(labels).size() <= 1024) facts["labels"] = labels;
   std::ignore = context.audit.try_record(
       {.type = "job.refused", .caller = caller.to_json(), .facts = std::move(facts)});
 }

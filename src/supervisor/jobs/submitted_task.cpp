@@ -21,7 +21,8 @@ SubmittedTask::SubmittedTask(const TaskContext& context, Store& store, Packages&
 
 Checked<> SubmittedTask::check_room() const {
   if (plan_.job.uploads_input || plan_.job.uploads_files()) {
-    return refuse(Cause::invalid_field, "a job with an upload needs its caller to stay; use job.run");
+    return refuse(Cause::invalid_field,
+                  "a job with an upload needs its caller to stay; use job.run, or sbx run without --detach");
   }
   TRY(store_.check_in_place());
   if (!store_.has_room_for_request(caller_.id())) return refuse(Cause::store_full, kStoreIsFull);
