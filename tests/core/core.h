@@ -99,7 +99,8 @@ class Core {
   Intake intake{jobs, catalog, switches, replay_guard, store, packages, approvals};
   SessionApi session_api{catalog, switches, intake, jobs, store};
   JobApi job_api{catalog, intake, jobs, store, approvals, session_api};
-  OperatorApi operator_api{catalog, jobs, approvals, switches, control.get(), [] {}};
+  OperatorApi operator_api{
+      catalog, jobs, approvals, switches, control.get(), [] {}, [](Callback done) { done(); }};
   Api api;
 };
 
