@@ -200,8 +200,9 @@ Json explain(const Plan& plan) {
   json["survives"] = {{"outputs", job.outputs},
                       {"retain_s", json_number(rules.retention.count())},
                       {"only_until_delivered", plan.is_regulated()}};
-  if (rules.keeping != Policy::Keeping::none && !plan.is_regulated())
+  if (rules.keeping != Policy::Keeping::none && !plan.is_regulated()) {
     json["survives"]["keep_results"] = name_of(rules.keeping);
+  }
   return json;
 }
 

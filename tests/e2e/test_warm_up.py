@@ -127,7 +127,7 @@ def test_a_warm_up_in_a_file_is_covered_by_the_hash_and_checked_as_the_policy_is
 
     own.write_policy("default", {"image": "python", "warm_up": {"path": file.name}})
     lint = own.sbx("policy", "lint", own.folder / "policies")
-    assert (lint.returncode, f"{file}: error" in lint.stdout) == (1, True)
+    assert (lint.returncode, f"default.json: error: /warm_up/path: open {file}" in lint.stdout) == (1, True)
     first = load(b"import sys\nsys.mark = 1\n")
     second = load("\ufeffimport sys\r\n\r\nsys.mark = 'é'".encode())
     assert (first[0], second[0], first[1] != second[1]) == ("1\n", "é\n", True)

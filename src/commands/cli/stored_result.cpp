@@ -28,8 +28,9 @@ Result<> print_history(const Json& result, const Json& listed) {
   std::string line = in_words(result["id"]);
   if (listed.contains("accepted")) line += ", accepted at " + to_the_second(listed["accepted"]) + ",";
   line += " ended as " + in_words(result["status"]);
-  if (const Json cause = result.value("cause", Json()); !cause.is_null())
+  if (const Json cause = result.value("cause", Json()); !cause.is_null()) {
     line += " (cause " + in_words(cause) + ")";
+  }
   const std::string message = result.value("message", "");
   complain(line + (message.empty() ? "." : ". " + message));
   return {};

@@ -32,8 +32,9 @@ class ActivityMeter {
       cpu_ms_[id] = row["cpu_ms"];
       row["cpus"] = std::round(std::max(0.0, cpu_ms_[id] - before[id]) / elapsed_ms * 100) / 100;
     }
-    std::ranges::stable_sort(running, std::greater{},
-                             [](const Json& row) { return row["memory_bytes"].get<std::uint64_t>(); });
+    std::ranges::sort(running, std::greater{}, [](const Json& row) {
+      return std::pair(row["memory_bytes"].get<std::uint64_t>(), row["id"].get<std::string>());
+    });
     return activity;
   }
 
@@ -108,8 +109,9 @@ Result<> draw_screen(Lines lines) {
     lines.resize(room);
   }
   std::string screen = "\x1b[H";
-  for (const std::string_view line : lines)
+  for (const std::string_view line : lines) {
     screen.append(without_partial_end(line.substr(0, columns))) += "\x1b[K\n";
+  }
   return write_all(STDOUT_FILENO, screen + "\x1b[J");
 }
 

@@ -125,8 +125,9 @@ Result<> save_outputs(Client& client, const Json& result, const Fd& folder, bool
 void warn_if_unsaved(const Json& result) {
   if (::isatty(STDERR_FILENO) != 1) return;
   if (!result["artifacts"].empty()) complain("the job's artifacts were not saved, since there was no -o DIR");
-  if (!result["displays"].empty())
+  if (!result["displays"].empty()) {
     complain("what the code displayed was not saved, since there was no -o DIR");
+  }
 }
 
 }  // namespace sandboxd::cli

@@ -87,8 +87,9 @@ Json Activity::seen_by(const Caller& caller) {
   std::erase_if(kept_, [&](const auto& entry) { return entry.second.until < start; });
   if (const auto kept = kept_.find(caller.id()); kept != kept_.end()) return kept->second.answer;
   Json answer = describe(caller);
-  if (const auto took = Clock::now() - start; took > kLongTime)
+  if (const auto took = Clock::now() - start; took > kLongTime) {
     kept_[caller.id()] = {answer, start + (10 * took)};
+  }
   return answer;
 }
 
