@@ -41,7 +41,8 @@ for (const [version, options] of [
     assert.equal(await textOf("run_command", { command: "cat in in | tee out" }), "2121");
     assert.equal(await textOf("read_file", { path: "out" }), "2121");
     const [, shared] = (await use("share_file", { path: "out" })).content;
-    assert.deepEqual([atob(shared.resource.blob), shared.annotations.audience], ["2121", ["user"]]);
+    const content = Buffer.from(shared.resource.blob, "base64").toString();
+    assert.deepEqual([content, shared.annotations.audience], ["2121", ["user"]]);
     const plot = await use("run_python", { code: "import matplotlib.pyplot as plt; plt.plot([1, 2]);" });
     assert.equal(plot.content[0].mimeType, "image/png");
     assert.equal(Buffer.from(plot.content[0].data, "base64").toString("latin1", 1, 4), "PNG");
