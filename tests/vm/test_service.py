@@ -134,8 +134,7 @@ def test_writable_cells_and_snapshots_work_inside_the_hardened_unit():
 
 def test_gvisor_works_inside_the_hardened_unit():
     Path("/etc/sandboxd/policies/guest.json").write_text(json.dumps({**WRITABLE, "isolation": "gvisor"}))
-    systemctl("reload", "sandboxd")
-    eventually(lambda: sbx("check", "-c", "", "--policy", "guest").returncode == 0)
+    assert sbx("reload").returncode == 0
     client = Client(SOCKET)
     client.socket.settimeout(240)
     session = client.open(policy="guest")
