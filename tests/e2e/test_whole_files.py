@@ -31,6 +31,12 @@ def text_of(session, path):
     return session.call("session.read", path=path)["content"]
 
 
+def await_old_state(session, used_before):
+    """Under gVisor a draft has a hidden name, until the daemon has noticed that its caller left."""
+    assert text_of(session, "big")[:9] == "old"
+    eventually(lambda: (names_in(session), used_bytes(session)) == (["big"], used_before))
+
+
 def wrapped_sbx(daemon, wrapper, *arguments):
     environment = {**os.environ, "SANDBOXD_SOCKET": str(daemon.socket)}
     options = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True, "timeout": PATIENCE_S}
@@ -117,8 +123,7 @@ def test_an_upload_that_is_interrupted_leaves_the_old_file_and_takes_no_room(dae
         eventually(lambda: used_bytes(session) > before + MIB // 2)
         copying.send_signal(ending)
         assert copying.wait(PATIENCE_S) == -ending
-    assert (names_in(session), text_of(session, "big")[:9]) == (["big"], "old")
-    eventually(lambda: used_bytes(session) == before)
+    await_old_state(session, before)
 
 
 @pytest.mark.parametrize("limits", [{"disk_mib": 4}, {"memory_mib": 32}], ids=["disk_mib", "memory_mib"])
@@ -130,8 +135,7 @@ def test_an_upload_past_a_limit_leaves_the_old_file_and_later_errors_alone(daemo
     for name in ("big", "new"):
         done = daemon.sbx("session", "cp", folder / "big", f"{session.id}:{name}")
         assert done.returncode == 1 and f'"{name}"' in done.stderr and next(iter(limits)) in done.stderr
-    assert (names_in(session), text_of(session, "big")[:9]) == (["big"], "old")
-    eventually(lambda: used_bytes(session) == before)
+    await_old_state(session, before)
     assert hit_besides_cpus(session.run("1 / 0")) == []
 
 
