@@ -79,16 +79,6 @@ void explain_files(Json& json, const Plan& plan) {
   for (const std::string& volume : job.volumes) files["writable"].push_back("/volumes/" + volume);
 }
 
-Json destinations_of(const Plan& plan) {
-  std::vector<std::string> destinations = texts_of(plan.job.network);
-  for (const std::string& name : plan.job.secrets) {
-    for (const std::string& host : texts_of(plan.policy->rules.secrets.at(name).hosts)) {
-      if (std::ranges::count(destinations, host) == 0) destinations.push_back(host);
-    }
-  }
-  return destinations;
-}
-
 // Content goes in while there is `room`. Otherwise its hash stands for it.
 Json shown(std::string_view bytes, std::size_t& room) {
   Json json{{"size", bytes.size()}, {"sha256", sha256(bytes)}};
@@ -191,7 +181,7 @@ Json explain(const Plan& plan) {
   Json json = plan.contract(plan.starts_fresh());
   json["image"] = rules.image.name;
   explain_files(json, plan);
-  json["destinations"] = destinations_of(plan);
+  json["destinations"] = texts_of(job.network);
   json["secrets"] = job.secrets;
   json["allow"] = allow_json(rules.allow);
   json["lifetime_s"] = json_number(job.grading ? plan.total_s() : plan.limits.of(Limit::wall_s));
@@ -214,7 +204,7 @@ std::string approval_subject(const std::string& id, const Caller& caller, const 
             {"caller", caller.to_json()},
             {"asks", result.empty() ? Json(plan.to_approve) : Json::array({"outputs"})},
             {"contract", plan.contract(plan.starts_fresh())},
-            {"destinations", destinations_of(plan)},
+            {"destinations", texts_of(job.network)},
             {job.is_command ? "argv" : "args", job.arguments},
             {"env", job.variables},
             {"outputs", job.outputs},

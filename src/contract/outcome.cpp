@@ -7,6 +7,7 @@
 #include "base/codec/json.h"
 #include "base/codec/text.h"
 #include "base/sys/files.h"
+#include "contract/hint.h"
 #include "contract/verdict.h"
 #include "wire/frames.h"
 
@@ -111,6 +112,7 @@ Json result_json(const std::string& id, const Plan& plan, const Outcome& outcome
   Json json{{"id", id}};
   add_ending(json, outcome);
   json["message"] = verdict(plan, outcome, has_room);
+  if (const auto hint = find_hint(plan, outcome)) json["hint"] = name_of(hint->kind);
   add_stream(json, "stdout", outcome.output, text_limit);
   add_stream(json, "stderr", outcome.errors, text_limit);
   json["exception"] = outcome.exception ? exception_json(*outcome.exception, text_limit) : Json();

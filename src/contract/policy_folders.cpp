@@ -6,6 +6,7 @@
 #include "base/codec/json.h"
 #include "base/codec/text.h"
 #include "contract/policy.h"
+#include "wire/paths.h"
 
 namespace sandboxd {
 namespace {
@@ -84,6 +85,21 @@ Result<std::string> whole_policy(const PolicyFolders& from, PolicyPaths chain, s
 }
 
 }  // namespace
+
+std::vector<std::string> choose_policy_folders(const std::string& main_folder,
+                                               const std::string& extra_folder, const std::string& prefix,
+                                               const std::function<bool(const char* path)>& is_there) {
+  std::vector folders{main_folder};
+  if (main_folder.empty()) {
+    folders = {is_there(kOperatorsPolicyFolder) ? kOperatorsPolicyFolder : prefix + kShippedPolicyFolder};
+  }
+  if (!extra_folder.empty()) {
+    folders.push_back(extra_folder);
+  } else if (main_folder.empty() && is_there(kExtraPolicyFolder)) {
+    folders.emplace_back(kExtraPolicyFolder);
+  }
+  return folders;
+}
 
 Result<std::string> PolicyFolders::read_policy(const std::string& path) const {
   return whole_policy(*this, {std::filesystem::path(path).lexically_normal()}, TRY(read_file(path)));

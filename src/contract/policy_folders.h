@@ -8,6 +8,12 @@
 
 namespace sandboxd {
 
+// The daemon's folders of policies: `main_folder` and `extra_folder`, or where one is empty, its default.
+// `prefix` is where sandboxd is installed.
+std::vector<std::string> choose_policy_folders(const std::string& main_folder,
+                                               const std::string& extra_folder, const std::string& prefix,
+                                               const std::function<bool(const char* path)>& is_there);
+
 // The folders in which a policy finds the one that it extends. A file hides those of its name in earlier
 // folders.
 struct PolicyFolders {

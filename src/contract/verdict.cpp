@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "base/codec/text.h"
-#include "contract/network_hint.h"
+#include "contract/hint.h"
 #include "wire/frames.h"
 
 namespace sandboxd {
@@ -80,17 +80,6 @@ std::string fixed_bounds_reached(const Outcome& outcome, bool has_room) {
              " that a result can list (narrow its outputs, or pack the files into an archive)";
   }
   return words;
-}
-
-// A SyntaxError's traceback has the line at fault, and the next one points into that.
-bool is_at_a_magic(const UncaughtException& exception) {
-  const std::vector<std::string> lines = split(exception.traceback, '\n');
-  if (exception.type != "SyntaxError" || lines.size() < 3) return false;
-  const std::string& source = lines[lines.size() - 3];
-  const std::size_t column = lines[lines.size() - 2].find('^');
-  if (column >= source.size() || (source[column] != '%' && source[column] != '!')) return false;
-  const std::size_t before = source.find_last_not_of(' ', column - 1);
-  return before == std::string::npos || source[before] == '=';
 }
 
 // For the status `error`.
@@ -184,11 +173,7 @@ std::string verdict(const Plan& plan, const Outcome& outcome, bool has_room) {
     }
     if (!names.empty()) more += words + names + ")";
   }
-  more += network_hint(plan, outcome);
-  if (plan.job.role == Job::Role::job && outcome.exception && is_at_a_magic(*outcome.exception)) {
-    more +=
-        "; its code must be plain Python, so leave out the lines with % or !, which work only in a session";
-  }
+  if (const auto hint = find_hint(plan, outcome)) more += "; " + hint->clause;
   more += fate_of_files(plan, outcome);
   if (outcome.is_state_kept == false && !outcome.is_session_over) {
     more += "; the session's interpreter was replaced, so its variables are gone, but its files are kept";

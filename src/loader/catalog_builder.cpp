@@ -87,16 +87,8 @@ Result<> CatalogBuilder::replace_files() {
 }
 
 Result<std::map<std::string, CatalogBuilder::PolicyFile>> CatalogBuilder::read_policies() const {
-  const std::string shipped = paths_.prefix + "/share/sandboxd/policies";
-  std::vector folders{paths_.policy_folder};
-  if (paths_.policy_folder.empty()) {
-    folders = {is_absent(kOperatorsPolicyFolder) ? shipped : kOperatorsPolicyFolder};
-  }
-  if (!paths_.extra_policy_folder.empty()) {
-    folders.push_back(paths_.extra_policy_folder);
-  } else if (paths_.policy_folder.empty() && !is_absent(kExtraPolicyFolder)) {
-    folders.emplace_back(kExtraPolicyFolder);
-  }
+  const auto folders = choose_policy_folders(paths_.policy_folder, paths_.extra_policy_folder, paths_.prefix,
+                                             [](const char* path) { return !is_absent(path); });
   const PolicyFolders bases{folders, [](const std::string& path) { return read_operators_file(path); }};
 
   std::map<std::string, PolicyFile> policy_files;

@@ -6,6 +6,7 @@ namespace sandboxd {
 inline constexpr const char* kDefaultConfigFile = "/etc/sandboxd/sandboxd.json";
 inline constexpr const char* kOperatorsPolicyFolder = "/etc/sandboxd/policies";
 inline constexpr const char* kExtraPolicyFolder = "/etc/sandboxd/policies.d";
+inline constexpr const char* kShippedPolicyFolder = "/share/sandboxd/policies";  // after the prefix
 inline constexpr const char* kDefaultImageFolder = "/var/lib/sandboxd/images";
 
 // In an image folder. It has a link to the snapshots of each daemon that uses these images.

@@ -70,7 +70,8 @@ def test_sbx_check_shows_the_whole_contract_and_says_what_it_is(start_daemon, fo
     }
     (folder / "job.json").write_text(json.dumps(job))
     piped = own.sbx("check", folder / "job.json")
-    assert (piped.returncode, json.loads(piped.stdout)["destinations"]) == (0, ["a.test:443", "b.test:443"])
+    # A secret does not open the way to its hosts.
+    assert (piped.returncode, json.loads(piped.stdout)["destinations"]) == (0, ["a.test:443"])
     assert own.sbx("check", folder / "job.json", "--strict").returncode == 1
     assert own.sbx("check", "-c", "print(1)", "--strict").returncode == 0
 
@@ -87,7 +88,7 @@ def test_sbx_check_shows_the_whole_contract_and_says_what_it_is(start_daemon, fo
         "user": "uid 1000",
         "files": "/workspace/main.py",
         "read-only": "/data/d",
-        "destinations": "a.test:443, b.test:443",
+        "destinations": "a.test:443",
         "secrets": "api",
         "limits": "memory_mib 512",
         "lifetime": "30 s",

@@ -135,26 +135,33 @@ def test_a_connection_that_never_reached_the_proxy_is_explained(start_online):
     def connecting(host):
         return f"import socket; socket.create_connection(({host!r}, 80))"
 
-    for host in ("api.example.com", OUTSIDE):
-        assert "HOST:PORT in the job's network)" in client.run(connecting(host))["message"]
-        assert "the policy's network.allow" in client.run(connecting(host), policy="closed")["message"]
-        assert "trust_env=True" in client.run(connecting(host), network=[PLAIN_API])["message"]
     local = connecting("127.0.0.1")
-    assert "127.0.0.1:80 was meant, the job's network must list it" in client.run(local)["message"]
-    assert "trust_env=True" in client.run(local, network=["127.0.0.1:80"])["message"]
+    examples = [
+        (local, {}, "host_loopback", "127.0.0.1:80 was meant, the job's network must list it"),
+        (local, {"network": ["127.0.0.1:80"]}, "bypassed_proxy", "trust_env=True"),
+    ]
+    for code in map(connecting, ("api.example.com", OUTSIDE)):
+        examples += [
+            (code, {}, "no_network", "HOST:PORT in the job's network)"),
+            (code, {"policy": "closed"}, "no_network", "the policy's network.allow"),
+            (code, {"network": [PLAIN_API]}, "bypassed_proxy", "trust_env=True"),
+        ]
+    for code, fields, hint, words in examples:
+        result = client.run(code, **fields)
+        assert (result["hint"], words in result["message"]) == (hint, True), result
 
     by_name, session = connecting("api.example.com"), client.open()
     for result in (
         client.run(argv=["python3", "-c", by_name]),
         client.run(argv=["curl", "http://api.example.com/"]),
+        client.run("import subprocess; subprocess.run(['curl', 'http://api.example.com/'], check=True)"),
         session.run(by_name),
     ):
-        assert "seems to need the network" in result["message"], result
+        assert (result["hint"], "seems to need the network" in result["message"]) == ("no_network", True), result
     for code in (local, "1 / 0"):
-        assert (
-            message_besides_cpus(client.run(code, policy="closed"))
-            == "The job exited with code 1 after an uncaught exception."
-        )
+        result = client.run(code, policy="closed")
+        assert message_besides_cpus(result) == "The job exited with code 1 after an uncaught exception."
+        assert "hint" not in result
 
 
 @pytest.mark.conda

@@ -160,6 +160,19 @@ def test_sbx_works_through_a_url(host, folder):
     assert "ran a job in a whole cell" in said(variables, "doctor", "--policy", "default")
 
 
+def test_the_everyday_commands_work_through_a_url_and_show_only_the_tokens_work(host):
+    variables = host.variables()
+    job = said(variables, "run", "--detach", "-c", "print(6 * 7)")
+    assert said(variables, "wait", job[-8:]) == said(variables, "logs", job[-8:]) == "42"
+    host.daemon.client.open()
+    session = said(variables, "session", "open")
+    assert [row["id"] for row in json.loads(said(variables, "top", "--json", "-n", "0.1"))["running"]] == [session]
+    entered = sbx(variables, "session", "shell", session[-8:], stdin=None, input="whoami")
+    assert (entered.returncode, entered.stdout) == (0, "sandbox\n")
+    refused = sbx(variables, "reload")
+    assert (refused.returncode != 0, "admin" in refused.stderr) == (True, True)
+
+
 def test_sbx_says_why_it_cannot_connect_and_shows_no_token(host):
     wrong = "wrong-0123456789abcdef"
     for words, changes in (

@@ -1,6 +1,7 @@
 """What only the guest tiers have. tiers.toml runs the other files' tests under them."""
 
 import contextlib
+import json
 import os
 import signal
 import stat
@@ -320,6 +321,15 @@ for name in 'notes', 'fifo':
     )
     assert os.read(reader, 9) == b""
     os.close(reader)
+
+
+def test_top_shows_what_the_job_uses_and_a_shell_enters_its_session(own):
+    session = own.client.open()
+    session.value_of("held = b'x' * (100 << 20); open('note', 'w').write('mine')")
+    [row] = json.loads(own.sbx("top", "--json", "-n", "0.1").stdout)["running"]
+    assert (row["id"], row["state"]) == (session.id, "idle")
+    assert 90 << 20 < row["memory_bytes"] < 160 << 20
+    assert own.sbx("session", "shell", session.id[-8:], input="cat note").stdout == "mine"
 
 
 @pytest.mark.parametrize("policy", ["gvisor", "writable", "microvm"])

@@ -161,11 +161,14 @@ def test_a_shell_enters_a_session_as_any_user_that_it_allows(writable_daemon):
     assert (done.returncode, "no open session" in done.stderr) == (125, True)
 
 
-def test_a_shell_on_a_terminal(daemon):
+@pytest.mark.parametrize("enters", [False, True], ids=["a new session", "an open session"])
+def test_a_shell_on_a_terminal(daemon, enters):
+    entered = [daemon.client.open()] if enters else []
+    command = [SBX, *(["session", "shell", entered[0].id] if enters else ["shell"]), "--socket", daemon.socket]
     master, slave = pty.openpty()
     fcntl.ioctl(master, termios.TIOCSWINSZ, struct.pack("4H", 30, 100, 0, 0))
     modes = termios.tcgetattr(slave)
-    shell = subprocess.Popen([SBX, "shell", "--socket", daemon.socket], stdin=slave, stdout=slave, stderr=slave)
+    shell = subprocess.Popen(command, stdin=slave, stdout=slave, stderr=slave)
 
     def type_and_read(keys, until):
         os.write(master, keys)
@@ -187,6 +190,8 @@ def test_a_shell_on_a_terminal(daemon):
     os.write(master, b"exit 3\r")
     assert shell.wait(PATIENCE_S) == 3
     assert termios.tcgetattr(slave) == modes
+    for session in entered:
+        assert session.close()["status"] == "ok"
     eventually(lambda: daemon.client.call("session.list")["sessions"] == [])
     os.close(master)
     os.close(slave)

@@ -92,3 +92,4 @@ def test_a_private_address_in_network_allow_is_explained(start_daemon):
 def test_a_magic_in_a_job_gets_a_hint(client, code, has_hint):
     result = client.run(code)
     assert (result["exception"]["type"], "only in a session" in result["message"]) == ("SyntaxError", has_hint)
+    assert result.get("hint") == ("notebook_syntax" if has_hint else None)

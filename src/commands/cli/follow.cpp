@@ -44,8 +44,7 @@ Result<std::optional<Json>> await_result(Client& client, LongCall call) {
 
 // The table of verdicts shows neither how a build failed nor how a checker did.
 bool has_unseen_failure(const Json& result) {
-  return result.contains("cases") && (has_cause(result, Cause::build_failed) ||
-                                      !result["contract"]["grading"]["checker_sha256"].is_null());
+  return has_cause(result, Cause::build_failed) || !result["contract"]["grading"]["checker_sha256"].is_null();
 }
 
 // A program that fails its cases cannot choose the code, or it could pass for one that was never judged.
@@ -58,21 +57,19 @@ std::optional<int> exit_code_of_cases(const Json& result) {
   return lacks_compiler || never_started ? kDidNotRun : 1;
 }
 
-// Hints, such as that the job has no network, are further clauses of the message.
-bool has_hint(const Json& result) {
-  return !result.contains("cases") && result.value("message", "").contains("; ");
+// The job's own output and exit code then say all that there is to say.
+bool is_plain_exit(const Json& result) {
+  if (result["status"] != "error" || result.contains("exec_errno")) return false;
+  if (!result["limits_hit"].empty() || !result["denials"].empty()) return false;
+  if (result.contains("cases")) return !has_unseen_failure(result);
+  return has_cause(result, Cause::exit_code) && !result.contains("hint");
 }
 
 void explain(const Json& result) {
-  const bool is_plain_exit = result["status"] == "error" && !result.contains("exec_errno") &&
-                             result["limits_hit"].empty() && result["denials"].empty() &&
-                             !has_unseen_failure(result) && !has_hint(result);
   const bool has_lost_outputs = !result["skipped"].empty() && !result.value("message", "").empty();
-  if ((result["status"] == "ok" || is_plain_exit) && result.value("state_kept", true) && !has_lost_outputs) {
-    return;
-  }
-  const auto& errors = result["stderr"].get_ref<const std::string&>();
-  if (!errors.empty() && !errors.ends_with('\n')) std::ignore = print(STDERR_FILENO, "\n");
+  const bool is_plain = result["status"] == "ok" || is_plain_exit(result);
+  if (is_plain && result.value("state_kept", true) && !has_lost_outputs) return;
+  end_last_line_of_stderr(result);
   complain(result["message"].get<std::string>());
 }
 
@@ -105,6 +102,11 @@ Result<std::optional<Json>> run_and_follow(Client& client, LoadedJob& loaded, bo
   warn_if_input_is_awaited(loaded);
   TRY(loaded.pin());
   return attempt();
+}
+
+void end_last_line_of_stderr(const Json& result) {
+  const auto& errors = result["stderr"].get_ref<const std::string&>();
+  if (!errors.empty() && !errors.ends_with('\n')) std::ignore = print(STDERR_FILENO, "\n");
 }
 
 Result<> print_result(const Json& result, bool json) {

@@ -25,6 +25,8 @@ Result<std::optional<Json>> run_and_follow(Client& client, LoadedJob& loaded, bo
 // Before LoadedJob::pin(), which could otherwise seem to hang.
 void warn_if_input_is_awaited(const LoadedJob& loaded);
 
+// So that a line of our own, after the job's stderr, starts at the margin.
+void end_last_line_of_stderr(const Json& result);
 // Prints a result as JSON, or else one line where its ending needs one.
 Result<> print_result(const Json& result, bool json);
 // The same with the verdicts of any cases. `cases` are the job's, or null where they are not at hand.

@@ -26,7 +26,7 @@ Result<Recipe> find_recipe(const std::string& name) {
   if (!is_plain_name(name) || name.ends_with(".json") || name.ends_with(".lock")) return load_recipe(name);
   std::vector<std::string> known;
   for (const std::string& policies : {std::string(kExtraPolicyFolder), std::string(kOperatorsPolicyFolder),
-                                      TRY(install_prefix()) + "/share/sandboxd/policies"}) {
+                                      TRY(install_prefix()) + kShippedPolicyFolder}) {
     const std::string folder = policies + "/images";
     if (const std::string path = folder + "/" + name + ".json"; exists(path)) return load_recipe(path);
     for (const std::string& file : list_folder(folder).value_or(std::vector<std::string>{})) {

@@ -148,10 +148,8 @@ class Linter {
 }  // namespace
 
 Result<int> lint_policies(std::vector<std::string> paths, const std::string& config_file) {
-  std::vector<std::string> usual{exists(kOperatorsPolicyFolder)
-                                     ? kOperatorsPolicyFolder
-                                     : TRY(install_prefix()) + "/share/sandboxd/policies"};
-  if (exists(kExtraPolicyFolder)) usual.emplace_back(kExtraPolicyFolder);
+  const auto usual =
+      choose_policy_folders("", "", TRY(install_prefix()), [](const char* path) { return exists(path); });
   Linter linter(usual);
   if (!config_file.empty() || (paths.empty() && exists(kDefaultConfigFile))) {
     linter.read_config(config_file.empty() ? kDefaultConfigFile : config_file);

@@ -18,9 +18,7 @@ Result<> print_streams(const Json& result) {
 
 Result<> print_history(const Json& result, const Json& listed) {
   TRY(print_streams(result));
-  if (const std::string errors = result["stderr"]; !errors.empty() && !errors.ends_with('\n')) {
-    TRY(print(STDERR_FILENO, "\n"));
-  }
+  end_last_line_of_stderr(result);
   if (result.contains("cases")) {
     TRY(print_verdicts(result, {}));
     if (has_verdict(result)) TRY(print_score(result["passed"], result["cases"].size()));

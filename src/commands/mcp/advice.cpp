@@ -2,7 +2,7 @@
 
 #include "base/codec/text.h"
 #include "contract/cause.h"
-#include "contract/network_hint.h"
+#include "contract/hint.h"
 
 namespace sandboxd::mcp {
 namespace {
@@ -81,16 +81,13 @@ std::string advice_on_denials(const Json& result, const char* kind, const char* 
   return names.empty() ? "" : std::string("The sandbox refused ") + what + " (" + names + "); " + cure + ".";
 }
 
-// A connection that goes round the proxy leaves no denial, only the codes that Python, curl and Node print.
+// A connection that goes round the proxy leaves no denial.
 std::string advice_on_network(const Json& result) {
-  if (result["status"] != "error") return "";
-  const ConnectionFailure failure = connection_failure_in(result["stderr"].get_ref<const std::string&>());
-  if (!result["contract"].contains("network")) {
-    return failure == ConnectionFailure::unreachable
-               ? "The sandbox has no network; work with what is in it, or tell the user which host you need."
-               : "";
+  const std::string hint = result.value("hint", "");
+  if (hint == name_of(HintKind::no_network)) {
+    return "The sandbox has no network; work with what is in it, or tell the user which host you need.";
   }
-  if (failure == ConnectionFailure::none) return "";
+  if (hint != name_of(HintKind::bypassed_proxy)) return "";
   return "The only way out of the sandbox is the HTTP proxy in http_proxy and https_proxy, which some "
          "clients must be told to use (aiohttp with trust_env=True, urllib3 with a ProxyManager).";
 }

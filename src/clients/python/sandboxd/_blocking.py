@@ -197,6 +197,8 @@ class Client:
         """Gives a session of the caller's that is still open. As with any other, a `with` block closes it."""
         return Session(complete(self._core.attach(id)))
 
-    def events(self, *, after: int = 0, follow: bool = False) -> Generator[Json, None, None]:
-        """Yields the audit events whose `seq` is above `after`. With `follow` it then waits for more."""
-        return _iterate(self._core.events(after=after, follow=follow))
+    def events(
+        self, *, after: int = 0, follow: bool = False, filter: Mapping[str, object] | None = None
+    ) -> Generator[Json, None, None]:
+        """Yields the audit events above the `seq` `after` that match `filter`. With `follow` it then waits for more."""
+        return _iterate(self._core.events(after=after, follow=follow, filter=filter))

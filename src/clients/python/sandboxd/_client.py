@@ -176,10 +176,13 @@ class AsyncClient:
         params = {"policy": policy, "volume": volume, "uid": uid, "caller_name": caller_name}
         await self._hosts.call_all("volume.delete", params)
 
-    async def events(self, *, after: int = 0, follow: bool = False) -> AsyncGenerator[Json, None]:
-        """Yields the audit events whose `seq` is above `after`. With `follow` it then waits for more."""
+    async def events(
+        self, *, after: int = 0, follow: bool = False, filter: Mapping[str, object] | None = None
+    ) -> AsyncGenerator[Json, None]:
+        """Yields the audit events above the `seq` `after` that match `filter`. With `follow` it then waits for more."""
+        params = {"after": after, "follow": follow, **({"filter": dict(filter)} if filter else {})}
         async with (await self._hosts.first()).connect() as connection:
-            connection.send("audit.subscribe", {"after": after, "follow": follow})
+            connection.send("audit.subscribe", params)
             while True:
                 message = await connection.receive()
                 if message.get("method") == "audit.event":

@@ -110,6 +110,7 @@ class Result:
     """What a job or a session's call did. `json` is the daemon's whole answer.
 
     `cause` is the API's word for why it did not end `ok`. It is also None if a daemon too old to give one made it.
+    `hint` is a word for the likely reason of a failure, where what the job printed gives one away.
     `passed` counts the `cases` that did, and is None for a job that had none.
     `snapshot` is the id of what `save_as` kept.
     """
@@ -120,6 +121,7 @@ class Result:
     exit_code: int | None
     signal: str | None
     message: str
+    hint: str | None = None
     stdout: str
     stderr: str
     stdout_truncated: bool

@@ -239,6 +239,8 @@ export interface Result {
   signal: string | null;
   exec_errno?: number;
   message: string;
+  /** A word for the likely reason of a failure, where what the job printed gives one away. */
+  hint?: string;
   stdout: string;
   stdout_base64?: string;
   stdout_bytes: number;

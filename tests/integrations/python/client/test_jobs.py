@@ -191,6 +191,16 @@ def test_a_submitted_job_can_be_awaited_cancelled_and_deleted(client):
         client.wait(done)
 
 
+def test_audit_events_can_be_filtered(client):
+    after = client.info()["audit_seq"]
+    wanted, _ = (client.run("pass", labels={"task": task}).id for task in ("wanted", "other"))
+    assert {event["job"] for event in client.events(after=after, filter={"labels": {"task": "wanted"}})} == {wanted}
+
+
+def test_a_result_has_a_hint_only_where_there_is_one(client):
+    assert [client.run(code).hint for code in ("%time 1", "1 / 0")] == ["notebook_syntax", None]
+
+
 def test_audit_events_are_replayed_and_then_followed(client, daemon):
     after = client.info()["audit_seq"]
     first = client.run("pass").id

@@ -10,11 +10,14 @@ from .. import FileError, Result, SandboxdError
 _FREE_MEMORY = "work in smaller pieces, and delete the variables and files that you no longer need"
 _FREE_DISK = "delete the files that you no longer need"
 _SPLIT = "split the work into shorter calls"
-# A connection that goes round the proxy leaves no denial, only the codes that Python, curl and Node print.
-_NO_ROUTE_CODES = (
-    *("[Errno -2]", "[Errno -3]", "[Errno 101]", "[Errno 113]", "ClientConnectorDNSError"),
-    *("curl: (6)", "EAI_AGAIN", "ENETUNREACH", "EHOSTUNREACH"),
-)
+# By the result's hint. A connection that goes round the proxy leaves no denial.
+_NETWORK_CURES: dict[str | None, str] = {
+    "no_network": "The sandbox has no network; work with what is in it, or tell the user which host you need.",
+    "bypassed_proxy": (
+        "The only way out of the sandbox is the HTTP proxy in http_proxy and https_proxy, which some clients must be "
+        "told to use (aiohttp with trust_env=True, urllib3 with a ProxyManager)."
+    ),
+}
 
 
 def _ending(result: Result) -> str:
@@ -60,21 +63,11 @@ def _denials(result: Result) -> Iterator[str]:
             yield f"The sandbox refused {what} ({names}); {cure}."
 
 
-def _network(result: Result) -> str:
-    if result.status != "error" or not any(code in result.stderr for code in _NO_ROUTE_CODES):
-        return ""
-    if not result.contract.get("network"):
-        return "The sandbox has no network; work with what is in it, or tell the user which host you need."
-    return (
-        "The only way out of the sandbox is the HTTP proxy in http_proxy and https_proxy, which some clients must be "
-        "told to use (aiohttp with trust_env=True, urllib3 with a ProxyManager)."
-    )
-
-
 def advice_on_result(result: Result) -> str:
     """How the call ended and what stood in its way. Empty if its output says it all."""
+    network = _NETWORK_CURES.get(result.hint, "")
     lost = "" if result.state_kept else "The interpreter has ended, so its variables are gone."
-    return " ".join(filter(None, [_ending(result), *_limits(result), *_denials(result), _network(result), lost]))
+    return " ".join(filter(None, [_ending(result), *_limits(result), *_denials(result), network, lost]))
 
 
 def advice_on_error(error: SandboxdError) -> str:
