@@ -323,12 +323,14 @@ for name in 'notes', 'fifo':
     os.close(reader)
 
 
-def test_top_shows_what_the_job_uses_and_a_shell_enters_its_session(own):
+def test_top_shows_a_guests_memory_and_a_shell_enters_its_session(own):
     session = own.client.open()
     session.value_of("held = b'x' * (100 << 20); open('note', 'w').write('mine')")
     [row] = json.loads(own.sbx("top", "--json", "-n", "0.1").stdout)["running"]
     assert (row["id"], row["state"]) == (session.id, "idle")
-    assert 90 << 20 < row["memory_bytes"] < 160 << 20
+    # Both count the runtime's memory too.
+    [listed] = own.client.call("session.list")["sessions"]
+    assert 100 << 20 < row["memory_bytes"] == pytest.approx(listed["memory_bytes"], rel=0.1)
     assert own.sbx("session", "shell", session.id[-8:], input="cat note").stdout == "mine"
 
 
