@@ -182,6 +182,13 @@ def test_a_timeout_interrupts_the_call_and_keeps_the_state(open_session, policy,
     assert session.value_of("await asyncio.sleep(0, len(asyncio.all_tasks()))") == "1"
 
 
+def test_a_call_that_misses_the_interrupt_gets_another_before_it_is_killed(session):
+    code = "import time\ntry: time.sleep(25)\nexcept KeyboardInterrupt: missed = True\ntime.sleep(25)"
+    result = session.run(code, wall_s=BRIEF_S)
+    assert (result["status"], result["state_kept"], session.value_of("missed")) == ("timeout", True, "True")
+    assert result["usage"]["wall_ms"] >= 2000
+
+
 def test_a_timeout_reaches_the_call_s_own_children_alone(session):
     session.value_of("import os, subprocess; server = subprocess.Popen(['sleep', '25'])")
     result = session.run("os.system('sleep 25')", wall_s=BRIEF_S)

@@ -67,7 +67,14 @@ void CodeProcess::stop() {
   constexpr auto kInterruptGrace = std::chrono::seconds(2);
   is_stopped_ = true;
   if (state_ == State::waiting) return end_soon({});
-  cell().enclosure().after_unfrozen(grace_timer_, kInterruptGrace,
+  cell().enclosure().after_unfrozen(grace_timer_, kInterruptGrace, [this] { give_last_chance(); });
+  if (state_ == State::running) cell().helpers().interrupt(newest_spared_pid_);
+}
+
+// Python sleeps through a signal that comes just before a call that blocks, so it gets a second one.
+void CodeProcess::give_last_chance() {
+  constexpr auto kLastChance = std::chrono::milliseconds(500);
+  cell().enclosure().after_unfrozen(grace_timer_, kLastChance,
                                     [this] { cell().helpers().kill_interpreter(); });
   if (state_ == State::running) cell().helpers().interrupt(newest_spared_pid_);
 }

@@ -28,6 +28,7 @@ class CodeProcess final : public LocalProcess {
 
   Result<> send(FrameStream& interpreter);
   void on_frame(wire::Frame kind, std::optional<std::string> payload);
+  void give_last_chance();
 
   ProcessSpec spec_;
   State state_ = State::waiting;
