@@ -70,16 +70,7 @@ def _gateway_at(url: str, token: str | None, ca_file: str | None) -> Gateway:
     token = (parts["token"] or token or "").strip()  # one that was read from a file ends with a line break
     if not re.fullmatch(r"[!-~]*", token):
         raise _invalid(f"the token for {parts['base']} must be printable ASCII, with no spaces")
-    _require_extra()
     return Gateway(base.geturl(), token or None, ca_file)
-
-
-def _require_extra() -> None:
-    try:
-        from websockets.client import ClientProtocol  # noqa: F401
-    except ImportError:
-        message = "a URL needs websockets 15 or later: install sandboxd[remote], or run `pip install -U websockets`"
-        raise ModuleNotFoundError(message, name="websockets") from None
 
 
 def _has_valid_host(url: str) -> bool:

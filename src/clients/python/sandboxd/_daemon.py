@@ -59,6 +59,15 @@ os.register_at_fork(after_in_child=_spares.close)
 atexit.register(_spares.close)
 
 
+def require_remote_extra() -> None:
+    """Imports before the first call, since a fork during another thread's import would wait for that for ever."""
+    try:
+        from . import _dial  # noqa: F401
+    except ImportError as error:
+        message = "a URL needs websockets 15 or later: install sandboxd[remote], or run `pip install -U websockets`"
+        raise ModuleNotFoundError(message, name="websockets") from error
+
+
 @dataclass(frozen=True)
 class Daemon:
     """Every call has a connection to itself, so threads, tasks and forks share nothing."""

@@ -15,6 +15,7 @@ from websockets.uri import parse_uri
 
 from ._address import Gateway
 from ._errors import SandboxdError, error_from
+from ._fork_guard import delays_forks
 from ._runtime import Runtime
 from ._stream import unreachable
 from ._websocket import Tls, WebSocketStream
@@ -53,6 +54,7 @@ def _trusting(ca_file: str | None) -> ssl.SSLContext:
 
 
 @functools.lru_cache(maxsize=16)
+@delays_forks
 def _context_for(ca_file: str | None, _version: int) -> ssl.SSLContext:
     """Reading the system's certificates takes many times as long as a handshake."""
     return ssl.create_default_context(cafile=ca_file)

@@ -10,9 +10,9 @@ from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ._address import Address
+from ._address import Address, Gateway
 from ._connection import Json
-from ._daemon import Daemon
+from ._daemon import Daemon, require_remote_extra
 from ._errors import NotFound, SandboxdError
 from ._runtime import Runtime
 from ._stream import unreachable
@@ -53,6 +53,10 @@ os.register_at_fork(after_in_child=_placed.reset)
 class Hosts:
     addresses: tuple[Address, ...]
     runtime: Runtime
+
+    def __post_init__(self) -> None:
+        if any(isinstance(each, Gateway) for each in self.addresses):
+            require_remote_extra()
 
     @contextlib.asynccontextmanager
     async def place(self, job: Mapping[str, Any]) -> AsyncIterator[Daemon]:

@@ -16,6 +16,7 @@ from websockets.uri import WebSocketURI
 
 from ._connection import MIB
 from ._errors import Unavailable
+from ._fork_guard import delays_forks
 from ._stream import READ_BYTES, DaemonStream, SessionSocket, unreachable
 from ._tunnel import open_tunnel
 
@@ -28,15 +29,17 @@ class Tls:
         self.is_established = False
         self.is_closed = False
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
-        self._session = context.wrap_bio(self._incoming, self._outgoing, server_hostname=host)
+        self._session = delays_forks(context.wrap_bio)(self._incoming, self._outgoing, server_hostname=host)
         self.decrypt(b"")  # which begins the handshake
 
+    @delays_forks
     def encrypt(self, plain: bytes) -> bytes:
         """Also gives what TLS itself has to send."""
         if plain:
             self._session.write(plain)
         return self._outgoing.read()
 
+    @delays_forks
     def decrypt(self, received: bytes) -> bytes:
         self._incoming.write(received)
         plain = []

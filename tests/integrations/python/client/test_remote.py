@@ -5,9 +5,11 @@ import http.server
 import logging
 import os
 import select
+import ssl
 import subprocess
 import sys
 import threading
+import time
 import traceback
 from pathlib import Path
 
@@ -123,6 +125,36 @@ def test_calls_share_a_connection_but_not_with_a_fork_or_a_process(relay):
         sandboxd.Client(relay.url).call("process.start", id=session.id, argv=["sleep", "600"])
         session.run("x")
         assert len(relay.connections) == 3
+
+
+def test_a_fork_waits_until_no_other_thread_is_inside_openssl(relay, monkeypatch):
+    inside, shake_hands = threading.Event(), ssl.SSLObject.do_handshake
+
+    def shake_hands_slowly(session):
+        inside.set()
+        time.sleep(0.2)
+        inside.clear()
+        shake_hands(session)
+
+    monkeypatch.setattr(ssl.SSLObject, "do_handshake", shake_hands_slowly)
+    client = sandboxd.Client(relay.url)
+    caller = threading.Thread(target=client.info)
+    caller.start()
+    assert inside.wait(PATIENCE_S)
+    if (child := os.fork()) == 0:
+        status = 1
+        try:
+            status = int(inside.is_set() or not client.info())
+        finally:
+            os._exit(status)
+    caller.join()
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def test_the_first_call_imports_nothing_that_a_fork_could_find_half_imported(daemon):
+    program = f"import sys, sandboxd; client = sandboxd.Client({daemon.url!r}); before = set(sys.modules)"
+    program += "; client.info(); print(sorted(set(sys.modules) - before))"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"
 
 
 def test_a_broken_connection_cancels_its_call_and_loses_no_session(relay):
