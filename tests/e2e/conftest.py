@@ -38,7 +38,7 @@ def host():
 def no_hang():
     """A test that waits for ever fails, and the others still run."""
     signal.signal(signal.SIGALRM, lambda *_: pytest.fail("the test hangs"))
-    signal.alarm(5 * PATIENCE_S)
+    signal.setitimer(signal.ITIMER_REAL, 5 * PATIENCE_S, PATIENCE_S)  # again, since its clean-up may wait too
     yield
     signal.alarm(0)
 

@@ -1,11 +1,11 @@
-"""Adds to the daemons of the end-to-end tests, and keeps their rule against skipping."""
+"""Adds to the daemons of the end-to-end tests, and keeps their rules against skipping and hanging."""
 
 import os
 import re
 
 import pytest
 import sandboxd
-from conftest import folder, host, pytest_runtest_makereport  # noqa: F401
+from conftest import folder, host, no_hang, pytest_runtest_makereport  # noqa: F401
 from harness import REPOSITORY, SBX
 from remote_daemons import certificates, daemon, refusing_url, relay, silent_url, start_daemon  # noqa: F401
 
