@@ -30,6 +30,8 @@ SLOWNESS = int(os.environ.get("SANDBOXD_TEST_SLOWNESS", "1"))
 # The isolation of each policy that names none. tiers.toml says which tests apply under each.
 TIER = os.environ.get("SANDBOXD_TEST_TIER", "namespaces")
 PATIENCE_S = 60
+# A limit that only a hung case meets. In a guest, a new interpreter or filling 64 MiB takes 0.25 s on an idle host.
+ONE_CASE_S = SLOWNESS if TIER == "namespaces" else 2
 SPARES = {"namespaces": 8, "gvisor": 4, "microvm": 2}[TIER]  # in an idle pool
 SESSION_SPARES = 2  # besides, once the policy has had a session
 # As a Daemon's wrapper: its state folder is then a small disk that only it sees.

@@ -4,7 +4,7 @@ import base64
 import hashlib
 
 import pytest
-from harness import SLOWNESS, message_besides_cpus, refusal
+from harness import ONE_CASE_S, message_besides_cpus, refusal
 
 pytestmark = pytest.mark.in_vm
 
@@ -48,15 +48,14 @@ def test_a_job_is_ok_if_every_case_passes(client):
 
 @pytest.mark.parametrize("policy", POLICIES)
 def test_a_limit_counts_for_each_case_and_the_next_goes_on(client, policy):
-    failures = {
-        "timeout": "time.sleep(60)",
-        "cpu_limit": "while True: pass",
-        "memory_limit": "held = b'x' * (200 << 20)",
-        "signaled": "os.abort()",
-        "error": "print('fine'); sys.exit(3)",
-    }
-    for verdict, code in failures.items():
-        limits = {"memory_mib": 64, "wall_s" if verdict == "timeout" else "cpu_s": 0.4 * SLOWNESS}
+    failures = [
+        ("timeout", "time.sleep(60)", {"wall_s": ONE_CASE_S}),
+        ("cpu_limit", "while True: pass", {"cpu_s": ONE_CASE_S}),
+        ("memory_limit", "held = b'x' * (200 << 20)", {"memory_mib": 64}),
+        ("signaled", "os.abort()", {}),
+        ("error", "print('fine'); sys.exit(3)", {}),
+    ]
+    for verdict, code, limits in failures:
         result = client.run(RUN_STDIN, cases=[{**FINE, "stdin": code}, FINE], limits=limits, policy=policy)
         assert (verdicts(result), result["status"]) == ([verdict, "passed"], verdict)
 
@@ -75,7 +74,7 @@ def test_usage_is_each_cases_own(client):
 
 def test_total_s_ends_the_case_that_runs(client):
     cases = [FINE, {"stdin": "time.sleep(60)"}, FINE]
-    result = client.run(RUN_STDIN, cases=cases, grading={"total_s": SLOWNESS})
+    result = client.run(RUN_STDIN, cases=cases, grading={"total_s": ONE_CASE_S})
     assert (verdicts(result), ending(result)) == (["passed", "timeout", "skipped"], ("timeout", "total_s", None))
     assert "(raise grading.total_s, up to 3600)" in result["message"]
 
@@ -231,15 +230,15 @@ def test_a_calls_value_is_written_as_json(client):
 def test_the_interpreter_is_replaced_after_a_crash_or_a_timeout(client):
     code = "import itertools, os, time\ncount = itertools.count(1).__next__"
     calls = ["count()", "count()", "os.abort()", "count()", "time.sleep(60)", "count()", "len(b'x' * (200 << 20))"]
-    limits = {"wall_s": 0.5 * SLOWNESS, "memory_mib": 64}
+    limits = {"wall_s": ONE_CASE_S, "memory_mib": 64}
     result = client.run(code, cases=[{"call": call} for call in [*calls, "count()"]], limits=limits)
     outputs = [case["output"] or case["verdict"] for case in result["cases"]]
     assert outputs == ["1", "2", "signaled", "1", "timeout", "1", "memory_limit", "1"]
 
 
 def test_wall_s_counts_for_each_call(client):
-    cases = [{"call": f"time.sleep({0.1 * SLOWNESS})", "expect": "null"}] * 8
-    result = client.run("import time", cases=cases, limits={"wall_s": 0.6 * SLOWNESS})
+    cases = [{"call": f"time.sleep({ONE_CASE_S / 6})", "expect": "null"}] * 8
+    result = client.run("import time", cases=cases, limits={"wall_s": ONE_CASE_S})
     assert result["passed"] == 8
 
 
@@ -259,7 +258,7 @@ def check(input, expected, output):
 
 
 def test_a_checker_decides_and_cannot_be_dodged(start_daemon):
-    policy = {"image": "python", "limits": {"wall_s": SLOWNESS}, "max_limits": {"wall_s": 600}}
+    policy = {"image": "python", "limits": {"wall_s": ONE_CASE_S}, "max_limits": {"wall_s": 600}}
     client = start_daemon({"default": policy}).client
     outputs = ["2 1", "1 1", "x", "crash", "hang", "1 2"]
     cases = [{"stdin": "1 2", "args": [output], "expect": "é"} for output in outputs]

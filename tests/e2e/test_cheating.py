@@ -4,7 +4,7 @@ import os
 import signal
 
 import pytest
-from harness import SLOWNESS, eventually
+from harness import ONE_CASE_S, SLOWNESS, eventually
 from test_cases import FINE, RUN_STDIN, ending, verdicts
 
 pytestmark = pytest.mark.in_vm
@@ -91,7 +91,7 @@ print(sorted(os.listdir("/proc/self/fd"), key=int))
 )
 def test_an_attack_on_the_parent_fails_only_its_own_case(client, attack, verdict):
     cases = [{**FINE, "stdin": attack + "\nprint('fine')"}, FINE]
-    result = client.run(RUN_STDIN, cases=cases, limits={"wall_s": SLOWNESS})
+    result = client.run(RUN_STDIN, cases=cases, limits={"wall_s": ONE_CASE_S})
     assert verdicts(result) == [verdict, "passed"]
 
 
