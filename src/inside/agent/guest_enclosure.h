@@ -52,6 +52,8 @@ class GuestEnclosure final : public Enclosure {
   [[nodiscard]] std::uint64_t memory_kills() const override {
     return own_memory_kills_ + cgroup_.memory_kills();
   }
+  // An interpreter and the file server take 15 MiB under gVisor, and 4 on the host.
+  [[nodiscard]] std::uint64_t reserve_of(std::uint64_t limit) const override { return limit - (limit / 4); }
 
  private:
   [[nodiscard]] bool is_writable() const { return cell_.users != wire::Users::of_read_only; }

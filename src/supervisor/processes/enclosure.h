@@ -56,6 +56,8 @@ class Enclosure {
   [[nodiscard]] virtual std::uint64_t processes() const = 0;
   [[nodiscard]] virtual std::uint64_t peak_memory_bytes() const = 0;
   [[nodiscard]] virtual std::uint64_t memory_kills() const = 0;
+  // How much of a small memory limit is kept from uploads, for the session's processes to run in.
+  [[nodiscard]] virtual std::uint64_t reserve_of(std::uint64_t limit) const { return limit / 2; }
 
   // For a deadline that is set for its processes. Time in which a snapshot froze them does not count.
   virtual void after_unfrozen(Timer& timer, Clock::duration delay, std::function<void()> callback) const {

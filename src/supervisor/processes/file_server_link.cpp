@@ -54,7 +54,7 @@ bool FileServerLink::would_fill_memory() const {
   const std::uint64_t used = (disk.f_blocks - disk.f_bfree) * block;
   const std::uint64_t added = std::min(call_->content.size(), disk.f_bfree * block);
   const std::uint64_t limit = spec_.memory_mib * kMiB;
-  return used + added > limit - std::min(limit / 2, 32 * kMiB);
+  return used + added > limit - std::min(cell_.reserve_of(limit), 32 * kMiB);
 }
 
 void FileServerLink::on_frame(wire::Frame kind, std::optional<std::string> payload) {
