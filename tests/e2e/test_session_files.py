@@ -5,7 +5,7 @@ import errno
 import hashlib
 
 import pytest
-from harness import refusal
+from harness import TIER, refusal
 
 MIB = 1 << 20
 
@@ -116,7 +116,7 @@ def test_an_upload_stops_at_the_session_s_limits(open_session, limits, error, cu
     refused = refusal(upload)
     assert refused.data["errno"] == error and cure in refused.message
     assert session.value_of("x") == "1"
-    assert session.value_of("len(b'x' * (4 << 20))") == str(4 * MIB)
+    assert int(session.value_of("import os; os.path.getsize('big')")) <= (16 if TIER == "namespaces" else 8) * MIB
 
 
 def test_what_is_written_counts_as_the_session_s_memory(session):
